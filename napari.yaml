@@ -1,0 +1,2 @@
+name: napari-flock
+display_name: Flock

@@ -1,0 +1,51 @@
+"""Classify pixels and annotate folders of images, in napari, in Python or on the command line.
+
+Names are imported on first use, so that importing the package loads no numba, scikit-learn or Qt.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from napari_flock.annotation.annotator import Annotator as Annotator
+    from napari_flock.clustering.dcpso import DCPSO as DCPSO
+    from napari_flock.clustering.fixed_count import FixedCountPSO as FixedCountPSO
+    from napari_flock.errors import Cancelled as Cancelled
+    from napari_flock.errors import FlockError as FlockError
+    from napari_flock.io.reading import read_image as read_image
+    from napari_flock.io.record import ImageRecord as ImageRecord
+    from napari_flock.pixels.classification import Classification as Classification
+    from napari_flock.pixels.classification import classify as classify
+    from napari_flock.pixels.model import PixelModel as PixelModel
+    from napari_flock.pixels.synthetic import label_accuracy as label_accuracy
+    from napari_flock.pixels.synthetic import synthetic_image as synthetic_image
+    from napari_flock.ranking.classifier import HierarchicalClassifier as HierarchicalClassifier
+
+_MODULES = {
+    "Annotator": "annotation.annotator",
+    "Cancelled": "errors",
+    "Classification": "pixels.classification",
+    "DCPSO": "clustering.dcpso",
+    "FixedCountPSO": "clustering.fixed_count",
+    "FlockError": "errors",
+    "HierarchicalClassifier": "ranking.classifier",
+    "ImageRecord": "io.record",
+    "PixelModel": "pixels.model",
+    "classify": "pixels.classification",
+    "label_accuracy": "pixels.synthetic",
+    "read_image": "io.reading",
+    "synthetic_image": "pixels.synthetic",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,136 @@
+"""Progress, cancellation, and running tasks on threads or on a dask cluster."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from napari_flock.errors import Cancelled, InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Progress = Callable[[float, str], None]
+"""Called with the share of the work done, from 0 to 1, and a few words on the current step."""
+
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Job:
+    """How one piece of long work reports, is stopped and is spread.
+
+    Public functions take ``progress``, ``cancel`` and ``scheduler``, and pass a ``Job`` down.
+
+    Attributes
+    ----------
+    progress : callable, optional
+        Receives the share done and the name of the step.
+    cancel : threading.Event, optional
+        Once set, the work raises `Cancelled` at its next step.
+    scheduler : str or distributed.Client, optional
+        A dask scheduler's address, a client, or ``"threads"`` to stay on this machine. By default an
+        active client is used, and threads if there is none.
+    """
+
+    progress: Progress | None = None
+    cancel: threading.Event | None = None
+    scheduler: Any = None
+    span: tuple[float, float] = (0.0, 1.0)
+
+    def check(self) -> None:
+        """Raise `Cancelled` if the work should stop."""
+        if self.cancel is not None and self.cancel.is_set():
+            raise Cancelled
+
+    def report(self, share: float, step: str) -> None:
+        """Stop if asked to; otherwise say that ``share`` of this job is done."""
+        self.check()
+        if self.progress is not None:
+            self.progress(self._overall(share), step)
+
+    def part(self, start: float, end: float) -> "Job":
+        """Return the job for a step that takes this job's progress from ``start`` to ``end``."""
+        return replace(self, span=(self._overall(start), self._overall(end)))
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item], step: str) -> Iterator[Result]:
+        """Yield ``function(item)`` for each item, in order, from every core or from the cluster.
+
+        Only a few results are held at a time. For a cluster, the function and items must pickle.
+        """
+        self.report(0.0, step)
+        with _executor(self.scheduler) as (executor, workers):
+            pending: deque[Future[Result]] = deque()
+            submitted = 0
+            try:
+                for done in range(1, len(items) + 1):
+                    while submitted < len(items) and len(pending) < 2 * workers:
+                        pending.append(executor.submit(function, items[submitted]))
+                        submitted += 1
+                    while not wait([pending[0]], _POLL_SECONDS).done:
+                        self.check()
+                    yield pending.popleft().result()
+                    self.report(done / len(items), step)
+            finally:
+                for future in pending:
+                    future.cancel()
+
+    def _overall(self, share: float) -> float:
+        return self.span[0] + share * (self.span[1] - self.span[0])
+
+
+def core_count() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def connected(scheduler: Any) -> Iterator[Any]:
+    """Yield the dask client that ``scheduler`` stands for (see `Job`), or ``"threads"``."""
+    if scheduler is None:
+        yield _active_client() or "threads"
+    elif scheduler == "threads" or not isinstance(scheduler, str):
+        yield scheduler
+    else:
+        try:
+            from distributed import Client
+
+            client = Client(scheduler, set_as_default=False, timeout=10)
+        except ImportError as error:
+            raise InputError("A cluster needs dask.distributed: install napari-flock[cluster].") from error
+        except (OSError, ValueError) as error:
+            raise InputError(f"No dask scheduler answers at {scheduler}: {error}") from error
+        with client:
+            yield client
+
+
+def _active_client() -> Any:
+    # Nobody has a client without having imported distributed, so it is never imported to check.
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return None
+    try:
+        distributed.get_worker()
+    except ValueError:
+        try:
+            return distributed.default_client()
+        except ValueError:
+            return None
+    return None  # A task that waited on its own cluster could deadlock it.
+
+
+@contextmanager
+def _executor(scheduler: Any) -> Iterator[tuple[Executor, int]]:
+    with connected(scheduler) as client:
+        if client == "threads":
+            executor, workers = ThreadPoolExecutor(core_count(), "napari-flock"), core_count()
+        else:
+            executor, workers = client.get_executor(pure=False), max(1, sum(client.nthreads().values()))
+        try:
+            yield executor, workers
+        finally:
+            executor.shutdown(wait=False)

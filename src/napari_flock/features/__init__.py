@@ -1,0 +1,1 @@
+"""From one image to one vector."""

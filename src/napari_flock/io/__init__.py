@@ -1,0 +1,1 @@
+"""Between files and one record of pixels, axes, valid mask and geometry."""

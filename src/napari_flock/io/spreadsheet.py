@@ -1,0 +1,31 @@
+"""Tables that open safely in a spreadsheet."""
+
+import os
+import re
+
+import pandas as pd
+
+from napari_flock.io.atomic import replacing
+
+# Text that already starts with the guard gets another, so that removing one is always exact.
+_FORMULA = re.compile(r"^(?='*\s*[=+\-@]|'*[\t\r])")
+_GUARDED = re.compile(r"^'(?='*\s*[=+\-@]|'*[\t\r])")
+
+
+def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write ``table`` so that Excel keeps its accents and runs none of its text as a formula."""
+    safe = table.rename(columns=_guard)
+    for position, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(position, safe.iloc[:, position].map(_guard))
+    with replacing(path) as temporary:
+        safe.to_csv(temporary, index=False, encoding="utf-8-sig")
+
+
+def unguard(text: str) -> str:
+    """Return the text of a cell as it was before `write_csv` guarded it."""
+    return _GUARDED.sub("", text)
+
+
+def _guard(value: object) -> object:
+    return _FORMULA.sub("'", value) if isinstance(value, str) else value

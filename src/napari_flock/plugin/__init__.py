@@ -1,0 +1,1 @@
+"""What napari loads: dock widgets, reader, writer and sample data."""

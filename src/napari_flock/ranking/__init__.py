@@ -1,0 +1,1 @@
+"""From rows of features and a person's marks to scores."""

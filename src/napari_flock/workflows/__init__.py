@@ -1,0 +1,1 @@
+"""Files in, files out: batches and cohorts, crops and their return."""
