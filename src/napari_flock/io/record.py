@@ -49,6 +49,8 @@ class ImageRecord:
         What the file's format says that the image is.
     path : Path, optional
         The file that it came from.
+    levels : tuple of array-like
+        Ever coarser copies of ``data``, if the source has them.
     """
 
     data: Any
@@ -61,6 +63,7 @@ class ImageRecord:
     geometry: Geometry = field(default_factory=Geometry)
     kind: Literal["mri", "scene"] | None = None
     path: Path | None = None
+    levels: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         """Refuse what no later step could use."""
