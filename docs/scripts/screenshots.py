@@ -1,0 +1,49 @@
+"""What the screenshot scripts share. Run one as ``xvfb-run -a -s "-screen 0 1600x1000x24" python SCRIPT``."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+# napari reads this on import; a script must neither use nor change the settings of whoever runs it.
+_SETTINGS = tempfile.TemporaryDirectory()
+os.environ["NAPARI_CONFIG"] = str(Path(_SETTINGS.name, "settings.yaml"))
+
+import napari  # noqa: E402
+from PIL import Image  # noqa: E402
+from qtpy.QtCore import QEventLoop, QTimer  # noqa: E402
+
+IMAGES = Path(__file__).parents[1] / "images"
+
+
+def open_viewer(widget_name, *, theme="dark", size=(1366, 768)):
+    """Return a viewer of the given size, and the plugin's widget of that name docked in it."""
+    viewer = napari.Viewer()
+    viewer.theme = theme
+    _, widget = viewer.window.add_plugin_dock_widget("napari-flock", widget_name)
+    viewer.window.resize(*size)
+    pause()
+    return viewer, widget
+
+
+def pause(seconds=0.3):
+    """Let the viewer handle its events for a while."""
+    loop = QEventLoop()
+    QTimer.singleShot(round(seconds * 1000), loop.quit)
+    loop.exec()
+
+
+def wait_until(condition, timeout=120):
+    """Let the viewer run until ``condition()`` holds."""
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("The viewer did not get to the expected state.")
+        pause(0.01)
+
+
+def save(viewer, name):
+    """Write the whole window, with a palette to keep the file small, to docs/images/NAME or a full path."""
+    pause()
+    picture = Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)).convert("RGB")
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(IMAGES / name, optimize=True)
