@@ -1,0 +1,124 @@
+"""What a path's name says about its format. Nothing heavy is imported, so that ``--help`` stays quick."""
+
+import os
+import re
+import warnings
+from pathlib import Path
+
+from napari_flock.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+NIFTI = (".nii.gz", ".nii")
+OME_TIFF = (".ome.tiff", ".ome.tif")
+TIFF = (*OME_TIFF, ".tiff", ".tif", ".btf")
+ZARR = (".ome.zarr", ".zarr")
+PHOTO = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+RAW = (".img", ".hdr", ".dat", ".bsq", ".bil", ".bip")
+DICOM = (".dcm", ".ima")
+IMAGE_SUFFIXES = (*NIFTI, *TIFF, *ZARR, *PHOTO, *RAW, *DICOM, ".jp2", ".vrt")
+LABEL_SUFFIXES = (*NIFTI, *OME_TIFF, ".tiff", ".tif", *ZARR, ".png")
+
+
+def suffix(path: StrPath) -> str:
+    """Return the known suffix of ``path`` in lower case, such as ``".nii.gz"``; empty if it has none."""
+    name = Path(path).name.lower()
+    return next((known for known in IMAGE_SUFFIXES if name.endswith(known)), "")
+
+
+def stem(path: StrPath) -> str:
+    """Return the name of ``path`` without its known suffix."""
+    name = Path(path).name
+    return name[: len(name) - len(suffix(path))]
+
+
+def label_suffix(source: StrPath) -> str:
+    """Return the suffix of the format in which people expect the labels of ``source``."""
+    found = suffix(source)
+    if found in NIFTI or is_dicom(Path(source)):
+        return ".nii.gz"
+    if is_zarr(Path(source)):
+        return ".ome.zarr"
+    return ".ome.tif" if found in OME_TIFF else ".png" if found in PHOTO else ".tif"
+
+
+def checked_label_suffix(target: StrPath) -> str:
+    """Return the suffix of ``target``, if labels can be written under it."""
+    if suffix(target) not in LABEL_SUFFIXES:
+        raise InputError(
+            f"Labels cannot be written as {Path(target).name}: end the name with one of {', '.join(LABEL_SUFFIXES)}."
+        )
+    return suffix(target)
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether ``path`` is the folder of a Zarr group or array."""
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether ``path`` is a DICOM file, or a folder with some in it. Scanners often give them no suffix."""
+    if path.is_dir():
+        return any(is_dicom(child) for child in visible_children(path) if child.is_file())
+    if suffix(path):
+        return suffix(path) in DICOM
+    if path.name.upper() == "DICOMDIR" or not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def envi_header(path: Path) -> Path | None:
+    """Return the header that lies beside a raw raster, if there is one."""
+    names = (base + ending for base in (path.stem, path.name) for ending in (".hdr", ".HDR"))
+    return next((header for header in map(path.with_name, names) if header.is_file()), None)
+
+
+def is_image_file(path: Path) -> bool:
+    """Whether a file met in a folder is an image. An ENVI pair counts once, by its data file."""
+    if suffix(path) in RAW or not path.suffix:
+        return suffix(path) != ".hdr" and path.is_file() and (suffix(path) == ".img" or bool(envi_header(path)))
+    return bool(suffix(path)) and not path.is_dir()
+
+
+def chosen_series(path: Path, number: int | None, count: int, *, alike: int) -> int:
+    """Return the index of the image to read from a file that may hold several."""
+    if number is None:
+        if alike > 1:
+            warnings.warn(
+                f"{path} holds {count} images; the first is read. Choose another as its series.", stacklevel=2
+            )
+        return 0
+    if not 1 <= number <= count:
+        raise InputError(f"{path} has no series {number}; its series are numbered 1 to {count}.")
+    return number - 1
+
+
+def visible_children(folder: Path) -> list[Path]:
+    """Return what a folder holds but for hidden files, in `natural_order`."""
+    return sorted((child for child in folder.iterdir() if not child.name.startswith(".")), key=natural_order)
+
+
+def natural_order(path: StrPath) -> tuple[list[str | int], str]:
+    """Return a sort key that puts B2 before B10."""
+    parts = re.split(r"([0-9]+)", os.fspath(path).casefold())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], os.fspath(path)
+
+
+def is_folder(path: Path) -> bool:
+    """Whether ``path`` is a folder; False also where it cannot be looked at, which writing will then report."""
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    """Refuse to replace ``path`` unless that was asked for."""
+    if not overwrite and os.path.lexists(path):
+        raise InputError(f"{path} exists already. Choose another name, or ask to overwrite it (--overwrite).")
+
+
+def would_replace(target: Path, source: Path) -> bool:
+    """Whether writing ``target`` would replace ``source`` or a folder that holds it, under any of their names."""
+    try:
+        return any(target.samefile(path) for path in (source, *source.resolve().parents))
+    except OSError:
+        return False

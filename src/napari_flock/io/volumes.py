@@ -1,0 +1,159 @@
+"""Reading and writing NIfTI, and turning any scanner's volume the way that a viewer shows it."""
+
+import gzip
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from nibabel.orientations import io_orientation
+
+from napari_flock.errors import InputError
+from napari_flock.io.geometry import METRES, Geometry, ScannerGrid, length_unit
+from napari_flock.io.lazy import Mapped, rearranged, truncated
+from napari_flock.io.record import ImageRecord
+
+MOST_GZIPPED_BYTES = 16 << 30
+_MOST_GUESSED_CHANNELS = 16
+_UNIT_CODES = {"m": "meter", "mm": "mm", "µm": "micron"}
+_GRID_FIELDS = (
+    *("pixdim", "xyzt_units", "toffset", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+
+
+def read_nifti(path: Path) -> ImageRecord:
+    """Open a NIfTI file: lazily, unless it is gzipped and so cannot be read in parts."""
+    image: Any = nibabel.load(path)
+    if not isinstance(image, nibabel.Nifti1Image):
+        raise InputError(f"{path} holds surface data, not a volume.")
+    header, proxy = image.header, image.dataobj
+    shape = (*proxy.shape, 1, 1, 1, 1)[: max(5, len(proxy.shape))]
+    if math.prod(shape[5:]) > 1:
+        raise InputError(f"{path} has shape {proxy.shape}; NIfTI is read up to five axes: space, time and channels.")
+    # The file's first axis varies fastest, so in C order its axes are channel, time, k, j, i.
+    dtype, stored_shape, axes = proxy.dtype, shape[4::-1], "CT"
+    if dtype.names:  # RGB voxels.
+        dtype, stored_shape = dtype[0], (*stored_shape[1:], len(dtype.names))
+    if path.name.lower().endswith(".gz"):
+        stored = _gunzipped(path, proxy.offset, stored_shape, dtype)
+    else:
+        stored = Mapped(path, proxy.offset, stored_shape, dtype)
+    if proxy.dtype.names:
+        stored = rearranged(stored, (4, 0, 1, 2, 3))
+
+    space_code, time_code = int(header["xyzt_units"]) & 7, int(header["xyzt_units"]) & 56
+    seconds = {8: 1.0, 16: 1e-3, 24: 1e-6}.get(time_code)
+    if seconds is None and stored.shape[0] == 1 and shape[3] <= _MOST_GUESSED_CHANNELS:
+        axes = "TC"  # A few volumes with no unit of time are contrasts.
+    # Scanner and template coordinates are in millimetres, and many programs leave the unit unset.
+    placed = header["sform_code"] > 0 or header["qform_code"] > 0
+    unit = {1: "m", 2: "mm", 3: "µm"}.get(space_code, "mm" if placed else None)
+    step = float(header["pixdim"][4]) * (seconds or 0.0) if shape[3] > 1 else 0.0
+    data, axes, geometry = upright(path, stored, axes, image.affine, unit, header.binaryblock, step)
+    n_channels = data.shape[axes.index("C")] if "C" in axes else 1
+    scaled = (proxy.slope, proxy.inter) != (1, 0)
+    return ImageRecord(
+        data,
+        axes,
+        value_scale=(float(proxy.slope),) * n_channels if scaled else None,
+        value_offset=(float(proxy.inter),) * n_channels if scaled else None,
+        geometry=geometry,
+        kind="mri",
+        path=path,
+    )
+
+
+def _gunzipped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    if size > MOST_GZIPPED_BYTES:
+        raise InputError(
+            f"{path} unpacks to {size / 2**30:,.0f} GiB, and a gzipped file is read whole, up to "
+            f"{MOST_GZIPPED_BYTES >> 30} GiB. Unpack it to .nii, which is read in parts."
+        )
+    buffer = np.empty(size, np.uint8)
+    with gzip.open(path) as file:
+        file.seek(offset)
+        try:
+            done = sum(file.readinto(buffer[start : start + 2**22].data) for start in range(0, size, 2**22))
+            file.read(1)  # Reaching the end checks the checksum, which nibabel leaves unread.
+        except EOFError as error:
+            raise truncated(path, "its compressed data end early") from error
+    if done < size:
+        raise truncated(path, f"it has {done:,} of its {size:,} bytes of voxels")
+    return buffer.view(dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
+
+
+def upright(
+    path: Path,
+    stored: Any,
+    leading: str,
+    affine: np.ndarray,
+    unit: str | None,
+    header: bytes | None = None,
+    frame_seconds: float = 0.0,
+) -> tuple[Any, str, Geometry]:
+    """Turn an array with axes (*leading, k, j, i) into axial slices with the face at the top.
+
+    Returns the view, its axes and its geometry. Leading axes with one entry are dropped.
+    """
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        raise InputError(f"{path} has an affine that gives its voxels no volume: {affine[:3, :3].tolist()}.")
+    toward, sign = io_orientation(affine).T
+    order = tuple(int(np.flatnonzero(toward == world)[0]) for world in (2, 1, 0))
+    flipped = tuple(bool(sign[axis] != wanted) for axis, wanted in zip(order, (1, -1, 1), strict=True))
+    kept = [position for position in range(len(leading)) if stored.shape[position] > 1]
+    data = rearranged(stored, kept + [len(leading) + 2 - axis for axis in order], [False] * len(kept) + list(flipped))
+    grid = ScannerGrid(tuple(map(tuple, affine.tolist())), tuple(stored.shape[:-4:-1]), order, flipped, header)
+    spacing = tuple(float(np.linalg.norm(affine[:3, axis])) for axis in order)
+    geometry = Geometry(spacing, unit, frame_seconds=frame_seconds or None, scanner=grid)
+    return data, "".join(leading[position] for position in kept) + "ZYX", geometry
+
+
+def write_nifti(path: Path, labels: np.ndarray, geometry: Geometry, n_classes: int) -> None:
+    """Write labels with axes TZYX in the source's own orientation, with its qform and sform."""
+    grid = geometry.scanner
+    if grid is None:
+        stored = labels.T
+    else:
+        unflipped = rearranged(labels, range(4), (False, *grid.flipped))
+        stored = unflipped.transpose(*(1 + grid.order.index(axis) for axis in range(3)), 0)
+    stored = stored[..., 0] if stored.shape[3] == 1 else stored
+    source = grid and grid.header
+    wide = max(stored.shape) >= 2**15 or (source and len(source) == nibabel.Nifti2Header.sizeof_hdr)
+    kind = nibabel.Nifti2Image if wide else nibabel.Nifti1Image
+    image = kind(stored, None, dtype=stored.dtype)
+    header: Any = image.header
+    if source:
+        original = kind.header_class.from_fileobj(io.BytesIO(source + bytes(4)))
+        for name in _GRID_FIELDS:
+            header[name] = original[name]
+        if original["dim"][0] == 2:
+            header["dim"][0] = 2
+            image = kind(stored[..., 0], None, header)
+            header = image.header
+    else:
+        _place(header, geometry)
+    header.set_intent("label")
+    header["cal_min"], header["cal_max"] = 0, max(n_classes, 1)
+    image.to_filename(path)
+
+
+def _place(header: Any, geometry: Geometry) -> None:
+    unit = length_unit(geometry.unit)
+    if geometry.scanner is not None:
+        affine = np.array(geometry.scanner.affine)
+    else:
+        spacing = np.array((*(geometry.spacing or ())[::-1], 1.0, 1.0, 1.0)[:3])
+        if unit and unit not in _UNIT_CODES:
+            spacing, unit = spacing * METRES[unit] / METRES["µm"], "µm"
+        affine = np.diag([*spacing * (1, -1, 1), 1.0])  # Rows run downward.
+    code = "scanner" if geometry.scanner else "aligned"
+    header.set_qform(affine, code)
+    header.set_sform(affine, code)
+    timed = header["dim"][0] == 4
+    header.set_xyzt_units(_UNIT_CODES.get(unit or ""), "sec" if timed else None)
+    if timed:
+        header["pixdim"][4] = geometry.frame_seconds or 1.0

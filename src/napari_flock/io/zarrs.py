@@ -1,0 +1,153 @@
+"""Reading and writing OME-Zarr."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from napari_flock.errors import InputError
+from napari_flock.io.formats import chosen_series
+from napari_flock.io.geometry import SECONDS, UNIT_NAMES, Geometry, calibration, length_unit
+from napari_flock.io.lazy import BLOCK, Chunked, rearranged
+from napari_flock.io.record import ImageRecord, Window
+
+
+def read_zarr(path: Path, series: int | None = None) -> ImageRecord:
+    """Open an OME-Zarr image, of version 0.1 to 0.5, lazily and with its pyramid."""
+    group: Any = zarr.open(path.absolute(), mode="r")
+    if "bioformats2raw.layout" in _attributes(group) and "plate" not in _attributes(group):
+        count = sum(name.isdigit() for name in group.group_keys())
+        group = group[str(chosen_series(path, series, count, alike=count))]
+    attributes = _attributes(group)
+    if not attributes.get("multiscales"):
+        raise InputError(
+            f"{path} is not an OME-Zarr image: it has no multiscales. For a plate, open a field, such as A/1/0."
+        )
+    pyramid = attributes["multiscales"][0]
+    described = [{"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")]
+    stored_axes = "".join(
+        {"time": "T", "channel": "C"}.get(axis.get("type", ""), axis["name"][0].upper()) for axis in described
+    )
+    arrays = [group[dataset["path"]] for dataset in pyramid["datasets"]]
+    kept = [position for position, axis in enumerate(stored_axes) if arrays[0].shape[position] > 1 or axis in "YX"]
+    axes = "".join(stored_axes[position] for position in kept)
+    data, *levels = (rearranged(_cached(path, array, stored_axes), kept) for array in arrays)
+
+    scale, shift = np.ones(len(described)), np.zeros(len(described))
+    for owner in (pyramid["datasets"][0], pyramid):
+        for step in owner.get("coordinateTransformations", ()):
+            factor = step.get("scale", 1)
+            scale, shift = scale * factor, shift * factor + step.get("translation", 0)
+    spatial = [position for position in kept if stored_axes[position] in "ZYX"]
+    time = stored_axes.find("T")
+    seconds = float(scale[time]) * SECONDS.get(described[time].get("unit", ""), 0) if "T" in axes else 0.0
+    units = [length_unit(described[position].get("unit")) for position in spatial]
+    geometry = calibration(scale[spatial].tolist(), units, seconds)
+    if shift[spatial].any():
+        origin = shift[spatial] / scale[spatial] * (geometry.spacing or 1)
+        geometry = replace(geometry, origin=tuple(origin.tolist()))
+
+    names = tuple(str(channel.get("label") or "") for channel in attributes.get("omero", {}).get("channels", ()))
+    named = all(names) and len(names) == len(set(names)) == (data.shape[axes.index("C")] if "C" in axes else 1)
+    return ImageRecord(data, axes, names if named else None, geometry=geometry, path=path, levels=tuple(levels))
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    return dict(node.attrs.get("ome", node.attrs))
+
+
+def _cached(path: Path, array: Any, axes: str) -> Chunked:
+    chunks = [
+        chunk * math.ceil(BLOCK / chunk) if axis in "YX" else chunk
+        for axis, chunk in zip(axes, array.chunks, strict=True)
+    ]
+    return Chunked(_Chunks(path, array), array.shape, array.dtype, chunks, axes)
+
+
+class _Chunks:
+    def __init__(self, path: Path, array: Any) -> None:
+        self.path, self._array = path, array
+
+    def decode(self, window: Window, *, whole: bool) -> np.ndarray:
+        return self._array[window]
+
+
+def write_zarr(
+    path: Path,
+    slabs: Iterator[tuple[Window, np.ndarray]],
+    like: ImageRecord,
+    dtype: np.dtype,
+    names: Sequence[str],
+    palette: np.ndarray,
+) -> None:
+    """Write labels, whose axes are in the order TZYX, as an OME-Zarr 0.4 label image with a pyramid."""
+    shape, axes, geometry = like.shape, like.pixel_axes, like.geometry
+    group = zarr.create_group(path, zarr_format=2)
+    factors = [1]
+    while max(shape[-2:]) > 2 * BLOCK * factors[-1]:
+        factors.append(2 * factors[-1])
+    arrays = [
+        group.create_array(
+            str(level),
+            shape=(*shape[:-2], *(math.ceil(size / factor) for size in shape[-2:])),
+            chunks=(*[1] * (len(shape) - 2), *(min(size, BLOCK) for size in shape[-2:])),
+            dtype=dtype,
+            fill_value=0,
+            chunk_key_encoding={"name": "v2", "separator": "/"},
+        )
+        for level, factor in enumerate(factors)
+    ]
+    for window, slab in slabs:
+        for array, factor in zip(arrays, factors, strict=True):
+            top = window[-2].start
+            coarse = slab[..., -top % factor :: factor, ::factor]
+            first = math.ceil(top / factor)
+            array[(*window[:-2], slice(first, first + coarse.shape[-2]))] = coarse
+
+    timed = "T" in axes
+    spacing = geometry.spacing or (1.0,) * (len(axes) - timed)
+    scale = [geometry.frame_seconds or 1.0] * timed + list(spacing)
+    shift = [{"type": "translation", "translation": [0.0] * timed + list(geometry.origin)}] if geometry.origin else []
+    datasets = [
+        {
+            "path": str(level),
+            "coordinateTransformations": [
+                {"type": "scale", "scale": [*scale[:-2], *(size * factor for size in scale[-2:])]},
+                *shift,
+            ],
+        }
+        for level, factor in enumerate(factors)
+    ]
+    classes = list(enumerate(names, 1))
+    limits = {"min": 0, "max": len(names), "start": 0, "end": len(names)}
+    group.attrs.update(
+        {
+            "multiscales": [
+                {
+                    "version": "0.4",
+                    "name": "classes",
+                    "axes": [_axis(axis, geometry) for axis in axes],
+                    "datasets": datasets,
+                }
+            ],
+            "image-label": {
+                "version": "0.4",
+                "colors": [{"label-value": value, "rgba": [*palette[value].tolist(), 255]} for value, _ in classes],
+                "properties": [{"label-value": value, "name": name} for value, name in classes],
+            },
+            # For viewers that open it as an image, which would otherwise be black.
+            "omero": {"channels": [{"label": "classes", "color": "FFFFFF", "active": True, "window": limits}]},
+        }
+    )
+
+
+def _axis(letter: str, geometry: Geometry) -> dict[str, str]:
+    if letter == "T":
+        kind, unit = "time", "second" if geometry.frame_seconds else None
+    else:
+        kind, unit = "space", UNIT_NAMES.get(length_unit(geometry.unit) or "")
+    return {"name": letter.lower(), "type": kind, **({"unit": unit} if unit else {})}
