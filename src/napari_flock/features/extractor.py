@@ -1,0 +1,142 @@
+"""One picture to one vector, by a rule that is fitted to a folder once and never changes."""
+
+import os
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.features import words
+from napari_flock.features.archive import pack, reading, unpack
+from napari_flock.features.classic import classic_blocks
+from napari_flock.features.deep import deep_blocks, load_network
+from napari_flock.features.network import SIDE
+from napari_flock.features.scale import IntensityScale, checked, thinned
+
+KINDS = ("deep", "classic", "words")
+SAMPLE_SIZE = 64
+"""How many of a folder's pictures, drawn at random, are enough for `Extractor.fit`."""
+WORKING_SIDE = 256
+"""Pictures are shrunk to less than this, so a decoder need not deliver more."""
+
+_KIND = "feature extractor"
+_SAMPLE_VALUES = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Extractor:
+    """Turns (channels, height, width) pictures of any bit depth into comparable vectors.
+
+    It can be called from several threads, and pickled for a cluster.
+
+    Attributes
+    ----------
+    kind : {"deep", "classic", "words"}
+        DINOv2 joined with the classic features; colour and texture alone; or counts of visual words.
+    scale : IntensityScale
+        The folder's intensity scale.
+    blocks : tuple of int
+        The lengths of the parts of a vector. Ranking starts by giving each part the same weight.
+    """
+
+    kind: str
+    scale: IntensityScale
+    blocks: tuple[int, ...] = ()
+    vocabulary: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
+    weights_digest: str | None = None
+    weights: str | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        pictures: Iterable[NDArray[Any]],
+        kind: str = "deep",
+        *,
+        weights: str | os.PathLike[str] | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> "Extractor":
+        """Fit the intensity scale, and for "words" the vocabulary, to a sample of a folder's pictures.
+
+        Parameters
+        ----------
+        pictures : iterable of ndarray of shape (channels, height, width)
+            About `SAMPLE_SIZE` pictures. Only a small copy of each is kept.
+        kind : {"deep", "classic", "words"}, default "deep"
+            The kind of features.
+        weights : path, optional
+            A folder that holds DINOv2's ``model.safetensors``. By default it is downloaded once.
+        progress, cancel : optional
+            See `napari_flock.execution.Job`.
+        """
+        if kind not in KINDS:
+            raise InputError(f"There are no features called {kind!r}. Choose from {', '.join(KINDS)}.")
+        job, folder = Job(progress, cancel), os.fspath(weights) if weights else None
+        digest = load_network(folder, job)[1] if kind == "deep" else None
+        sample = []
+        for picture in map(checked, pictures):
+            job.check()
+            sample.append(thinned(picture, min(WORKING_SIDE, int((_SAMPLE_VALUES / 4 / len(picture)) ** 0.5))))
+        scale = IntensityScale.fit(sample)
+        sample = [picture for picture in sample if scale.accepts(picture)]
+        extractor = cls(kind, scale, weights_digest=digest, weights=folder)
+        if kind == "words":
+            regions = Job(progress, cancel, "threads").map(extractor._regions, sample, "Learning visual words")
+            extractor = replace(extractor, vocabulary=words.fit_vocabulary(np.vstack(list(regions))))
+        return replace(extractor, blocks=tuple(map(len, extractor._parts(sample[0]))))
+
+    @property
+    def n_features(self) -> int:
+        """The length of a vector."""
+        return sum(self.blocks)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest that is equal for extractors whose vectors can be compared."""
+        return xxhash.xxh3_64_hexdigest(self.to_bytes())
+
+    def prepare(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> None:
+        """Download and load the network now, where `extract` would do so without a word."""
+        if self.kind == "deep":
+            load_network(self.weights, Job(progress, cancel), self.weights_digest)
+
+    def extract(self, picture: NDArray[Any]) -> NDArray[np.float32]:
+        """Return the features of one (channels, height, width) picture, within the range of float16."""
+        return np.concatenate(self._parts(picture))
+
+    def to_bytes(self) -> bytes:
+        """Return the extractor in its stored form, which leaves out the network's weights and their place."""
+        header = {"kind": self.kind, "blocks": self.blocks, "weights": self.weights_digest}
+        return pack(_KIND, header, {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, *, weights: str | os.PathLike[str] | None = None) -> "Extractor":
+        """Rebuild an extractor from `to_bytes`. The network is loaded when it is first needed."""
+        header, arrays = unpack(_KIND, data)
+        with reading(_KIND):
+            scale = IntensityScale.from_bytes(arrays.pop("scale").tobytes())
+            kind, blocks = header["kind"], tuple(map(int, header["blocks"]))
+            if kind not in KINDS or min(blocks) < 1:
+                raise ValueError(f"its kind is {kind!r} and its parts are {blocks}")
+            if kind == "words" and arrays["words"].shape != (*blocks, *arrays["spread"].shape):
+                raise ValueError("its vocabulary has the wrong shape")
+            digest = str(header["weights"]) if kind == "deep" else None
+        return cls(kind, scale, blocks, arrays, digest, os.fspath(weights) if weights else None)
+
+    def _regions(self, picture: NDArray[Any]) -> NDArray[np.float32]:
+        return words.region_features(self.scale.to_unit(picture, (words.SIDE, words.SIDE)))
+
+    def _parts(self, picture: NDArray[Any]) -> list[NDArray[np.float32]]:
+        if self.kind == "words":
+            return [words.count_words(self._regions(picture), self.vocabulary)]
+        unit = self.scale.to_unit(picture, (SIDE, SIDE))
+        if self.kind == "classic":
+            return classic_blocks(unit)
+        return deep_blocks(load_network(self.weights, Job(), self.weights_digest)[0], unit) + classic_blocks(unit)
