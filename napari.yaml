@@ -14,7 +14,7 @@ contributions:
       title: Open image with its bands and geometry...
       python_name: napari_flock.plugin.commands:open_image
     - id: napari-flock.read
-      title: Read NIfTI, ENVI, JPEG 2000 and DICOM
+      title: Read NIfTI
       python_name: napari_flock.plugin.commands:get_reader
     - id: napari-flock.write_labels
       title: Save labels on their source's grid
@@ -39,7 +39,7 @@ contributions:
   # napari picks readers by file name alone. Claiming *.tif or folders would put a chooser before every TIFF.
   readers:
     - command: napari-flock.read
-      filename_patterns: ["*.nii", "*.nii.gz", "*.hdr", "*.jp2"]
+      filename_patterns: ["*.nii", "*.nii.gz"]
       accepts_directories: false
   writers:
     - command: napari-flock.write_labels

@@ -4,57 +4,29 @@
 belongs in a worker.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from napari_flock.errors import FlockError, InputError
-from napari_flock.io.geometry import Geometry
+from napari_flock.errors import InputError
+from napari_flock.io import bands
+from napari_flock.io.channels import PER_CHANNEL, picked
+from napari_flock.io.geometry import METRES, Geometry, length_unit
+from napari_flock.io.grids import stacked
+from napari_flock.io.lazy import rearranged
 from napari_flock.io.record import ImageRecord
 from napari_flock.plugin.axes import guess_roles, letters_of, role_of_name, roles_of
-from napari_flock.plugin.placement import TRANSFORM_KEYS, Placement, world_matrix
+from napari_flock.plugin.origins import ORIGIN_KEY, Origin, recover_origin
+from napari_flock.plugin.placement import TRANSFORM_KEYS, Placement, select_dims, world_matrix
 
-ORIGIN_KEY = "napari_flock_origin"
-"""The key of a layer's metadata that holds its `Origin`."""
+CHANNEL_MARK = " · "
+"""Stands between an image's name and a channel's in the name of a layer."""
 
-_PROBE_SIDE = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """The record that a layer of ours shows, or that it was computed from.
-
-    Attributes
-    ----------
-    record : ImageRecord
-    axes : str
-        The record's letter for each axis of the layer's array.
-    data : array-like, optional
-        The layer's array at full size, to tell whether it has been replaced since. None for a result.
-    channel : int, optional
-        The one channel of the record that the layer shows.
-    """
-
-    record: ImageRecord
-    axes: str
-    data: Any = None
-    channel: int | None = None
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
-        return self
-
-    def __repr__(self) -> str:
-        return f"Origin({self.record.path})"
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        """Tell whether an array of this shape still lies on the record's grid."""
-        if len(shape) != len(self.axes):
-            return False
-        return tuple(size for size, axis in zip(shape, self.axes, strict=True) if axis != "C") == self.record.shape
+_NUMBERED_BY_NAPARI = re.compile(r"( \[\d+\]| layer \d+)$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +64,10 @@ class LayerState:
         """The shape of the array at full size."""
         return tuple(int(size) for size in self.levels[0].shape)
 
+    def with_origin(self) -> "LayerState":
+        """Return the state with what its file knows, if napari or another plugin opened it. This reads the file."""
+        return replace(self, origin=self.origin or recover_origin(self.path, self.levels[0]), path=None)
+
     def shares_grid(self, other: "LayerState") -> bool:
         """Tell whether the two layers have their pixels in the same places."""
         return (self.shape, self.rgb) == (other.shape, other.rgb) and np.allclose(
@@ -128,9 +104,14 @@ class Source:
             **options,
         )
 
+    def following(self, layer: Any) -> "Source":
+        """Return the source placed where its layer is now."""
+        return replace(self, placement=replace(self.placement, transform=LayerState.of(layer).transform))
+
     def result_origin(self) -> Origin:
         """Return what lets a layer of results be saved on the source's grid."""
-        return Origin(self.record, self.axes if self.placement.channel_dim else self.record.pixel_axes)
+        axes = self.axes if self.placement.channel_dim else self.record.pixel_axes
+        return Origin(self.record, axes, is_result=True)
 
 
 def read_layers(layers: Sequence[LayerState], roles: Sequence[str] | None = None) -> Source:
@@ -139,12 +120,13 @@ def read_layers(layers: Sequence[LayerState], roles: Sequence[str] | None = None
     ``roles`` names each axis of a layer's array "space", "channel" or "time". Left out, they come from the
     file, the axes' names or the shape.
     """
+    layers = [layer.with_origin() for layer in layers]
     first = layers[0]
     for layer in layers[1:]:
         if not layer.shares_grid(first):
             problem = f"shape {layer.shape}, not {first.shape}" if layer.shape != first.shape else "another position"
             raise InputError(
-                f"“{layer.name}” cannot be a channel beside “{first.name}”: it has {problem}. Untick one of them, "
+                f"“{layer.name}” cannot be a channel beside “{first.name}”: it has {problem}. Deselect one of them, "
                 "or open their files together with Open image, which puts bands on one grid."
             )
     roles = tuple(roles or detect_roles(first, is_one_channel=len(layers) > 1))
@@ -153,15 +135,42 @@ def read_layers(layers: Sequence[LayerState], roles: Sequence[str] | None = None
         raise InputError(f"“{first.name}” is shown in colour, so its last axis must be the channel.")
     channel_dim = axes.index("C") if "C" in axes and not first.rgb else None
     placement = Placement(first.transform, channel_dim, 1 if channel_dim is None else first.shape[channel_dim])
-    return Source(_joined(layers, axes, placement), placement, axes, _common_name(layers))
+    record = _joined(layers, axes)
+    record = replace(record, geometry=_geometry(record.geometry, axes, placement))
+    return Source(record, placement, axes, first.name.partition(CHANNEL_MARK)[0] if layers[1:] else first.name)
+
+
+def bring_channels_forward(layers: Sequence[Any], source: Source) -> Source:
+    """Show layers whose channels napari took for columns with a channel slider, and return their new source.
+
+    Each layer gets a view of its array with the last axis first; no value changes.
+    """
+    order = [len(source.axes) - 1, *range(len(source.axes) - 1)]
+    transform = select_dims(source.placement.transform, order)
+    transform["axis_labels"] = ["channel", *(axis.lower() for axis in source.record.pixel_axes)]
+    for layer in layers:
+        state = LayerState.of(layer)
+        levels = [
+            level.transpose(*(level.dims[axis] for axis in order))
+            if hasattr(level, "dims")
+            else rearranged(level, order)
+            for level in state.levels
+        ]
+        layer.data = levels if layer.multiscale else levels[0]
+        for key, value in transform.items():
+            if not np.array_equal(value, state.transform[key]):
+                setattr(layer, key, value)
+    return replace(
+        source, axes="C" + source.record.pixel_axes, placement=Placement(transform, 0, source.placement.n_channels)
+    )
 
 
 def detect_roles(layer: LayerState, *, is_one_channel: bool = False) -> tuple[str, ...]:
-    """Return the role of each axis of the layer's array."""
+    """Return the role of each axis of the layer's array, from its origin, the axes' names or the shape."""
     if len(layer.shape) > 5:
         raise InputError(f"“{layer.name}” has shape {layer.shape}; an image has at most five axes.")
-    if origin := _origin(layer):
-        return roles_of(origin.axes)
+    if layer.origin is not None:
+        return roles_of(layer.origin.axes)
     names = getattr(layer.levels[0], "dims", layer.transform["axis_labels"])
     known = [role_of_name(name) for name in names]
     for dim, unit in enumerate(layer.transform["units"]):
@@ -174,45 +183,41 @@ def detect_roles(layer: LayerState, *, is_one_channel: bool = False) -> tuple[st
     return guess_roles(layer.shape, known, is_one_channel=is_one_channel)
 
 
-def _joined(layers: Sequence[LayerState], axes: str, placement: Placement) -> ImageRecord:
-    origins = [_origin(layer) for layer in layers]
-    if (whole := _whole_record(layers, origins, axes)) is not None:
-        return replace(whole, geometry=_geometry(whole.geometry, axes, placement))
-    parts = [_record(layer, origin, axes) for layer, origin in zip(layers, origins, strict=True)]
-    if len(parts) > 1:
-        from napari_flock.io.stacking import stack_records
+def _joined(layers: Sequence[LayerState], axes: str) -> ImageRecord:
+    origins = [layer.origin for layer in layers if layer.origin and layer.origin.axes == axes]
+    is_one_file = len(origins) == len(layers) and all(origin.record is origins[0].record for origin in origins)
+    if is_one_file and all(origin.data is layer.levels[0] for origin, layer in zip(origins, layers, strict=True)):
+        channels = [origin.channel for origin in origins if origin.channel is not None]
+        return picked(origins[0].record, channels) if channels else origins[0].record
+    parts = [_record(layer, axes) for layer in layers]
+    if len(parts) == 1:
+        return parts[0]
 
-        parts = [stack_records(parts)]
-    return replace(parts[0], geometry=_geometry(parts[0].geometry, axes, placement))
-
-
-def _whole_record(layers: Sequence[LayerState], origins: Sequence[Origin | None], axes: str) -> ImageRecord | None:
-    """Return the record that the layers show between them, if they show just that."""
-    first = origins[0]
-    if first is None or first.axes != axes:
-        return None
-    wanted = [None] if first.channel is None else list(range(first.record.n_channels))
-    shown = [
-        origin.channel if origin and origin.record is first.record and origin.data is layer.levels[0] else -1
-        for layer, origin in zip(layers, origins, strict=True)
-    ]
-    return first.record if shown == wanted else None
+    paths = [Path(part.path) for part in parts if part.path is not None]
+    if len(set(paths)) == len(parts):
+        return stacked(parts, bands.channel_names(paths))  # As the command line names them.
+    record = stacked(parts, bands.differing_parts([layer.name for layer in layers]))
+    if len({_NUMBERED_BY_NAPARI.sub("", layer.name) for layer in layers}) == 1:
+        # Such names would only make the model refuse the next image.
+        own = [name for part in parts for name in part.channel_names or ()]
+        return replace(record, channel_names=tuple(own) if len(set(own)) == record.n_channels else None)
+    return record
 
 
-def _record(layer: LayerState, origin: Origin | None, axes: str) -> ImageRecord:
+def _record(layer: LayerState, axes: str) -> ImageRecord:
     data, *levels = (getattr(level, "variable", level) for level in layer.levels)  # Slicing xarray's coords is slow.
     record = ImageRecord(data, axes, channel_names=_band_names(layer.levels[0], axes), levels=tuple(levels))
-    if origin is None:
+    if (origin := layer.origin) is None:
         return record
-    known = origin.record
+    known = origin.record if origin.channel is None else picked(origin.record, [origin.channel])
     if _spatial(origin.axes) == _spatial(axes):
         record = replace(record, geometry=known.geometry, kind=known.kind, path=known.path)
-    if origin.axes == axes and (origin.channel is not None or record.n_channels == known.n_channels):
-        chosen = slice(None) if origin.channel is None else slice(origin.channel, origin.channel + 1)
-        fields = ("channel_names", "nodata", "value_scale", "value_offset")
-        per_channel = {name: values[chosen] for name in fields if (values := getattr(known, name)) is not None}
-        return replace(record, valid=known.valid, **per_channel)
-    return replace(record, nodata=known.nodata and known.nodata[:1] * record.n_channels)
+    if origin.is_result:
+        return record
+    if origin.axes != axes or record.n_channels < known.n_channels:
+        return replace(record, nodata=known.nodata and known.nodata[:1] * record.n_channels)
+    record = picked(record, range(known.n_channels))  # The file's alpha is in `valid`, and is no channel.
+    return replace(record, valid=known.valid, **{name: getattr(known, name) for name in PER_CHANNEL})
 
 
 def _spatial(axes: str) -> list[bool]:
@@ -235,66 +240,11 @@ def _geometry(known: Geometry, axes: str, placement: Placement) -> Geometry:
     spacing = np.abs(np.diag(np.linalg.qr(steps, mode="r")))
     units = [placement.transform["units"][dim] for dim in dims]
     if not all(unit.is_compatible_with("m") for unit in units):
-        return known if known != Geometry() or np.allclose(spacing, 1) else Geometry(tuple(spacing.tolist()))
-    unit = known.unit if known.unit and units[-1].is_compatible_with(known.unit) else f"{units[-1]:~}"
-    spacing *= [(1 * own).to(unit).magnitude for own in units]
-    if known.unit == unit and known.spacing is not None and np.allclose(spacing, known.spacing):
+        is_known = known.spacing is not None or known.map is not None
+        return known if is_known or np.allclose(spacing, 1) else Geometry(tuple(spacing.tolist()))
+    unit = known.unit or length_unit(units[-1]) or "m"
+    spacing *= [(1 * own).to("m").magnitude / METRES[unit] for own in units]
+    if known.unit is not None and known.spacing is not None and np.allclose(spacing, known.spacing):
         return known
-    return Geometry(tuple(spacing.tolist()), unit.replace("µ", "u").replace("μ", "u"))
-
-
-def _common_name(layers: Sequence[LayerState]) -> str:
-    origin = layers[0].origin
-    if origin is not None and origin.channel is not None and len(layers) > 1:
-        return layers[0].name.rpartition(" · ")[0] or layers[0].name
-    return layers[0].name
-
-
-def _origin(layer: LayerState) -> Origin | None:
-    """Return the layer's origin, going back to its file if napari or another plugin opened it."""
-    if layer.origin is not None or layer.path is None:
-        return layer.origin
-    try:
-        record = _read_file(layer.path, Path(layer.path).stat().st_mtime_ns)
-    except (FlockError, OSError):
-        return None  # A URL, a file that has gone, or a format that only its own plugin knows.
-    channel_axis, n_axes = record.axes.find("C"), len(layer.shape)
-    if n_axes == len(record.shape):
-        candidates = [Origin(record, record.pixel_axes, channel=channel) for channel in range(record.n_channels)]
-    else:
-        places = dict.fromkeys([n_axes - 1, max(channel_axis, 0), *range(n_axes)])
-        candidates = [Origin(record, f"{record.pixel_axes[:at]}C{record.pixel_axes[at:]}") for at in places]
-    fitting = [origin for origin in candidates if origin.fits(layer.shape)]
-    if not fitting:
-        return None
-    windows = _probe_windows(record.shape)
-    stored = [record.read(window)[0] for window in windows]
-    for origin in fitting:
-        shown = ImageRecord(layer.levels[0], origin.axes)
-        chosen = slice(None) if origin.channel is None else slice(origin.channel, origin.channel + 1)
-        if all(
-            np.array_equal(shown.read(window)[0][: len(values[chosen])], values[chosen], equal_nan=True)
-            for window, values in zip(windows, stored, strict=True)
-        ):
-            # Where the file calls the layer's last channel alpha, its own record is the one to classify.
-            is_alpha = origin.channel is None and shown.n_channels == record.n_channels + 1
-            return replace(origin, data=layer.levels[0] if is_alpha else None)
-    return None
-
-
-def _probe_windows(shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
-    """Return a few small windows, off the axes of symmetry, in which to compare a layer with its file."""
-    return [
-        tuple(
-            slice(start := int(size * (share + 0.03 * dim)), start + (_PROBE_SIDE if dim >= len(shape) - 2 else 1))
-            for dim, size in enumerate(shape)
-        )
-        for share in (0.23, 0.41, 0.62)
-    ]
-
-
-@lru_cache(maxsize=1)
-def _read_file(path: str, modified: int) -> ImageRecord:
-    from napari_flock.io.reading import read_image
-
-    return read_image(path)
+    # A map or scanner grid still says where the file's pixels belong.
+    return replace(known, spacing=tuple(spacing.tolist()), unit=unit)

@@ -1,0 +1,46 @@
+"""File dialogs that start where napari's own last were."""
+
+from pathlib import Path
+
+from napari.utils.history import get_open_history, update_open_history
+from qtpy.QtWidgets import QFileDialog, QWidget
+
+from napari_flock.io.formats import IMAGE_SUFFIXES
+
+IMAGE_FILES = f"Images ({' '.join(f'*{end} *{end.upper()}' for end in IMAGE_SUFFIXES)});;All files (*)"
+
+
+def ask_files(parent: QWidget, title: str, kinds: str) -> list[Path]:
+    """Ask for one or more files to read."""
+    names, _ = QFileDialog.getOpenFileNames(parent, title, get_open_history()[0], kinds)
+    return [path for name in names if (path := _remembered(name))]
+
+
+def ask_file(parent: QWidget, title: str, kinds: str) -> Path | None:
+    """Ask for a file to read."""
+    return _remembered(QFileDialog.getOpenFileName(parent, title, get_open_history()[0], kinds)[0])
+
+
+def ask_folder(parent: QWidget, title: str) -> Path | None:
+    """Ask for a folder."""
+    return _remembered(QFileDialog.getExistingDirectory(parent, title, get_open_history()[0]))
+
+
+def ask_target(parent: QWidget, title: str, name: str, kinds: str, suffix: str) -> Path | None:
+    """Ask for a file to write, suggesting ``name``. The dialog itself asks before one is replaced.
+
+    A name typed without a suffix gets ``suffix``, and is asked for again if that file exists.
+    """
+    start = Path(get_open_history()[0], "".join("_" if letter in '/\\:*?"<>|' else letter for letter in name) + suffix)
+    while path := _remembered(QFileDialog.getSaveFileName(parent, title, str(start), kinds)[0]):
+        start = path.with_name(path.name + suffix)
+        if path.suffix or not start.exists():
+            return path if path.suffix else start
+    return None
+
+
+def _remembered(name: str) -> Path | None:
+    if not name:
+        return None
+    update_open_history(name)
+    return Path(name)
