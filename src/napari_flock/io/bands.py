@@ -43,12 +43,16 @@ def scenes_among(files: Sequence[Path]) -> dict[str, list[Path]]:
     }
 
 
+def product_folder(folder: Path) -> Path | None:
+    """Return the folder in which a Sentinel-2 product keeps its bands; None for any other folder."""
+    return folder if folder.name == "IMG_DATA" else next(folder.glob("GRANULE/*/IMG_DATA"), None)
+
+
 def folder_files(folder: Path) -> list[Path]:
-    """Return the image files in a folder. For a Sentinel-2 product, they are those under IMG_DATA."""
-    for inner in (*folder.glob("GRANULE/*/IMG_DATA"), folder):
-        if inner.name == "IMG_DATA":
-            return sorted(filter(formats.is_image_file, inner.rglob("[!.]*")), key=formats.natural_order)
-    return [child for child in formats.visible_children(folder) if formats.is_image_file(child)]
+    """Return the image files in a folder, or those of the Sentinel-2 product that it is."""
+    inner = product_folder(folder)
+    files = sorted(inner.rglob("[!.]*"), key=formats.natural_order) if inner else formats.visible_children(folder)
+    return [file for file in files if formats.is_image_file(file)]
 
 
 def band_files(folder: Path) -> list[Path]:

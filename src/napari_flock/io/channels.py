@@ -14,6 +14,14 @@ from napari_flock.io.record import ImageRecord, Window
 PER_CHANNEL = ("channel_names", "nodata", "value_scale", "value_offset")
 """The fields of a record that hold a value for each channel."""
 
+_TRUE_COLOUR = (("b04", "b03", "b02"), ("b4", "b3", "b2"), ("red", "green", "blue"))
+
+
+def true_colour(names: Sequence[str] | None) -> list[int] | None:
+    """Return the positions of red, green and blue, if the names show them as Sentinel-2's or Landsat 8's do."""
+    known = [name.casefold() for name in names or ()]
+    return next(([known.index(name) for name in trio] for trio in _TRUE_COLOUR if set(trio) <= set(known)), None)
+
 
 def picked(record: ImageRecord, indices: Sequence[int]) -> ImageRecord:
     """Return the record with only these channels, in this order."""

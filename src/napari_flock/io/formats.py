@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 import warnings
 from pathlib import Path
 
@@ -103,6 +104,11 @@ def natural_order(path: StrPath) -> tuple[list[str | int], str]:
     """Return a sort key that puts B2 before B10."""
     parts = re.split(r"([0-9]+)", os.fspath(path).casefold())
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], os.fspath(path)
+
+
+def folded(name: str) -> str:
+    """Return a name as file systems that ignore letter case and the encoding of accents see it."""
+    return unicodedata.normalize("NFKD", name).casefold()
 
 
 def is_folder(path: Path) -> bool:

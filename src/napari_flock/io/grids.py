@@ -84,15 +84,21 @@ def _size(shape: Sequence[int]) -> str:
 
 def _mismatch(record: ImageRecord, like: ImageRecord, reason: str) -> InputError:
     return InputError(
-        f"{record.path} is not on the grid of {like.path or 'the image'}: {reason}. Resample it onto that grid first."
+        f"{record.path or 'One image'} is not on the grid of {like.path or 'the image'}: {reason}. "
+        "Resample it onto that grid first."
     )
 
 
-def stacked(records: Sequence[ImageRecord], names: Sequence[str]) -> ImageRecord:
-    """Return one record with the channels of all, on the finest of their grids. ``names`` has one for each record."""
+def stacked(records: Sequence[ImageRecord], names: Sequence[str] | None = None) -> ImageRecord:
+    """Return one record with the channels of all, on the finest of their grids. No pixel is copied.
+
+    ``names`` has one for each record. Without it, channels keep their own names if all have one.
+    """
     like = min(records, key=lambda record: _pixel_area(record.geometry))
     parts = [on_grid(record, like) for record in records]
-    for part in parts:
+    for record, part in zip(records, parts, strict=True):
+        if part is not record:
+            on_grid(like, record)  # A mask may reach further than the image, but no band is to be cropped.
         if part.shape != like.shape:
             raise _mismatch(part, like, f"it has {_size(part.shape)} pixels, not {_size(like.shape)}")
 
@@ -101,16 +107,19 @@ def stacked(records: Sequence[ImageRecord], names: Sequence[str]) -> ImageRecord
             return None
         return tuple(value for part in parts for value in getattr(part, field) or (default,) * part.n_channels)
 
-    channels = [
-        name if part.n_channels == 1 else f"{name} {own}"
-        for name, part in zip(names, parts, strict=True)
-        for own in part.channel_names or range(1, part.n_channels + 1)
-    ]
+    if names is None:
+        channels = joined("channel_names", None) if all(part.channel_names for part in parts) else None
+    else:
+        channels = tuple(
+            name if part.n_channels == 1 else f"{name} {own}"
+            for name, part in zip(names, parts, strict=True)
+            for own in part.channel_names or range(1, part.n_channels + 1)
+        )
     ndim = len(like.shape) + 1
     record = ImageRecord(
         Stacked([_channels_first(part.data, part.axes) for part in parts], ndim),
         "C" + like.pixel_axes,
-        tuple(channels),
+        channels,
         nodata=joined("nodata", None),
         value_scale=joined("value_scale", 1.0),
         value_offset=joined("value_offset", 0.0),

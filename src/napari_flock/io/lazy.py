@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from napari_flock.errors import FlockError, InputError
-from napari_flock.io.record import Window
+from napari_flock.io.record import Window, load
 
 BLOCK = 512
 """The side of the windows in which images are usually read."""
@@ -106,7 +106,7 @@ def _fill(array: Any, window: Window, out: np.ndarray) -> None:
     if isinstance(array, LazyArray):
         array.fill(window, out)
     else:
-        out[...] = array[window]
+        out[...] = load(array[window])
 
 
 class Mapped(LazyArray):
@@ -142,7 +142,7 @@ class Chunked(LazyArray):
         super().__init__(shape, dtype)
         self._decoder = decoder
         self._chunks = tuple(min(int(chunk), size) for chunk, size in zip(chunks, self.shape, strict=True))
-        reach = {"T": 1, "Z": BLOCK // 8, "Y": BLOCK}
+        reach = {"T": 1, "Z": BLOCK // 3, "Y": BLOCK}
         kept = [
             min(size, chunk * (math.ceil(reach[axis] / chunk) + (2 if chunk <= BLOCK else 1)))
             if axis in reach
@@ -247,7 +247,7 @@ class _Rearranged(LazyArray):
         stored = [slice(0, 1, 1)] * len(self._array.shape)
         for axis, part, flip in zip(self._order, window, self._flipped, strict=True):
             stored[axis] = _as_slice(range(self._array.shape[axis])[::-1][part][::-1]) if flip else part
-        out[...] = _arrange(self._array[tuple(stored)], self._order, self._flipped)
+        out[...] = _arrange(load(self._array[tuple(stored)]), self._order, self._flipped)
 
 
 class Resampled(LazyArray):
@@ -265,7 +265,7 @@ class Resampled(LazyArray):
         for axis, picks in wanted.items():
             low = picks.min()
             covering[axis] = slice(low, picks.max() + 1, int(np.gcd.reduce(picks - low)) or 1)
-        part = self._array[tuple(covering)]
+        part = load(self._array[tuple(covering)])
         for axis in sorted(wanted, reverse=True):  # Columns first: whole rows are then copied cheaply.
             part = part.take((wanted[axis] - covering[axis].start) // covering[axis].step, axis, mode="clip")
         out[...] = part

@@ -23,6 +23,8 @@ from napari_flock.io.record import ImageRecord, Window
 # Closing the dataset after this many bytes frees them without touching that limit.
 _BYTES_PER_OPENING = 8 << 20
 _STRIP_ROWS = 64
+# Programs mark missing floats with the type's limit, and round it or get its type wrong in the nodata tag.
+_EXTREME = 3.39e38
 
 # Here a raster without a place is normal. A filter for one call would not be thread-safe.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -108,14 +110,14 @@ def _band_names(dataset: Any) -> tuple[str, ...] | None:
 
 
 def _nodata(dataset: Any) -> tuple[float | None, ...] | None:
-    """Return each band's nodata as a value of its dtype; None if no pixel can hold it, or if it is NaN."""
+    """Return each band's nodata as a value of its dtype; None if no pixel can hold it, or if it is read as NaN."""
     values: list[float | None] = []
     for value, name in zip(dataset.nodatavals, dataset.dtypes, strict=True):
         dtype = np.dtype(name)
-        if value is None or not math.isfinite(value):
+        if value is None or not abs(value) < _EXTREME:
             values.append(None)
         elif dtype.kind == "f":
-            values.append(float(dtype.type(np.clip(value, np.finfo(dtype).min, np.finfo(dtype).max))))
+            values.append(float(dtype.type(value)))
         else:
             fits = value == int(value) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
             values.append(int(value) if fits else None)
@@ -161,6 +163,9 @@ class _Datasets:
             dataset.close()
         else:
             self._idle.append((dataset, decoded + pixels.nbytes))
+        if pixels.dtype.kind == "f":
+            for band in pixels:
+                band[np.abs(band) >= _EXTREME] = np.nan
         return pixels
 
     def __getstate__(self) -> dict[str, Any]:

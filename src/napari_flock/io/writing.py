@@ -96,6 +96,15 @@ def write_labels(
         job.report(1.0, "Writing labels")
 
 
+def suffix_for(like: ImageRecord) -> str:
+    """Return the suffix of the format in which people expect the labels of an image."""
+    if like.geometry.scanner is not None:
+        return ".nii.gz"
+    if like.geometry.map is not None:
+        return ".tif"
+    return formats.label_suffix(like.path) if like.path is not None else ".ome.tif"
+
+
 def check_target(path: Path, like: ImageRecord) -> str:
     """Refuse a path that cannot take the labels of ``like``, before any work is spent on them; return its suffix."""
     suffix = formats.checked_label_suffix(path)

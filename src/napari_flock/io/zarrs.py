@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.storage import LocalStore
 
 from napari_flock.errors import InputError
 from napari_flock.io.formats import chosen_series
 from napari_flock.io.geometry import SECONDS, UNIT_NAMES, Geometry, calibration, length_unit
-from napari_flock.io.lazy import BLOCK, Chunked, rearranged
+from napari_flock.io.lazy import BLOCK, Chunked, rearranged, truncated
 from napari_flock.io.record import ImageRecord, Window
 
 
@@ -60,7 +61,23 @@ def _attributes(node: Any) -> dict[str, Any]:
     return dict(node.attrs.get("ome", node.attrs))
 
 
+class _BloscStore(LocalStore):
+    """Checks each chunk against the length in its header: Blosc would read on past the end of a truncated one."""
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        if (
+            chunk is not None
+            and key[-1].isdigit()
+            and len(chunk) < max(16, int.from_bytes(chunk[12:16].to_bytes(), "little"))
+        ):
+            raise truncated(self.root, f"its chunk {key} ends early")
+        return chunk
+
+
 def _cached(path: Path, array: Any, axes: str) -> Chunked:
+    if array.shards is None and any("Blosc" in type(codec).__name__ for codec in array.compressors[-1:]):
+        array = zarr.open_array(_BloscStore(path.absolute(), read_only=True), path=array.path, mode="r")
     chunks = [
         chunk * math.ceil(BLOCK / chunk) if axis in "YX" else chunk
         for axis, chunk in zip(axes, array.chunks, strict=True)

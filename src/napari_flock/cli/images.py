@@ -1,0 +1,198 @@
+"""``napari-flock classify`` and ``apply``."""
+
+import filecmp
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from napari_flock.cli.options import FILE_OPTIONS, listed, numbers, setting_options, with_options
+from napari_flock.cli.reporting import print_table, progress_bar, refuse_existing, say, warn
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, connected
+from napari_flock.io import formats
+from napari_flock.pixels.settings import Settings
+
+if TYPE_CHECKING:
+    from napari_flock.io.record import ImageRecord
+    from napari_flock.pixels.model import PixelModel
+    from napari_flock.workflows.inputs import Input
+
+Images = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="IMAGE...",
+        help="Files, folders, or quoted patterns with *. A scene's band files are one image, as is a DICOM series.",
+    ),
+]
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    app.command()(classify)
+    app.command()(apply)
+
+
+@with_options(*FILE_OPTIONS, *setting_options())
+def classify(
+    images: Images,
+    *,
+    save_model: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model, to edit or apply.")] = None,
+    separate: Annotated[bool, typer.Option("--separate", help="Find each image's own classes.")] = False,
+    **options: Any,
+) -> None:
+    """Find classes of pixels, and write label images.
+
+    Several images share one model, so that a class means the same in each. Run the same command again to resume.
+    """
+    settings = Settings(**{setting.name: options[setting.name] for setting in fields(Settings)})
+    _run(images, settings, options, save_model=save_model, shared=not separate)
+
+
+@with_options(*FILE_OPTIONS)
+def apply(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")], images: Images, **options: Any
+) -> None:
+    """Label images with the classes of a saved model.
+
+    Run the same command again to resume.
+    """
+    from napari_flock.pixels.model import PixelModel
+
+    _run(images, PixelModel.load(model), options, model_path=model)
+
+
+def _run(
+    images: list[str],
+    rule: "PixelModel | Settings",
+    options: dict[str, Any],
+    *,
+    model_path: Path | None = None,
+    save_model: Path | None = None,
+    shared: bool = True,
+) -> None:
+    from napari_flock.workflows.inputs import find_inputs
+
+    inputs = find_inputs(
+        images,
+        contrasts=options["contrasts"] or (),
+        mask_values=numbers(options["mask_values"], "--mask-values"),
+        exclude_values=numbers(options["exclude_values"], "--exclude-values"),
+        channels=listed(options["channels"]),
+        **{name: options[name] for name in ("mask", "exclude", "stack", "axes", "series")},
+    )
+    output, extras = Path(options["output"]), [path for path in (save_model, options["table"]) if path is not None]
+    to_folder = _is_folder(options["output"], inputs)
+    read = [path for each in inputs for path in each.paths] + ([model_path] if model_path else [])
+    _check_targets(extras if to_folder else [output, *extras], read, output if to_folder else None)
+    if not to_folder:
+        if options["format"] is not None:
+            raise InputError(f"--format is for a folder of outputs; the name {output.name} gives the format here.")
+        for path in (output, *extras):
+            refuse_existing(path, options["overwrite"])
+        _run_one(inputs[0], output, rule, options, save_model)
+    elif save_model is not None and not shared:
+        raise InputError("With --separate there is no one model to save. Leave out --separate or --save-model.")
+    else:
+        _run_many(inputs, output, rule, options, save_model, shared)
+
+
+def _is_folder(text: str, inputs: "list[Input]") -> bool:
+    output = Path(text)
+    if formats.suffix(output) not in formats.ZARR and (text.endswith(("/", os.sep)) or formats.is_folder(output)):
+        return True
+    if len(inputs) == 1:
+        return not (output.suffix and formats.checked_label_suffix(output))
+    if formats.suffix(output):
+        raise InputError(
+            f"There are {len(inputs)} images ({inputs[0].name}, {inputs[1].name}, ...), so -o must be a folder, "
+            f"not {output.name}. If they are the channels of one image, add --stack."
+        )
+    return True
+
+
+def _check_targets(targets: list[Path], read: list[Path], folder: Path | None) -> None:
+    """Refuse before any work a target that is an input, is named twice, or cannot be written."""
+    from napari_flock.io.atomic import replacing
+
+    if len({formats.folded(str(target.resolve())) for target in targets}) < len(targets):
+        raise InputError(f"Two outputs have one name: {', '.join(map(str, targets))}.")
+    for target in targets:
+        if formats.is_folder(target) and not formats.suffix(target):
+            raise InputError(f"{target} is a folder; give the name of a file.")
+        if os.path.lexists(target) and any(formats.would_replace(target, path) for path in read):
+            raise InputError(f"{target} is an input, and is never replaced. Choose another name.")
+        if folder is None or target.resolve().parent != folder.resolve():
+            with replacing(target):
+                pass
+
+
+def _run_one(
+    image: "Input", output: Path, rule: "PixelModel | Settings", options: dict[str, Any], save_model: Path | None
+) -> None:
+    record = image.open()
+    from napari_flock.io.spreadsheet import write_csv
+    from napari_flock.workflows.single import label_image
+
+    with progress_bar() as progress, connected(options["scheduler"]) as client:
+        result, table = label_image(record, output, rule, Job(progress, scheduler=client))
+    if save_model is not None:
+        result.model.save(save_model)
+    if options["table"] is not None:
+        write_csv(table, options["table"])
+    say(f"{image.name}: {_described(record)}")
+    if isinstance(rule, Settings):
+        say(result.model.verdict)
+    print_table(table[[column for column in table if not column.startswith("mean_")]])
+    if result.left_out:
+        say(f"{result.left_out:.1%} of the pixels are left out (label 0); shares are of the rest.")
+    say(f"Wrote {output}.")
+    if result.poor_fit:
+        warn(f"Warning: the model fits this image poorly (misfit {result.misfit:.2f}). Check the labels.")
+
+
+def _described(record: "ImageRecord") -> str:
+    names = record.channel_names or ()
+    listing = f" ({', '.join(names)})" if 0 < len(names) <= 16 else ""
+    channels = f"{record.n_channels} channel{'s' * (record.n_channels > 1)}{listing}"
+    return f"read as {record.axes}: {' x '.join(map(str, record.shape))} pixels, {channels}."
+
+
+def _run_many(
+    inputs: "list[Input]",
+    folder: Path,
+    rule: "PixelModel | Settings",
+    options: dict[str, Any],
+    save_model: Path | None,
+    shared: bool,
+) -> None:
+    from napari_flock.workflows.batch import MODEL, run_batch
+
+    chosen: dict[str, Any] = {"settings": rule, "shared": shared} if isinstance(rule, Settings) else {"model": rule}
+    if options["table"] is not None:
+        raise InputError(f"--table is for one output file. {folder} gets volumes.csv or areas.csv by itself.")
+    # A run that resumes finds its own copy of the model, which is no conflict.
+    kept = folder / MODEL
+    if save_model is not None and not (save_model.exists() and kept.exists() and filecmp.cmp(save_model, kept, False)):
+        refuse_existing(save_model, options["overwrite"])
+    with progress_bar() as progress:
+        report = run_batch(
+            inputs,
+            folder,
+            suffix=options["format"],
+            overwrite=options["overwrite"],
+            progress=progress,
+            scheduler=options["scheduler"],
+            **chosen,
+        )
+    if report.model is not None and isinstance(rule, Settings):
+        if save_model is not None and save_model.resolve() != kept.resolve():
+            report.model.save(save_model)
+        say(report.model.verdict)
+    say(report.outcome())
+    for line in report.failure_lines():
+        warn(line)
+    if report.failures:
+        raise typer.Exit(1)

@@ -1,0 +1,62 @@
+"""The ``napari-flock`` command. Commands import what they need when they run, so that ``--help`` is quick."""
+
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from napari_flock import __version__
+from napari_flock.cli import demo, folders, images, models
+from napari_flock.cli.reporting import say, warn
+from napari_flock.errors import FlockError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"napari-flock {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Classify pixels without giving a class count, and label folders of images."""
+
+
+images.register(app)
+models.register(app)
+folders.register(app)
+app.command()(demo.demo)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. A problem that the user can put right is one message and exit status 1."""
+    # What format libraries log about a bad file is said once, by the error that follows.
+    logging.getLogger("tifffile").disabled = logging.getLogger("nibabel.global").disabled = True
+    # A job scheduler stops a run with SIGTERM; unwinding as for Ctrl-C removes unfinished files.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(f"Warning: {message}")
+            app(arguments, prog_name="napari-flock", windows_expand_args=False)
+    except (FlockError, OSError) as error:
+        warn(f"Error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        warn("Error: there is not enough memory for this image.")
+        sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""``napari-flock show`` and ``edit``: looking at a saved model, and naming, recolouring and merging its classes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from napari_flock.cli.options import listed
+from napari_flock.cli.reporting import refuse_existing, say
+from napari_flock.errors import InputError
+
+if TYPE_CHECKING:
+    from napari_flock.pixels.model import PixelModel
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    app.command()(show)
+    app.command()(edit)
+
+
+def show(model: Model) -> None:
+    """List the channels and classes of a saved model."""
+    from napari_flock.pixels.model import PixelModel
+
+    _describe(PixelModel.load(model))
+
+
+def edit(
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to save the edited model.")],
+    name: Annotated[list[str] | None, typer.Option(metavar="CLASS=NAME", help="Name a class: 1=water.")] = None,
+    color: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS=COLOR", help="Colour it: 1=navy, 1=#1f78b4.")
+    ] = None,
+    merge: Annotated[list[str] | None, typer.Option(metavar="CLASS,CLASS", help="Make these one class: 2,3.")] = None,
+    split: Annotated[list[str] | None, typer.Option(metavar="CLASS", help="Divide a class in two.")] = None,
+    classes: Annotated[int | None, typer.Option(metavar="N", help="Go to another count, with no new search.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
+) -> None:
+    """Name, recolour, merge or split the classes of a saved model.
+
+    A CLASS is a number or name as 'show' lists it, before any of the edits. Options may be repeated.
+    """
+    from PIL import ImageColor
+
+    from napari_flock.pixels.model import PixelModel
+
+    refuse_existing(output, overwrite)
+    original = edited = PixelModel.load(model)
+    if classes is not None:
+        if name or color or merge or split:
+            raise InputError("--classes makes new classes, so give it alone; then edit the model that it saves.")
+        edited = edited.with_count(classes)
+    now = list(range(original.n_clusters + 1))  # What each of the original classes is numbered by now.
+
+    def current(text: str) -> int:
+        return now[_number(original, text)]
+
+    def follow(changed: "PixelModel") -> "PixelModel":
+        now[:] = edited.correspondence(changed)[now].tolist()
+        return changed
+
+    for group in merge or ():
+        members = sorted({current(text) for text in listed(group) or ()})
+        if len(listed(group) or ()) < 2:
+            raise InputError(f"--merge takes two classes or more, such as 2,3; it was given {group!r}.")
+        edited = follow(edited.merged(members)) if len(members) > 1 else edited
+    for text in name or ():
+        which, value = _assignment("--name", text)
+        edited = edited.renamed(current(which), value)
+    for text in color or ():
+        which, value = _assignment("--color", text)
+        try:
+            red, green, blue = ImageColor.getrgb(value)[:3]
+        except ValueError as error:
+            raise InputError(f"{value!r} is not a colour; give a name such as navy, or #rrggbb.") from error
+        edited = edited.recolored(current(which), f"#{red:02x}{green:02x}{blue:02x}")
+    for text in split or ():
+        edited = follow(edited.split(current(text)))
+    edited.save(output)
+    _describe(edited)
+    say(f"Wrote {output}.")
+
+
+def _assignment(flag: str, text: str) -> tuple[str, str]:
+    which, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"{flag} takes a class, = and a value, such as 1=blue; it was given {text!r}.")
+    return which, value.strip()
+
+
+def _number(model: "PixelModel", text: str) -> int:
+    wanted = text.strip().casefold()
+    found = [number for number in range(1, model.n_clusters + 1) if str(number) == wanted]
+    found = found or [number for number, name in enumerate(model.names, 1) if name.casefold() == wanted]
+    if len(found) != 1:
+        raise InputError(f"{text!r} is not one of the model's classes; give a number from 1 to {model.n_clusters}.")
+    return found[0]
+
+
+def _describe(model: "PixelModel") -> None:
+    say(model.verdict)
+    if model.channel_names:
+        say(f"Channels: {', '.join(model.channel_names)}")
+    for number, (name, color) in enumerate(zip(model.names, model.colors, strict=True), 1):
+        say(f"{number:>3}  {color}  {name}")
+    say(f"Counts that --classes can go to: {', '.join(map(str, sorted(model.scores)))}")

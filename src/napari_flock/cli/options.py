@@ -1,0 +1,100 @@
+"""The options that ``classify`` and ``apply`` share, and those that derive from the settings."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from napari_flock.errors import InputError
+from napari_flock.io.formats import LABEL_SUFFIXES
+from napari_flock.pixels.settings import Settings
+
+_FLAGS = {"n_clusters": "--classes", "max_clusters": "--max-classes", "random_state": "--seed"}
+
+
+def _option(name: str, kind: Any, default: Any, *flags: str, **details: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, typer.Option(*flags, **details)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _text(name: str, metavar: str, text: str) -> inspect.Parameter:
+    return _option(name, str | None, None, f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+
+
+FILE_OPTIONS = (
+    _option(
+        "output",
+        str,
+        inspect.Parameter.empty,
+        "--output",
+        "-o",
+        metavar="OUT",
+        help=f"For one image, a file that ends in {', '.join(LABEL_SUFFIXES)}. Otherwise a folder, which also gets "
+        "the model, a table of volumes or areas, dseg.tsv and a sheet of overlays.",
+    ),
+    _option(
+        "contrasts",
+        list[str] | None,
+        None,
+        "--with",
+        metavar="PATTERN",
+        help="A further channel of each image, such as 'data/*_FLAIR.nii.gz'. May be repeated.",
+    ),
+    _text("mask", "FILE|PATTERN", "Classify only where this is not zero, as inside a brain mask."),
+    _text("exclude", "FILE|PATTERN", "Leave out the pixels where this is not zero, as under a cloud mask."),
+    _text("mask_values", "N,N", "The values of --mask to keep, in place of all but zero."),
+    _text("exclude_values", "N,N", "The values of --exclude to leave out, such as 3,8,9,10 for Sentinel-2's SCL."),
+    _text("channels", "A,B", "Use only these bands or channels, by name or by number from 1."),
+    _option("stack", bool, False, "--stack", help="Take all the files as the channels of one image."),
+    _text("axes", "TCZYX", "A letter for each axis, where the file does not say or says wrongly."),
+    _option("series", int | None, None, "--series", metavar="N", help="The image to read from a file with several."),
+    _text("format", "SUFFIX", "The format of the labels in a folder. By default it follows each input's."),
+    _option(
+        "table", Path | None, None, "--table", metavar="CSV", help="With one output file, also write the class table."
+    ),
+    _option("overwrite", bool, False, "--overwrite", help="Replace existing outputs. Inputs are never replaced."),
+    _text("scheduler", "ADDRESS", "Run on the dask cluster whose scheduler is at this address."),
+)
+
+
+def setting_options() -> list[inspect.Parameter]:
+    """Return an option for each field of `Settings`, with its help, default and range."""
+    options = []
+    for setting in fields(Settings):
+        rules, flag = setting.metadata, _FLAGS.get(setting.name, f"--{setting.name.replace('_', '-')}")
+        if "choices" in rules:
+            kind, limits = Literal[rules["choices"]], {}  # type: ignore[valid-type]
+        else:
+            kind, limits = type(rules["least"]) | None, {"min": rules["least"], "max": rules["most"], "metavar": "N"}
+        options.append(_option(setting.name, kind, setting.default, flag, help=rules["help"], **limits))
+    return options
+
+
+def with_options(*options: inspect.Parameter) -> Callable[[Any], Any]:
+    """Declare the options that a command takes as ``**keywords``. Its keyword-only ones are listed after them."""
+
+    def declare(command: Any) -> Any:
+        own = inspect.signature(command).parameters.values()
+        first = [parameter for parameter in own if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+        last = [parameter for parameter in own if parameter.kind is parameter.KEYWORD_ONLY]
+        command.__signature__ = inspect.Signature([*first, *options, *last])
+        command.__annotations__ = {each.name: each.annotation for each in (*first, *options, *last)}
+        return command
+
+    return declare
+
+
+def listed(text: str | None) -> list[str] | None:
+    """Split an option's value at its commas."""
+    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def numbers(text: str | None, flag: str) -> list[float] | None:
+    """Read an option's value as numbers between commas."""
+    try:
+        return [float(part) for part in listed(text) or ()] or None
+    except ValueError as error:
+        raise InputError(f"{flag} takes numbers between commas, such as 3,8,9; it was given {text!r}.") from error

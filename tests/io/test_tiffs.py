@@ -1,0 +1,110 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tifffile
+
+from napari_flock.errors import InputError
+from napari_flock.io.reading import read_image, read_mask
+
+STACK = np.random.default_rng(0).integers(0, 4000, (2, 3, 2, 40, 50)).astype(np.uint16)
+OME = {
+    "axes": "TZCYX",
+    "Channel": {"Name": ["DAPI", "β-tubulin"]},
+    **{"PhysicalSizeZ": 2, "PhysicalSizeY": 250, "PhysicalSizeX": 0.25, "PhysicalSizeYUnit": "nm"},
+}
+LAYOUTS = {
+    "ome": {"ome": True, "metadata": OME},
+    "ome-tiled": {"ome": True, "metadata": OME, "compression": "zstd", "tile": (16, 16)},
+    "imagej": {"imagej": True, "resolution": (4, 4), "metadata": {"axes": "TZCYX", "unit": "micron", "spacing": 2}},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_axes_and_calibration_come_from_the_file(tmp_path, layout):
+    tifffile.imwrite(tmp_path / "a.tif", STACK, photometric="minisblack", **LAYOUTS[layout])
+    record = read_image(tmp_path / "a.tif")
+    assert (record.axes, record.geometry.unit) == ("TZCYX", "µm")
+    assert record.geometry.spacing == pytest.approx((2, 0.25, 0.25))
+    assert record.channel_names == (None if layout == "imagej" else ("DAPI", "β-tubulin"))
+    np.testing.assert_array_equal(record.data, STACK)
+    lazy = pickle.loads(pickle.dumps(read_image(tmp_path / "a.tif", lazy=True).data))
+    with ThreadPoolExecutor(4) as pool:
+        planes = list(pool.map(lazy.__getitem__, np.ndindex(2, 3, 2)))
+    np.testing.assert_array_equal(planes, STACK.reshape(-1, 40, 50))
+
+
+@pytest.mark.parametrize("share", [0.001, 0.3, 0.7, 0.9])
+@pytest.mark.parametrize("layout", [*LAYOUTS, "plain", "pages"])
+def test_a_truncated_stack_is_never_read_as_a_shorter_one(tmp_path, layout, share):
+    path, options = tmp_path / "a.tif", {"plain": {}, "pages": {"metadata": None, "compression": "zlib"}} | LAYOUTS
+    tifffile.imwrite(path, STACK, photometric="minisblack", **options[layout])
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(InputError, match="truncated"):
+        read_image(path, lazy=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((40, 50), "YX"),
+        ((6, 40, 50), "CYX"),
+        ((40, 50, 6), "YXC"),
+        ((40, 50, 3), "YXC"),
+        ((20, 40, 50), "ZYX"),
+        ((2, 20, 30, 40), "CZYX"),
+        ((20, 30, 40, 2), "ZYXC"),
+    ],
+)
+def test_axes_that_the_file_does_not_name(tmp_path, shape, axes):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros(shape, np.uint8))
+    record = read_image(tmp_path / "a.tif")
+    assert (record.axes, record.data.shape) == (axes, shape)
+
+
+def test_axes_can_be_corrected_and_a_mask_follows(tmp_path):
+    volume = STACK[0, :, 0]
+    tifffile.imwrite(tmp_path / "a.tif", volume, photometric="minisblack")
+    tifffile.imwrite(tmp_path / "mask.tif", volume > 2000, photometric="minisblack")
+    record = read_image(tmp_path / "a.tif", axes="zyx")
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.tif", record), volume > 2000)
+    with pytest.raises(InputError, match=r"read as CYX of shape \(3, 40, 50\)"):
+        read_image(tmp_path / "a.tif", axes="TZYX")
+
+
+def test_slices_that_were_frames_lose_their_depth(tmp_path):
+    metadata = {"axes": "ZYX", "unit": "um", "spacing": 3}
+    tifffile.imwrite(tmp_path / "a.tif", STACK[0, :, 0], imagej=True, resolution=(2, 2), metadata=metadata)
+    assert read_image(tmp_path / "a.tif", axes="TYX").geometry.pixel_measure() == (0.25, "µm2")
+
+
+def test_print_resolution_is_not_a_pixel_size(tmp_path):
+    for per_inch, spacing in ((300, None), (50_800, (0.5, 0.5))):
+        tifffile.imwrite(tmp_path / "a.tif", STACK[0, 0, 0], resolution=(per_inch, per_inch), resolutionunit="inch")
+        assert read_image(tmp_path / "a.tif").geometry.spacing == spacing
+
+
+def test_a_stack_saved_page_by_page_is_one_volume(tmp_path):
+    for plane in np.arange(20):
+        tifffile.imwrite(tmp_path / "a.tif", np.full((30, 40), plane, np.uint8), append=True)
+    assert read_image(tmp_path / "a.tif").data[:, 0, 0].tolist() == list(range(20))
+
+
+def test_a_pyramid_gives_its_finest_level_and_lists_the_others(tmp_path):
+    image = np.arange(64 * 64, dtype=np.uint16).reshape(64, 64)
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(image, subifds=1, tile=(16, 16), compression="zlib")
+        writer.write(image[::2, ::2], subfiletype=1, tile=(16, 16), compression="zlib")
+    record = read_image(tmp_path / "a.ome.tif", lazy=True)
+    np.testing.assert_array_equal(record.data[3:, 5], image[3:, 5])
+    np.testing.assert_array_equal(record.levels[0][1:], image[2::2, ::2])
+
+
+def test_a_file_of_several_images_says_so(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(STACK[0, 0, 0])
+        writer.write(STACK[1, 0, 0])
+    with pytest.warns(UserWarning, match="holds 2 images"):
+        read_image(tmp_path / "a.ome.tif")
+    np.testing.assert_array_equal(read_image(tmp_path / "a.ome.tif", series=2).data, STACK[1, 0, 0])

@@ -1,0 +1,124 @@
+import tempfile
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from napari_flock.errors import InputError
+from napari_flock.io.reading import read_image, read_mask
+from napari_flock.io.writing import write_labels
+
+VOXELS = np.random.default_rng(0).integers(0, 200, (7, 8, 9)).astype(np.int16)
+OBLIQUE = nibabel.affines.from_matvec(
+    Rotation.from_euler("xz", (20, 10), degrees=True).as_matrix() * (1, 2, 3), (-9, 4, 30)
+)
+
+
+def save(path, voxels=VOXELS, affine=OBLIQUE):
+    nibabel.Nifti1Image(voxels, affine).to_filename(path)
+    return path
+
+
+@given(
+    st.permutations(range(3)),
+    st.tuples(*[st.sampled_from((1, -1))] * 3),
+    st.sampled_from((".nii", ".nii.gz")),
+    st.booleans(),
+)
+def test_any_stored_orientation_is_shown_alike_and_restored(order, signs, suffix, lazy):
+    image = nibabel.Nifti1Image(VOXELS, OBLIQUE).as_reoriented(np.column_stack([order, signs]))
+    image.set_qform(image.affine + np.eye(4, k=3), "scanner")
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "a" + suffix), Path(folder, "out" + suffix)
+        image.to_filename(source)
+        record = read_image(source, lazy=lazy)
+        np.testing.assert_array_equal(record.data[...], VOXELS.T[:, ::-1])
+        assert record.geometry.spacing == pytest.approx((3, 2, 1))
+        write_labels(target, record.data[...].astype(np.uint8), record)
+        before, after = nibabel.load(source, mmap=False), nibabel.load(target, mmap=False)
+        np.testing.assert_array_equal(after.dataobj, before.dataobj)
+    for form in ("get_qform", "get_sform"):
+        np.testing.assert_equal(getattr(after, form)(coded=True), getattr(before, form)(coded=True))
+    assert (after.get_data_dtype(), after.header.get_intent()[0]) == (np.uint8, "label")
+
+
+def test_a_sheared_voxel_has_the_volume_of_its_determinant(tmp_path):
+    affine = OBLIQUE @ (np.eye(4) + np.diag([0.7, 0, 0], 1))
+    assert read_image(save(tmp_path / "a.nii", affine=affine)).geometry.pixel_measure() == (pytest.approx(0.006), "mL")
+
+
+def test_units_come_from_the_header(tmp_path):
+    assert read_image(save(tmp_path / "nowhere.nii", affine=None)).geometry.pixel_measure() == (1, "pixels")
+    image = nibabel.Nifti1Image(VOXELS, OBLIQUE)
+    image.header.set_xyzt_units("micron")
+    image.to_filename(tmp_path / "a.nii")
+    assert read_image(tmp_path / "a.nii").geometry.pixel_measure() == (pytest.approx(6), "µm3")
+
+
+def test_scaled_big_endian_voxels(tmp_path):
+    image = nibabel.Nifti1Image(VOXELS / 7 - 3, OBLIQUE, nibabel.Nifti1Header(endianness=">"), dtype=np.int16)
+    image.to_filename(tmp_path / "a.nii.gz")
+    record = read_image(tmp_path / "a.nii.gz")
+    real = record.data * record.value_scale[0] + record.value_offset[0]
+    np.testing.assert_allclose(real, VOXELS.T[:, ::-1] / 7 - 3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("time_unit", "axes"), [("sec", "TZYX"), (None, "CZYX")])
+def test_a_fourth_axis_is_time_if_it_has_a_unit_of_time(tmp_path, time_unit, axes):
+    image = nibabel.Nifti2Image(np.stack([VOXELS, VOXELS + 1], -1), OBLIQUE)
+    image.header.set_xyzt_units("mm", time_unit)
+    image.to_filename(tmp_path / "a.nii")
+    record = read_image(tmp_path / "a.nii")
+    assert record.axes == axes
+    assert read_image(tmp_path / "a.nii", axes="CZYX").n_channels == 2
+    assert record.masked(read_mask(save(tmp_path / "mask.nii"), record)).read()[1].shape == record.shape
+    write_labels(tmp_path / "out.nii", record.read()[0][0].astype(np.uint8), record)
+    np.testing.assert_array_equal(nibabel.load(tmp_path / "out.nii").dataobj, image.dataobj if time_unit else VOXELS)
+
+
+def test_a_single_slice_keeps_its_shape(tmp_path):
+    for voxels in (VOXELS[..., 0], VOXELS[..., :1]):
+        record = read_image(save(tmp_path / "a.nii.gz", voxels))
+        write_labels(tmp_path / "out.nii.gz", record.data, record)
+        out = nibabel.load(tmp_path / "out.nii.gz")
+        np.testing.assert_array_equal(out.dataobj, voxels)
+        np.testing.assert_allclose(out.affine, OBLIQUE, atol=1e-5)
+
+
+def test_contrasts_and_masks_may_be_stored_in_another_orientation(tmp_path):
+    turned = nibabel.Nifti1Image(VOXELS, OBLIQUE).as_reoriented([[2, -1], [0, 1], [1, -1]])
+    turned.to_filename(tmp_path / "sub-01_FLAIR.nii.gz")
+    record = read_image([save(tmp_path / "sub-01_T1w.nii"), tmp_path / "sub-01_FLAIR.nii.gz"])
+    assert (record.channel_names, record.kind) == (("T1w", "FLAIR"), "mri")
+    np.testing.assert_array_equal(record.data[0], record.data[1])
+    np.testing.assert_array_equal(read_mask(tmp_path / "sub-01_FLAIR.nii.gz", record), record.data[0] != 0)
+
+
+def test_a_mask_elsewhere_or_of_another_size_is_refused(tmp_path):
+    record = read_image(save(tmp_path / "a.nii"))
+    with pytest.raises(InputError, match="up to 2 mm apart"):
+        read_mask(save(tmp_path / "moved.nii", affine=OBLIQUE + 2 * np.eye(4, k=3)), record)
+    with pytest.raises(InputError, match="9 x 8 x 6 pixels, not 9 x 8 x 7"):
+        read_mask(save(tmp_path / "small.nii", VOXELS[1:]), record)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+@pytest.mark.parametrize("keep", [40, -200, -3])
+def test_a_truncated_volume_is_refused(tmp_path, name, keep):
+    path = save(tmp_path / name)
+    path.write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(InputError, match="truncated"):
+        read_image(path)
+
+
+def test_a_gzipped_volume_past_the_limit_is_refused_from_its_header(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((4000, 4000, 4000))
+    with nibabel.openers.Opener(tmp_path / "a.nii.gz", "wb") as file:
+        header.write_to(file)
+    with pytest.raises(InputError, match="up to 16 GiB"):
+        read_image(tmp_path / "a.nii.gz")
