@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from threadpoolctl import ThreadpoolController
+
 from napari_flock.errors import Cancelled, InputError
 
 Item = TypeVar("Item")
@@ -134,3 +136,28 @@ def _executor(scheduler: Any) -> Iterator[tuple[Executor, int]]:
             yield executor, workers
         finally:
             executor.shutdown(wait=False)
+
+
+class _OneBlasThread:
+    """Holds BLAS to one thread while any thread is inside; small matrices are slower on several."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._controller: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._controller = self._controller or ThreadpoolController()
+            if not self._inside:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

@@ -1,0 +1,139 @@
+"""Gaussian clusters with their own shapes, fitted by EM from a given partition."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from napari_flock.compilation import kernel
+
+_STRIP = 512
+_OWN_SHAPE = 0.5
+_TOLERANCE = 3e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Gaussians of the given shares (K,), means (K, D) and covariances (K, D, D)."""
+
+    shares: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.shares)
+
+    @classmethod
+    def around(cls, centres: np.ndarray, variance: float) -> "Mixture":
+        """Return the mixture that gives each point to its nearest centre."""
+        count, size = centres.shape
+        return cls(np.full(count, 1 / count), centres, np.tile(variance * np.eye(size), (count, 1, 1)))
+
+    def take(self, components: np.ndarray) -> "Mixture":
+        """Return the mixture of the given components, in that order."""
+        return Mixture(self.shares[components], self.means[components], self.covariances[components])
+
+    def costs(self, points: np.ndarray) -> np.ndarray:
+        """Return the (K, n_points) negative log of share times density, up to a constant, at points (D, n_points)."""
+        out = np.empty((len(self), points.shape[1]), np.float32)
+        self.write_costs(np.ascontiguousarray(points, np.float32), 0, out)
+        return out
+
+    def write_costs(self, points: np.ndarray, start: int, out: np.ndarray) -> None:
+        """Fill ``out`` (K, n) with the costs of n of the contiguous float32 ``points``, from ``start`` on."""
+        _costs(points, start, *self._terms, np.empty(_STRIP, np.float32), out)
+
+    @property
+    def base_costs(self) -> np.ndarray:
+        """Each component's cost at its own mean."""
+        return self._terms[2]
+
+    @cached_property
+    def _terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        whitening = np.linalg.inv(np.linalg.cholesky(self.covariances))
+        bases = -np.log(self.shares) - np.log(whitening.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        half = whitening * np.sqrt(0.5)
+        shifts = -(half @ self.means[:, :, None])[:, :, 0]
+        return half.astype(np.float32, order="C"), shifts.astype(np.float32, order="C"), bases.astype(np.float32)
+
+
+class MixtureFitter:
+    """Fits mixtures to weighted points of shape (D, n_points).
+
+    Each covariance is the mean of the cluster's own and the pooled one. Wholly free shapes let one
+    cluster take every tail and edge; one shared shape cannot fit tight water beside varied land.
+    ``floor``, of shape (D, D), is added to each, so that clusters of equal points keep a width.
+    """
+
+    def __init__(self, points: np.ndarray, weights: np.ndarray, floor: np.ndarray) -> None:
+        self.points = np.ascontiguousarray(points, np.float32)
+        self.weights = weights / weights.sum()
+        self._floor = floor
+        self._rows, self._columns = np.triu_indices(len(points))
+        exact = self.points.astype(np.float64)
+        powers = np.vstack([np.ones(len(weights)), exact, exact[self._rows] * exact[self._columns]])
+        self._powers = (powers * self.weights).T
+
+    def estimate(self, memberships: np.ndarray, own_shape: float = _OWN_SHAPE) -> Mixture:
+        """Return the mixture for the given (K, n_points) memberships."""
+        moments = memberships.astype(np.float64) @ self._powers
+        shares, size = moments[:, 0] + 1e-12, len(self.points)
+        moments = moments / shares[:, None]
+        means, own = moments[:, 1 : size + 1], np.empty((len(shares), size, size))
+        own[:, self._rows, self._columns] = own[:, self._columns, self._rows] = moments[:, size + 1 :]
+        own -= means[:, :, None] * means[:, None, :]
+        shares = shares / shares.sum()
+        pooled = (shares[:, None, None] * own).sum(axis=0)
+        return Mixture(shares, means, own_shape * own + (1 - own_shape) * pooled + self._floor)
+
+    def fit(self, memberships: np.ndarray, steps: int) -> tuple[Mixture, np.ndarray]:
+        """Run EM from (K, n_points) memberships; return the mixture and its memberships."""
+        for _ in range(steps):
+            mixture = self.estimate(memberships)
+            previous, memberships = memberships, posteriors(mixture.costs(self.points))
+            if np.abs(memberships - previous).sum(axis=0) @ self.weights < _TOLERANCE:
+                break
+        return mixture, memberships
+
+
+def posteriors(costs: np.ndarray) -> np.ndarray:
+    """Return the probability of each cluster, from costs of shape (K, ...)."""
+    chances = costs.min(axis=0) - costs
+    # The cut-off keeps the exponentials clear of subnormal numbers, which are slow.
+    np.exp(np.maximum(chances, -40, out=chances), out=chances)
+    chances *= 1 / chances.sum(axis=0)
+    return chances
+
+
+def one_hot(labels: np.ndarray, count: int) -> np.ndarray:
+    """Return the (count, n_points) memberships of a hard partition."""
+    return (labels == np.arange(count)[:, None]).astype(np.float32)
+
+
+@kernel
+def _costs(
+    points: np.ndarray,
+    first: int,
+    matrices: np.ndarray,
+    shifts: np.ndarray,
+    bases: np.ndarray,
+    row: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    # Strips stay in the fastest cache, and the loops over pixels vectorise.
+    for start in range(0, out.shape[1], _STRIP):
+        n = min(_STRIP, out.shape[1] - start)
+        for k in range(len(bases)):
+            cost, base = out[k, start:], bases[k]
+            for i in range(n):
+                cost[i] = base
+            for a in range(points.shape[0]):
+                shift = shifts[k, a]
+                for i in range(n):
+                    row[i] = shift
+                for b in range(a + 1):
+                    factor, values = matrices[k, a, b], points[b, first + start :]
+                    for i in range(n):
+                        row[i] += factor * values[i]
+                for i in range(n):
+                    cost[i] += row[i] * row[i]

@@ -1,0 +1,62 @@
+"""The channels that a model expects, and matching an image's to them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from napari_flock.errors import InputError
+from napari_flock.io.record import ImageRecord, load
+
+
+@dataclass(frozen=True)
+class Channels:
+    """How many channels there are, and their names if they have any."""
+
+    count: int
+    names: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, record: ImageRecord) -> "Channels":
+        """Return an image's channels."""
+        return cls(record.n_channels, tuple(record.channel_names) if record.channel_names else None)
+
+    def matched(self, record: ImageRecord) -> ImageRecord:
+        """Return the image with its channels in this order, or refuse it if it has others.
+
+        Names are compared without regard to case, where both sides have them and there are several channels.
+        """
+        theirs = Channels.of(record)
+        if theirs.count == self.count and (self.count == 1 or not (self.names and theirs.names)):
+            return record
+        wanted, found = ([name.strip().casefold() for name in side.names or ()] for side in (self, theirs))
+        if theirs.count != self.count or sorted(wanted) != sorted(found):
+            raise InputError(
+                f"The model needs {self}, but {record.path.name if record.path else 'the image'} has {theirs}."
+            )
+        if wanted == found:
+            return record
+        order = np.argsort(found, kind="stable")[np.argsort(np.argsort(wanted, kind="stable"))].tolist()
+        per_channel = {
+            name: getattr(record, name) for name in ("channel_names", "nodata", "value_scale", "value_offset")
+        }
+        data, *levels = (_Reordered(level, record.axes.index("C"), order) for level in (record.data, *record.levels))
+        reordered: dict[str, Any] = {
+            name: values and tuple(values[at] for at in order) for name, values in per_channel.items()
+        }
+        return replace(record, data=data, levels=tuple(levels), **reordered)
+
+    def __str__(self) -> str:
+        counted = f"{self.count} channel{'s' * (self.count != 1)}"
+        return f"{counted} ({', '.join(self.names)})" if self.names else counted
+
+
+class _Reordered:
+    """An array with its channels in another order, for windows that take every channel."""
+
+    def __init__(self, source: Any, axis: int, order: list[int]) -> None:
+        self.source, self.axis, self.order = source, axis, order
+        self.shape, self.dtype = source.shape, source.dtype
+
+    def __getitem__(self, window: tuple[slice, ...]) -> np.ndarray:
+        return load(self.source[window]).take(self.order, axis=self.axis)

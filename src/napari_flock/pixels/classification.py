@@ -1,0 +1,270 @@
+"""`classify`, and the result that it shares with `PixelModel.apply`."""
+
+from __future__ import annotations
+
+import copy
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_flock.execution import Job, Progress
+from napari_flock.io.record import UNSET, ImageRecord, Unset, as_record
+from napari_flock.pixels.blocks import Block, blocks_of, spatial_axes
+from napari_flock.pixels.edits import Merge
+from napari_flock.pixels.labelling import Labeller, assemble
+from napari_flock.pixels.lazy import coarser_records, lazily
+from napari_flock.pixels.model import PixelModel
+from napari_flock.pixels.preparation import Prepared, prepare
+from napari_flock.pixels.sampling import real_units
+from napari_flock.pixels.settings import Settings
+from napari_flock.pixels.smoothing import neighbour_pulls
+from napari_flock.pixels.specks import remove_specks, speck_halo
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_BYTES_HELD = 2**30
+
+
+def classify(
+    image: Any,
+    *,
+    channel_axis: int | Unset | None = UNSET,
+    time_axis: int | None = None,
+    mask: Any = None,
+    lazy: bool | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+    scheduler: Any = None,
+    **settings: Any,
+) -> Classification:
+    """Sort an image's pixels into classes, and choose how many.
+
+    Parameters
+    ----------
+    image : array or ImageRecord
+        A NumPy, dask or zarr array of real numbers, or a record from `read_image`, which knows its own axes.
+    channel_axis : int or None, optional
+        None says that there are no channels. Left out, it means the same, except that uint8 with a last axis
+        of 3 is RGB, and another 3-D array whose first or last axis is at most 16 long is refused.
+    time_axis : int, optional
+        All frames share one model, and none is smoothed into the next. Of four axes beside the channel, the
+        first is time.
+    mask : array of bool, optional
+        True where pixels count; of the image's shape without channels.
+    lazy : bool, optional
+        Return labels as a dask array that is computed where it is read. By default, past 2**30 pixels.
+    progress : callable, optional
+        Called with the share done and the name of the step.
+    cancel : threading.Event, optional
+        Once it is set, `Cancelled` is raised.
+    scheduler : str or distributed.Client, optional
+        The dask cluster that shares the blocks. By default an active client, and else this machine's cores.
+    **settings
+        Any of `Settings`, such as ``n_clusters`` or ``random_state``.
+
+    Returns
+    -------
+    Classification
+    """
+    chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
+    record = as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask)
+    prepared = prepare(record, chosen, job.part(0, 0.15))
+    model = PixelModel._from_prepared([prepared], 1, chosen, job.part(0.15, 0.4))
+    return Classification(model, prepared, lazy, job.part(0.4, 1))
+
+
+class Classification:
+    """An image's classes.
+
+    Attributes
+    ----------
+    labels : array of uint8
+        Of the image's shape without channels: 0 where a pixel is left out, and else its class, from 1.
+    model : PixelModel
+        The classes, to edit, save or apply to other images.
+    """
+
+    def __init__(self, model: PixelModel, prepared: Prepared, lazy: bool | None, job: Job) -> None:
+        self.model, self._prepared, self._lazy, self._scheduler = model, prepared, lazy, job.scheduler
+        min_size = model.settings.min_size
+        labeller = self._labeller(self.record)
+        self.labels = self._image(
+            labeller.labels, self.record, labeller.halo, np.uint8, (), job.part(0, 0.6 if min_size > 1 else 1)
+        )
+        if min_size > 1:
+            speckled = ImageRecord(self.labels, self.record.pixel_axes)
+            self.labels = self._image(
+                partial(remove_specks, min_size), speckled, speck_halo(min_size), np.uint8, (), job.part(0.6, 1)
+            )
+
+    def __repr__(self) -> str:
+        return f"Classification(shape={self.record.shape}, names={self.model.names})"
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of classes."""
+        return self.model.n_clusters
+
+    @property
+    def settings(self) -> Settings:
+        """The settings that gave this result, with its seed."""
+        return self.model.settings
+
+    @property
+    def record(self) -> ImageRecord:
+        """The image, with its mask."""
+        return self._prepared.record
+
+    @property
+    def left_out(self) -> float:
+        """The share of all pixels that have label 0; for a very large image, an estimate."""
+        return 1 - self._prepared.sample.valid_share
+
+    @property
+    def background_left_out(self) -> bool:
+        """Whether pixels that are zero in every channel are left out."""
+        return self._prepared.without_zeros
+
+    @property
+    def shading_corrected(self) -> bool:
+        """Whether a bias field or uneven illumination was corrected."""
+        return self._prepared.shading is not None
+
+    @cached_property
+    def misfit(self) -> float:
+        """How unlike this image is to those that the model was fitted on: near 0 if alike, above 1 if a poor fit."""
+        model = self.model
+        mixture = model.found.partitions[model.chosen_count]
+        return model.reference.misfit(self._sample_features, mixture, same_makeup=model.levels is not None)
+
+    @property
+    def poor_fit(self) -> bool:
+        """Whether the model suits this image so badly that a person should look."""
+        return self.misfit > 1
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each class: name, colour, pixels, share of the classified pixels, real size, and channel means.
+
+        It is measured on first use, by a pass over the image.
+        """
+        return self.measure()
+
+    @property
+    def estimated_table(self) -> pd.DataFrame:
+        """`table` as a sample suggests it, at once."""
+        from napari_flock.pixels.table import estimate
+
+        return estimate(self.record, self._prepared.sample, self._sample_labels, self.model.names, self.model.colors)
+
+    def measure(
+        self, labels: Any = None, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> pd.DataFrame:
+        """Return the `table` of other labels on this image, such as painted ones, or of its own."""
+        from napari_flock.pixels.table import measure
+
+        job = Job(progress, cancel, self._scheduler)
+        table = measure(
+            self.record, self.labels if labels is None else labels, self.model.names, self.model.colors, job
+        )
+        if labels is None:
+            self.__dict__["table"] = table
+        return table
+
+    def histogram(self, bins: int = 128) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bin edges and the (n_clusters, n_bins) counts of the first channel, in a sample."""
+        values = self._prepared.sample.values[0]
+        low, high = np.quantile(values, [0.0005, 0.9995], method="nearest")
+        if (values == values.round()).all():  # Bins of whole steps show no comb.
+            step = max(1, math.ceil((high - low + 1) / bins))
+            edges = low - 0.5 + step * np.arange((high - low) // step + 2)
+        else:
+            edges = np.histogram_bin_edges(values, bins, (low, high))
+        counts = [
+            np.histogram(values[self._sample_labels == number], edges)[0] for number in range(1, self.n_clusters + 1)
+        ]
+        return edges, np.array(counts)
+
+    def confidence(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Any:
+        """Return the probability of each pixel's class before speck removal, as float32; 0 where it is left out."""
+        labeller, job = self._labeller(self.record), Job(progress, cancel, self._scheduler)
+        return self._image(labeller.confidence, self.record, labeller.halo, np.float32, (), job)
+
+    def probabilities(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Any:
+        """Return each class's probability, as float32 of shape (n_clusters, ...); a dask array past 1 GB."""
+        labeller, job = self._labeller(self.record), Job(progress, cancel, self._scheduler)
+        return self._image(labeller.probabilities, self.record, labeller.halo, np.float32, (self.n_clusters,), job)
+
+    def pyramid(self) -> list[Any]:
+        """Return the labels at full and ever lower resolution; the lower ones are computed where they are read."""
+        labellers = ((level, self._labeller(level)) for level in coarser_records(self.record))
+        return [self.labels, *(lazily(item.labels, level, item.halo, np.uint8) for level, item in labellers)]
+
+    def with_model(
+        self, model: PixelModel, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> Classification:
+        """Return this image under an edited model, with no new search. To undo, keep the earlier result or model.
+
+        Where only names or colours differ, both results share one array of labels.
+        """
+        old, job = self.model, Job(progress, cancel, self._scheduler)
+        if model.found is not old.found or replace(model.settings, smoothing=0, min_size=0) != replace(
+            old.settings, smoothing=0, min_size=0
+        ):
+            prepared = model._prepare(model.channels.matched(self.record), job.part(0, 0.2))
+            return Classification(model, prepared, self._lazy, job.part(0.2, 1))
+        added = model.edits[len(old.edits) :]
+        continues = (model.settings, model.count, model.edits[: len(old.edits)]) == (old.settings, old.count, old.edits)
+        is_merge = (
+            len(added) == 1
+            and isinstance(added[0], Merge)
+            and isinstance(self.labels, np.ndarray)
+            and old.settings.min_size < 2
+        )
+        if not continues or (added and not is_merge):
+            return Classification(model, self._prepared, self._lazy, job)
+        result = copy.copy(self)
+        result.model, table = model, result.__dict__.pop("table", None)
+        result.__dict__.pop("_sample_labels", None)
+        if added and isinstance(added[0], Merge):
+            result.labels = added[0].lookup(old.n_clusters)[self.labels]
+        elif table is not None:
+            result.__dict__["table"] = table.assign(name=model.names, color=model.colors)
+        return result
+
+    @cached_property
+    def _sample_features(self) -> np.ndarray:
+        return self.model.found.space.project(self._prepared.corrected.values)
+
+    @cached_property
+    def _sample_labels(self) -> np.ndarray:
+        return self.model._classes.of_points(self._sample_features)
+
+    def _labeller(self, record: ImageRecord) -> Labeller:
+        model, prepared = self.model, self._prepared
+        scale, offset = (term * prepared.gains for term in real_units(record))
+        grid = {at: record.shape[at] for at in spatial_axes(self.record)}
+        pulls = neighbour_pulls(record, model.settings.smoothing * model.is_spatial)
+        return Labeller(
+            model.found.space, model._classes, scale, offset, prepared.shading, prepared.without_zeros, grid, pulls
+        )
+
+    def _image(
+        self,
+        function: Callable[[Block], np.ndarray],
+        record: ImageRecord,
+        halo: int,
+        dtype: type,
+        leading: tuple[int, ...],
+        job: Job,
+    ) -> Any:
+        shape = (*leading, *record.shape)
+        if self._lazy or (self._lazy is None and math.prod(shape) * np.dtype(dtype).itemsize > _MOST_BYTES_HELD):
+            return lazily(function, record, halo, dtype, leading)
+        return assemble(function, blocks_of(record, halo), np.empty(shape, dtype), job, "Labelling")

@@ -1,0 +1,139 @@
+"""How many classes an image has: the evidence for each candidate partition, and the rules that weigh it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_flock.clustering.mixture import Mixture
+from napari_flock.pixels.summary import Summary
+
+TUNE = dict(lam=0.35, own=0.5, weak=0.2, tau=0.25)
+
+_PRICE = 0.35
+_CLEAR_GAIN = 0.2
+_MOST_HIDDEN = 0.25
+_TRACE_HIDDEN = 0.05
+_ONLY_NOISE = 0.12
+_DISTINCT = 0.03
+_RESOLVED = 0.25
+_MULTISPECTRAL = 4
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What speaks for one partition.
+
+    Attributes
+    ----------
+    fit : float
+        Mean log-likelihood of a pixel in its own class, in nats. Overlap between classes lowers it.
+    density : float
+        Mean log-likelihood under the whole mixture. Overlap does not lower it.
+    hidden : ndarray of shape (K,)
+        The share of the image's spatial structure that is left inside each class.
+    unexplained : float
+        The share of the variance inside the classes that is structure, and not noise.
+    ambiguity : ndarray of shape (K,)
+        For each class, the chance that a pixel of it belongs to another.
+    """
+
+    fit: float
+    density: float
+    hidden: np.ndarray
+    unexplained: float
+    ambiguity: np.ndarray
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The score of each count (higher is better), the best, its lead from 0 to 1, and whether its classes are real."""
+
+    scores: dict[int, float]
+    count: int
+    firmness: float
+    is_clear: bool
+
+    @classmethod
+    def best_of(cls, scores: dict[int, float], firm_lead: float, is_clear: bool) -> "Choice":
+        """Return the choice of the highest score, which is wholly firm when it leads by ``firm_lead``."""
+        best, *others = sorted(scores, key=lambda count: -scores[count])
+        lead = (scores[best] - scores[others[0]]) / firm_lead if others else 1.0
+        return cls(
+            {count: float(score) for count, score in sorted(scores.items())},
+            best,
+            min(float(lead), 1.0),
+            bool(is_clear),
+        )
+
+
+def ambiguity(memberships: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return `Evidence.ambiguity` from (K, n) memberships."""
+    return (memberships * (1 - memberships)) @ weights / (memberships @ weights + 1e-12)
+
+
+def weigh(summary: Summary, mixture: Mixture, memberships: np.ndarray) -> Evidence:
+    """Return the evidence for a mixture on the summary's denoised points."""
+    points, weights = summary.clean.points, summary.clean.weights
+    labels, surest = memberships.argmax(axis=0), memberships.max(axis=0)
+    at = labels, np.arange(len(labels))
+    fit = -float(summary.clean.estimate(memberships, TUNE["own"]).costs(points)[at] @ weights)
+    hidden, unexplained = np.zeros(len(mixture)), 0.0
+    if summary.is_spatial:
+        # The covariance of a pixel's two opposite neighbours holds structure, and none of the noise.
+        before, after = summary.around[0::2], summary.around[1::2]
+        means = mixture.means.astype(np.float32)[labels].T
+        left = ((before - means) * (after - means)).sum(axis=(0, 1)) * weights
+        hidden = np.bincount(labels, left, len(mixture)) / max((before * after).sum(axis=(0, 1)) @ weights, 1e-3)
+        scatter = len(before) * ((summary.raw.points - means) ** 2).sum(axis=0) @ weights
+        unexplained = float(left.sum() / max(scatter, 1e-3))
+    return Evidence(fit, fit - float(np.log(surest) @ weights), hidden, unexplained, ambiguity(memberships, weights))
+
+
+def choose_count(
+    summary: Summary, mixtures: dict[int, Mixture], evidence: dict[int, Evidence], is_skewed: bool
+) -> Choice:
+    """Choose among partitions by count; the first has one class."""
+    gains = {count: item.fit - evidence[1].fit for count, item in evidence.items()}
+    top = max(gains, key=gains.__getitem__)
+    # Flat classes and noise: the likeliest partition is the true one, however little its last class adds.
+    if top > 1 and evidence[top].unexplained < _ONLY_NOISE and evidence[top].ambiguity.max() < _RESOLVED:
+        return Choice.best_of(gains, 0.05, True)
+    if not summary.is_spatial or len(evidence) == 1:
+        price = 0.01 + 3 * len(summary.clean.points) / len(summary.brightness)  # Above what chance gives a class.
+        scores = {count: item.density - evidence[1].density - price * (count - 1) for count, item in evidence.items()}
+        return Choice.best_of(scores, 0.05, gains[max(scores, key=scores.__getitem__)] > _CLEAR_GAIN)
+
+    # Real classes are never quite Gaussian, so each further one has to pay a price.
+    scores = {count: gain - TUNE["lam"] * (count - 1) for count, gain in gains.items()}
+    least = min(_least_count(summary, evidence, gains, is_skewed), max(scores))
+    best = max((count for count in scores if count >= least), key=scores.__getitem__)
+    for count in range(1, least):
+        if count in scores:
+            scores[count] = min(scores[count], scores[best] - _PRICE / 2 * (least - count))
+    is_clear = gains[best] > _CLEAR_GAIN or (
+        (is_skewed or evidence[best].density - evidence[1].density > 0.02)
+        and _edge_contrast(summary, mixtures[best]) > 1.5
+    )
+    return Choice.best_of(scores, _PRICE, is_clear)
+
+
+def _least_count(summary: Summary, evidence: dict[int, Evidence], gains: dict[int, float], is_skewed: bool) -> int:
+    floors = [
+        2,
+        min((count for count, item in evidence.items() if item.hidden.max() < TUNE["tau"]), default=2),
+        max(count for count, item in evidence.items() if item.ambiguity.max() < _DISTINCT),
+        _MULTISPECTRAL if len(summary.clean.points) >= _MULTISPECTRAL else 2,
+    ]
+    # Tissues blend: there is no object on a background, but a dark, a middle and a bright part.
+    if 2 in gains and not is_skewed and gains[2] < TUNE["weak"] and evidence[2].hidden.max() > _TRACE_HIDDEN:
+        floors.append(3)
+    return max(floors)
+
+
+def _edge_contrast(summary: Summary, mixture: Mixture) -> float:
+    """Return how many times larger than usual the step between neighbours is where their classes differ."""
+    own, weights = summary.raw.points, summary.raw.weights
+    steps = np.linalg.norm(summary.around - own, axis=1)
+    labels = mixture.costs(own).argmin(axis=0)
+    crossing = weights * [mixture.costs(other).argmin(axis=0) != labels for other in summary.around]
+    return float((steps * crossing).sum() / (crossing.sum() * (steps @ weights).mean() + 1e-12))

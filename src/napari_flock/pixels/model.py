@@ -1,0 +1,317 @@
+"""`PixelModel`: classes that are found once, edited, saved, and applied to any number of images."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_flock import __version__
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.io.atomic import replacing
+from napari_flock.io.record import UNSET, ImageRecord, Unset, as_record
+from napari_flock.pixels.channels import Channels
+from napari_flock.pixels.edits import Edit, Merge, Split
+from napari_flock.pixels.fitting import Fit, fit_classes, fit_halves
+from napari_flock.pixels.labelling import Classes
+from napari_flock.pixels.legend import Entry, completed, default_name
+from napari_flock.pixels.misfit import Reference
+from napari_flock.pixels.preparation import Prepared, prepare, scales_per_image
+from napari_flock.pixels.sampling import SAMPLE_SIZE, pooled
+from napari_flock.pixels.settings import MOST_CLASSES, Settings
+
+if TYPE_CHECKING:
+    from napari_flock.pixels.classification import Classification
+
+_AFTER_THE_FIT = ("smoothing", "min_size", "background", "shading")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PixelModel:
+    """Classes of pixels, with all that is needed to find them again in another image.
+
+    Make one with `fit` or `load`, or take it from a result of `classify`. A model never changes: each edit
+    returns a new one. Classes are numbered from 1.
+    """
+
+    settings: Settings
+    channels: Channels
+    levels: np.ndarray | None
+    zero_is_class: bool
+    is_spatial: bool
+    found: Fit
+    reference: Reference
+    count: int
+    edits: tuple[Edit, ...]
+    legend: tuple[Entry, ...]
+    version: str = __version__
+
+    @classmethod
+    def fit(
+        cls,
+        images: Sequence[Any],
+        *,
+        masks: Sequence[Any] | None = None,
+        channel_axis: int | Unset | None = UNSET,
+        time_axis: int | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        scheduler: Any = None,
+        **settings: Any,
+    ) -> PixelModel:
+        """Find one set of classes on pixels pooled from several images, each with an equal say.
+
+        ``images`` and ``masks`` are lists whose items are taken one at a time. The rest is as for `classify`.
+        """
+        if hasattr(images, "shape") or not len(images):
+            raise InputError("Give a list of one or more images to fit on, such as [image].")
+        if masks is not None and len(masks) != len(images):
+            raise InputError(f"There are {len(images)} images but {len(masks)} masks; give one each, or None.")
+        chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
+        channels: list[Channels] = []
+
+        def each() -> Iterable[Prepared]:
+            for at, image in enumerate(images):
+                record = as_record(image, channel_axis=channel_axis, time_axis=time_axis)
+                channels.append(Channels.of(record))
+                record = channels[0].matched(record).masked(None if masks is None else masks[at])
+                yield prepare(record, chosen, job.part(0.8 * at / len(images), 0.8 * (at + 1) / len(images)))
+
+        return cls._from_prepared(each(), len(images), chosen, job.part(0.8, 1))
+
+    @classmethod
+    def _from_prepared(cls, images: Iterable[Prepared], n_images: int, settings: Settings, job: Job) -> PixelModel:
+        samples, levels = [], None
+        for at, image in enumerate(images):
+            if at == 0:
+                channels = Channels.of(image.record)
+                levels = image.levels if scales_per_image(image.record, settings) else None
+            sample = image.scaled_to(levels).corrected
+            if samples and len(sample.positions) != len(samples[0].positions):
+                raise InputError(
+                    f"Image {at + 1} has {len(sample.positions)} spatial axes, and the first has {len(samples[0].positions)}."
+                )
+            samples.append(
+                sample if n_images == 1 else sample.take(np.arange(min(len(sample), SAMPLE_SIZE // n_images + 1)))
+            )
+        sample = samples[0] if n_images == 1 else pooled(samples)
+        found = fit_classes(sample, settings, job)
+        count = max(count for count in found.partitions if count <= (settings.n_clusters or found.choice.count))
+        reference = Reference.of(found.space.project(sample.values), found.partitions[found.choice.count])
+        zero_is_class = bool(sample.blank[0].mean() > 0.01)
+        return cls(
+            settings,
+            channels,
+            levels,
+            zero_is_class,
+            sample.is_spatial,
+            found,
+            reference,
+            count,
+            (),
+            completed([None] * count),
+        )
+
+    def apply(
+        self,
+        image: Any,
+        *,
+        channel_axis: int | Unset | None = UNSET,
+        time_axis: int | None = None,
+        mask: Any = None,
+        lazy: bool | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        scheduler: Any = None,
+    ) -> Classification:
+        """Label an image with these classes. The arguments are as for `classify`."""
+        from napari_flock.pixels.classification import Classification
+
+        job = Job(progress, cancel, scheduler)
+        record = as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask)
+        return Classification(
+            self, self._prepare(self.channels.matched(record), job.part(0, 0.2)), lazy, job.part(0.2, 1)
+        )
+
+    def _prepare(self, record: ImageRecord, job: Job) -> Prepared:
+        return prepare(record, self.settings, job, zero_is_class=self.zero_is_class).scaled_to(self.levels)
+
+    def __repr__(self) -> str:
+        return f"PixelModel(names={self.names})"
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of classes, after merges and splits."""
+        return len(self.legend)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each class."""
+        return tuple(entry.name or default_name(number) for number, entry in enumerate(self.legend, 1))
+
+    @property
+    def colors(self) -> tuple[str, ...]:
+        """The colour of each class, as ``#rrggbb``."""
+        return tuple(entry.color for entry in self.legend)
+
+    @property
+    def channel_names(self) -> tuple[str, ...] | None:
+        """The names of the channels that it was fitted on, if they had any."""
+        return self.channels.names
+
+    @property
+    def scaling(self) -> str:
+        """``"per-image"`` if each image is brought to the model's intensity scale, and else ``"fixed"``."""
+        return "fixed" if self.levels is None else "per-image"
+
+    @property
+    def scores(self) -> dict[int, float]:
+        """The score of each count that `with_count` takes; higher is better."""
+        return dict(self.found.choice.scores)
+
+    @property
+    def chosen_count(self) -> int:
+        """The count with the best score."""
+        return self.found.choice.count
+
+    @property
+    def firmness(self) -> float:
+        """How far the chosen count leads the next best, from 0 (a tie) to 1."""
+        return self.found.choice.firmness
+
+    @property
+    def has_clear_classes(self) -> bool:
+        """False if the image is uniform, noise or a smooth gradient, so that any division of it is arbitrary."""
+        return self.found.choice.is_clear
+
+    @property
+    def verdict(self) -> str:
+        """The choice of count, in a plain sentence."""
+        asked, scores = self.settings.n_clusters, self.scores
+        if asked is not None and asked not in scores:
+            return f"The image has too few different values for {asked} classes."
+        if not self.has_clear_classes:
+            return "This image has no clear classes: any division of it is arbitrary."
+        lead = f"{self.chosen_count} classes fit best"
+        if self.firmness >= 0.4:
+            return f"{lead}, and the choice is {'firm' if self.firmness >= 0.8 else 'fairly firm'}."
+        return f"{lead}, but {sorted(scores, key=scores.__getitem__)[-2]} would do nearly as well."
+
+    @property
+    def _classes(self) -> Classes:
+        return Classes(self.found.partitions[self.count], self.edits)
+
+    def renamed(self, number: int, name: str) -> PixelModel:
+        """Return the model with one class under another name."""
+        return self._with_entry(number, name=name)
+
+    def recolored(self, number: int, color: str) -> PixelModel:
+        """Return the model with one class in another colour, given as ``#rrggbb``."""
+        return self._with_entry(number, color=color)
+
+    def merged(self, numbers: Iterable[int]) -> PixelModel:
+        """Return the model in which the classes are one, with the lowest number; later classes move down."""
+        first, *others = classes = sorted({self._checked(number) for number in numbers}) or [0]
+        if not others:
+            raise InputError("Choose at least two classes to merge.")
+        name = next((self.legend[number - 1].name for number in classes if self.legend[number - 1].name), None)
+        legend = self._with_entry(first, name=name).legend
+        kept = tuple(entry for number, entry in enumerate(legend, 1) if number not in others)
+        return replace(self, edits=(*self.edits, Merge(tuple(classes))), legend=kept)
+
+    def split(self, number: int, result: Classification) -> PixelModel:
+        """Return the model with a class divided in two, as its pixels in ``result`` divide best.
+
+        The darker half keeps the number and name; the lighter takes the next number, and later classes move up.
+        """
+        number, sample = self._checked(number), result._prepared.corrected
+        if self.n_clusters >= MOST_CLASSES:
+            raise InputError(f"There are {MOST_CLASSES} classes already, which is the limit.")
+        members = sample.take(self._classes.of_points(self.found.space.project(sample.denoised)) == number)
+        halves = fit_halves(members, self.found.space, self.settings) if len(members) > 1 else None
+        if halves is None:
+            raise InputError(f"{self.names[number - 1]} cannot be split: its pixels are too few, or all the same.")
+        legend = completed([*self.legend[:number], None, *self.legend[number:]])
+        return replace(self, edits=(*self.edits, Split(number, halves)), legend=legend)
+
+    def with_count(self, count: int) -> PixelModel:
+        """Return the model with another of the counts in `scores`, without a new search.
+
+        Merges and splits are dropped. A class that is still there keeps its name and colour.
+        """
+        if count not in self.found.partitions:
+            raise InputError(
+                f"This model has no partition into {count} classes; it has {', '.join(map(str, self.scores))}."
+            )
+        other = replace(self, count=int(count), edits=(), legend=completed([None] * count))
+        forth, back = self.correspondence(other), other.correspondence(self)
+        kept = [self.legend[back[new] - 1] if forth[back[new]] == new else None for new in range(1, count + 1)]
+        return replace(other, legend=completed(kept))
+
+    def with_settings(self, **settings: Any) -> PixelModel:
+        """Return the model with another ``smoothing``, ``min_size``, ``background`` or ``shading``; the classes stay."""
+        if others := set(settings) - set(_AFTER_THE_FIT):
+            raise InputError(f"Changing {', '.join(sorted(others))} needs a new fit.")
+        return replace(self, settings=replace(self.settings, **settings))
+
+    def correspondence(self, other: PixelModel) -> np.ndarray:
+        """Return, for 0 and each class, the class that most of it has in another model from the same fit."""
+        if (self.count, self.edits) == (other.count, other.edits):
+            return np.arange(self.n_clusters + 1, dtype=np.uint8)
+        mixtures = [self._classes.mixture, *(edit.halves for edit in self.edits if isinstance(edit, Split))]
+        means = np.concatenate([mixture.means for mixture in mixtures])
+        shapes = np.linalg.cholesky(np.concatenate([mixture.covariances for mixture in mixtures]))
+        scatter = 0.5 * np.random.default_rng(0).standard_normal((means.shape[1], 64))
+        probes = np.hstack(list(means[:, :, None] + shapes @ scatter))
+        overlap = np.zeros((self.n_clusters + 1, other.n_clusters + 1))
+        overlap[0, 0], overlap[1:, 1] = 1, 1e-12
+        weights = np.repeat(np.concatenate([mixture.shares for mixture in mixtures]), 64)
+        np.add.at(overlap, (self._classes.of_points(probes), other._classes.of_points(probes)), weights)
+        return overlap.argmax(axis=1).astype(np.uint8)
+
+    def _checked(self, number: int) -> int:
+        if number not in range(1, self.n_clusters + 1):
+            raise InputError(f"There is no class {number!r}; classes are numbered from 1 to {self.n_clusters}.")
+        return int(number)
+
+    def _with_entry(self, number: int, **changes: Any) -> PixelModel:
+        legend = list(self.legend)
+        legend[self._checked(number) - 1] = replace(legend[self._checked(number) - 1], **changes)
+        return replace(self, legend=tuple(legend))
+
+    def to_json(self) -> str:
+        """Return the model as the text that `save` writes."""
+        from napari_flock.pixels.model_file import encode
+
+        return encode(self)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> PixelModel:
+        """Return the model that `to_json` wrote."""
+        from napari_flock.pixels.model_file import decode
+
+        return decode(text)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON. It holds statistics of the classes, and no pixels."""
+        with replacing(path) as temporary:
+            temporary.write_text(self.to_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> PixelModel:
+        """Read a model that `save` wrote."""
+        from napari_flock.pixels.model_file import MOST_BYTES
+
+        try:
+            with Path(path).open("rb") as file:
+                return cls.from_json(file.read(MOST_BYTES + 1))
+        except OSError as error:
+            raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error

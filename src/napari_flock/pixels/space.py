@@ -1,0 +1,137 @@
+"""The space in which pixels are compared: free of units, at most eight dimensions, and with noise played down."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_flock.compilation import kernel
+from napari_flock.pixels.sampling import Sample
+
+MOST_FEATURES = 8
+_LEAST_ROOT_GAIN = 0.08
+_STRIP = 512
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSpace:
+    """``features = basis @ f((values - origin) / width) - shift``, where f is the identity or a signed square root.
+
+    ``origin`` and ``width`` have shape (n_channels,), ``basis`` (D, n_channels) and ``shift`` (D,).
+    """
+
+    origin: np.ndarray
+    width: np.ndarray
+    takes_root: bool
+    basis: np.ndarray
+    shift: np.ndarray
+
+    def project(self, values: np.ndarray) -> np.ndarray:
+        """Return the float32 (D, n) features of real ``values`` (n_channels, n)."""
+        out = np.empty((len(self.shift), values.shape[1]), np.float32)
+        self.write_features(values, np.ones(len(values)), np.zeros(len(values)), None, out, 0)
+        return out
+
+    def write_features(
+        self,
+        stored: np.ndarray,
+        scale: np.ndarray,
+        offset: np.ndarray,
+        factors: np.ndarray | None,
+        out: np.ndarray,
+        start: int,
+    ) -> None:
+        """Write the features of ``(stored * scale + offset) * factors`` into ``out`` (D, n), from column ``start``.
+
+        ``stored`` has shape (n_channels, ...), and any dtype and layout.
+        """
+        slope, intercept = scale / self.width, (offset - self.origin) / self.width
+        with np.errstate(all="ignore"):  # Pixels that do not count may hold anything.
+            if factors is not None or not np.can_cast(stored.dtype, np.float32):
+                column = (-1,) + (1,) * (stored.ndim - 1)
+                stored = stored * slope.reshape(column) + (offset / self.width).reshape(column)
+                if factors is not None:
+                    stored *= factors
+                stored -= (self.origin / self.width).reshape(column)
+                slope, intercept = np.ones_like(slope), np.zeros_like(slope)
+            # Channels stay interleaved if they are: the kernel gathers them faster than NumPy transposes.
+            interleaved = abs(stored.strides[0]) == stored.itemsize
+            flat = (np.moveaxis(stored, 0, -1) if interleaved else stored).astype(np.float32, order="C").reshape(-1)
+        n = len(flat) // len(stored)
+        strides = (len(stored), 1) if interleaved else (1, n)
+        terms = (np.ascontiguousarray(term, np.float32) for term in (slope, intercept, self.basis, self.shift))
+        _project(flat, n, *strides, bool(self.takes_root), np.empty(_STRIP, np.float32), out, start, *terms)
+
+
+def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
+    """Return the space for a sample. A ``plain`` one keeps Euclidean distances as they are, up to one factor."""
+    values = sample.denoised
+    origin = np.quantile(values[:, :4096], 0.001, axis=1)
+    width = np.abs(values - origin[:, None]).mean(axis=1)
+    varies = np.ptp(values, axis=1) > 0
+    width = np.full_like(width, width.max() or 1.0) if plain else np.where(varies, width, np.abs(origin) + 1)
+    origin = origin - 0.05 * width
+
+    def scaled(real: np.ndarray, takes_root: bool) -> np.ndarray:
+        unit = (real - origin[:, None]) / width[:, None]
+        return np.copysign(np.sqrt(np.abs(unit)), unit) if takes_root else unit
+
+    takes_root = not plain and varies.any() and _root_gain(scaled(values[:, :4096], False)[varies]) > _LEAST_ROOT_GAIN
+    unit = scaled(values, takes_root)
+    deviations = np.ones(len(unit)) if plain else np.where(varies, unit.std(axis=1), np.inf)
+    variances, directions = np.linalg.eigh(_covariance(unit / deviations[:, None]))
+    kept = np.clip(np.sum(variances > 1e-8 * variances[-1]), 1, MOST_FEATURES)
+    basis = directions[:, : -kept - 1 : -1].T / deviations
+    basis *= np.where(basis.sum(axis=1, keepdims=True) < 0, -1, 1)
+    if sample.is_spatial and not plain and kept > 1:
+        # Halfway to whitening the noise: weak but clean directions count, without ruling the rest.
+        centre, *around = (basis @ scaled(sample.patches[at, :, :4096], takes_root) for at in (0, 1, -1))
+        noise, axes = np.linalg.eigh(_covariance(np.hstack([other - centre for other in around])))
+        basis = (axes * np.maximum(noise, 1e-4 * noise[-1] + 1e-12) ** -0.25) @ axes.T @ basis
+    basis /= np.sqrt((basis @ unit).var(axis=1).sum()) or 1.0
+    return FeatureSpace(origin, width, bool(takes_root), basis, basis @ unit.mean(axis=1))
+
+
+def _root_gain(unit: np.ndarray) -> float:
+    """Return how much likelier a square root makes one Gaussian, in nats a channel: the Box-Cox criterion."""
+    root = np.sqrt(np.maximum(unit, 0.05))
+    ratio = (unit.std(axis=1) + 1e-12) / (root.std(axis=1) + 1e-12)
+    return float(np.mean(np.log(ratio) - np.log(2 * root).mean(axis=1)))
+
+
+def _covariance(points: np.ndarray) -> np.ndarray:
+    centred = points - points.mean(axis=1, keepdims=True)
+    return centred @ centred.T / points.shape[1]
+
+
+@kernel
+def _project(
+    flat: np.ndarray,
+    n_pixels: int,
+    pixel_stride: int,
+    channel_stride: int,
+    takes_root: bool,
+    row: np.ndarray,
+    out: np.ndarray,
+    first: int,
+    slope: np.ndarray,
+    intercept: np.ndarray,
+    basis: np.ndarray,
+    shift: np.ndarray,
+) -> None:
+    for start in range(0, n_pixels, _STRIP):
+        n = min(_STRIP, n_pixels - start)
+        for feature in range(len(shift)):
+            target, value = out[feature, first + start :], -shift[feature]
+            for i in range(n):
+                target[i] = value
+        for channel in range(len(slope)):
+            source, a, b = flat[start * pixel_stride + channel * channel_stride :], slope[channel], intercept[channel]
+            for i in range(n):
+                row[i] = source[np.uint64(i * pixel_stride)] * a + b
+            if takes_root:
+                for i in range(n):
+                    row[i] = np.copysign(np.sqrt(np.abs(row[i])), row[i])
+            for feature in range(len(shift)):
+                target, value = out[feature, first + start :], basis[feature, channel]
+                for i in range(n):
+                    target[i] += value * row[i]

@@ -1,0 +1,126 @@
+"""The class table: each class's size and mean values, measured from the labels as they are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from napari_flock.errors import InputError
+from napari_flock.execution import Job
+from napari_flock.io.record import ImageRecord
+from napari_flock.pixels.blocks import Block, block_at, block_shape, blocks_of
+from napari_flock.pixels.legend import default_color, default_name
+from napari_flock.pixels.sampling import Sample, real_units
+
+# Totals have a row for each label, and these columns before each channel's sum of stored values.
+_PIXELS, _SIZE, _READABLE, _SUMS = range(4)
+_LABELS = 256
+
+
+def measure(record: ImageRecord, labels: Any, names: Sequence[str], colors: Sequence[str], job: Job) -> pd.DataFrame:
+    """Return the table of ``labels``, which may be painted or lazy, by a pass over the image."""
+    if tuple(labels.shape) != record.shape:
+        raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image's pixels have {record.shape}.")
+    pairs = list(zip(blocks_of(_unmasked(record)), blocks_of(ImageRecord(labels, record.pixel_axes)), strict=True))
+    totals = sum(job.map(partial(_block_totals, record.geometry.pixel_measure()[0]), pairs, "Measuring classes"))
+    return _table(record, _in_real_units(record, np.asarray(totals)), names, colors)
+
+
+def estimate(
+    record: ImageRecord, sample: Sample, labels: np.ndarray, names: Sequence[str], colors: Sequence[str]
+) -> pd.DataFrame:
+    """Return the table that the labels of a sample suggest."""
+    totals = _totals(labels, sample.values, None, float(np.mean(record.geometry.pixel_measure()[0])))
+    return _table(
+        record, totals * (np.prod(record.shape, dtype=float) * sample.valid_share / len(sample)), names, colors
+    )
+
+
+def repainted(
+    table: pd.DataFrame, record: ImageRecord, indices: tuple[np.ndarray, ...], old: Any, new: Any
+) -> pd.DataFrame:
+    """Return a result's table after the pixels at ``indices`` have changed from labels ``old`` to ``new``."""
+    where = np.array(indices)
+    old, new = (np.broadcast_to(labels, where.shape[1:]) for labels in (old, new))
+    size = record.geometry.pixel_measure()[0]
+    change = np.zeros((_LABELS, _SUMS + record.n_channels))
+    steps = np.array(block_shape(record))[:, None]
+    cells = np.ravel_multi_index(tuple(where // steps), tuple(-(-np.array(record.shape) // steps[:, 0])))
+    order = np.argsort(cells, kind="stable")
+    for group in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1) if len(order) else []:
+        points = where[:, group]
+        low = points.min(axis=1)
+        values, valid = block_at(_unmasked(record), tuple(map(slice, low, points.max(axis=1) + 1)), 0).read()
+        local = tuple(points - low[:, None])
+        sizes = size[points[record.pixel_axes.index("Y")]] if isinstance(size, np.ndarray) else size
+        found = values[(slice(None), *local)], None if valid is None else valid[local], sizes
+        change += _totals(new[group], *found) - _totals(old[group], *found)
+
+    totals, rows, pixels = _in_real_units(record, change), table["class"].to_numpy(), table["pixels"].to_numpy()
+    totals[rows, _PIXELS] += pixels
+    totals[rows, _READABLE] += pixels
+    totals[rows, _SIZE] += table.get(_size_column(record), pixels)
+    totals[rows, _SUMS:] += np.nan_to_num(table.iloc[:, -record.n_channels :].to_numpy(float)) * pixels[:, None]
+    own = table[rows == np.arange(1, len(rows) + 1)]
+    return _table(record, totals, list(own["name"]), list(own["color"]))
+
+
+def _unmasked(record: ImageRecord) -> ImageRecord:
+    return replace(record, valid=None)  # A pixel that is painted outside the mask has values too.
+
+
+def _block_totals(size: float | np.ndarray, pair: tuple[Block, Block]) -> np.ndarray:
+    image, labelled = pair
+    (values, valid), labels = image.read(), labelled.read()[0][0]
+    if isinstance(size, np.ndarray):
+        row = image.record.pixel_axes.index("Y")
+        size = np.broadcast_to(size[image.core[row]].reshape(-1, *[1] * (labels.ndim - row - 1)), labels.shape).ravel()
+    return _totals(labels.ravel(), values, None if valid is None else valid.ravel(), size)
+
+
+def _totals(labels: np.ndarray, values: np.ndarray, valid: np.ndarray | None, size: float | np.ndarray) -> np.ndarray:
+    if labels.dtype != np.uint8 and not 0 <= labels.min() <= labels.max() < _LABELS:
+        raise InputError(
+            f"Labels run from {labels.min()} to {labels.max()}; classes are numbered from 1 to {_LABELS - 1}."
+        )
+    labels = labels.astype(np.intp)
+    count = partial(np.bincount, minlength=_LABELS)
+    pixels, readable = count(labels), labels if valid is None else labels * valid
+    sizes = count(labels, size) if isinstance(size, np.ndarray) else pixels * size
+    sums = [count(readable, band.ravel()) for band in values]
+    totals = np.column_stack([pixels, sizes, pixels if valid is None else count(readable), *sums]).astype(float)
+    totals[0] = 0
+    return totals
+
+
+def _in_real_units(record: ImageRecord, totals: np.ndarray) -> np.ndarray:
+    scale, offset = real_units(record)
+    return np.hstack([totals[:, :_SUMS], totals[:, _SUMS:] * scale + totals[:, [_READABLE]] * offset])
+
+
+def _size_column(record: ImageRecord) -> str | None:
+    unit = record.geometry.pixel_measure()[1]
+    return None if unit == "pixels" else f"{'volume' if 'Z' in record.axes else 'area'}_{unit}"
+
+
+def _table(record: ImageRecord, totals: np.ndarray, names: Sequence[str], colors: Sequence[str]) -> pd.DataFrame:
+    # A label above the model's classes is a class that the person painted.
+    numbers = [number for number in range(1, _LABELS) if number <= len(names) or totals[number, _PIXELS] > 0]
+    totals = totals[numbers]
+    columns: dict[str, Any] = {
+        "class": numbers,
+        "name": [names[number - 1] if number <= len(names) else default_name(number) for number in numbers],
+        "color": [colors[number - 1] if number <= len(names) else default_color(number) for number in numbers],
+        "pixels": totals[:, _PIXELS].round().astype(np.int64),
+        "share_of_classified": totals[:, _PIXELS] / (totals[:, _PIXELS].sum() or 1),
+    }
+    if (size := _size_column(record)) is not None:
+        columns[size] = totals[:, _SIZE]
+    readable = np.where(totals[:, _READABLE] > 0, totals[:, _READABLE], np.nan)
+    for at in range(record.n_channels):
+        name = f"mean_{record.channel_names[at] if record.channel_names else at + 1}"
+        columns[f"{name}_{at + 1}" if name in columns else name] = totals[:, _SUMS + at] / readable
+    return pd.DataFrame(columns)
