@@ -1,0 +1,208 @@
+"""`Annotator`: a folder of images, its labels and their model."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from napari_flock.annotation import exporting
+from napari_flock.annotation.importing import ImportReport, answers_from_subfolders, import_answers
+from napari_flock.annotation.journal import PathLike
+from napari_flock.annotation.label_tables import read_answers
+from napari_flock.annotation.labelling import label_name
+from napari_flock.annotation.patterns import SUBFOLDER
+from napari_flock.annotation.saved_label import SavedLabel
+from napari_flock.annotation.sources import PictureVectors, TableVectors
+from napari_flock.annotation.standing import Status
+from napari_flock.annotation.suggesting import Suggesting
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.features.extractor import KINDS
+from napari_flock.io.pictures import SUFFIXES
+from napari_flock.io.spreadsheet import write_csv
+
+
+class Annotator(Suggesting):
+    """Labels for a folder of images, found page by page.
+
+    Paths are strings relative to the folder, with forward slashes. Every change is one action: it is on disk when
+    its method returns, and `undo` takes it back. Several threads, windows and computers may work on one project.
+
+    Parameters
+    ----------
+    folder : path
+        The images, in any subfolders.
+    project : path, optional
+        A folder for the marks and caches. By default it is ``.napari-flock`` inside ``folder``, or a place among
+        the user's data if that cannot be written.
+    features : {"deep", "classic", "words"} or path, optional
+        How images are compared, or a CSV, Parquet or NPZ table with a row for each. By default what the project
+        was last indexed with, and "deep" for a new one.
+    weights : path, optional
+        A folder that holds DINOv2's ``model.safetensors``, in place of downloading it.
+    join_channels : bool, optional
+        Count files that differ only in a channel number (``_ch1``, ``_ch2``) as one image, which goes by the path
+        of the first. The project remembers it.
+    scoring : {"kernel", "published"}, default "kernel"
+        See `HierarchicalClassifier`.
+    """
+
+    def __init__(
+        self,
+        folder: PathLike,
+        project: PathLike | None = None,
+        features: PathLike | None = None,
+        *,
+        weights: PathLike | None = None,
+        join_channels: bool | None = None,
+        scoring: str = "kernel",
+    ) -> None:
+        super().__init__(
+            folder, project=project, features=features, weights=weights, join_channels=join_channels, scoring=scoring
+        )
+
+    def browse(
+        self, label: str | None = None, *, status: Status | Sequence[Status] | None = None, text: str = ""
+    ) -> np.ndarray:
+        """Return the places in `paths` of the images that have a status on a label and ``text`` in their path.
+
+        Letter case is ignored. Text that ends in a slash names a subfolder.
+        """
+        catalogue, text = self.catalogue, text.strip().replace("\\", "/")
+        chosen = np.ones(len(catalogue), bool)
+        if text:
+            found = pc.match_substring(catalogue.path_array, f"/{text}" if text[-1] == "/" else text, ignore_case=True)
+            found = pc.or_(found, pc.starts_with(catalogue.path_array, text, ignore_case=True))
+            chosen = found.to_numpy(zero_copy_only=False)
+        if label is not None and status is not None:
+            chosen = chosen & np.isin(self.statuses(label), status)
+        return np.flatnonzero(chosen)
+
+    def table(self, *, labels: Sequence[str] | None = None, full: bool = False, wide: bool = False) -> pd.DataFrame:
+        """Return what `export_csv` writes."""
+        return exporting.wide_table(self, labels) if wide else exporting.answers_table(self, labels, full=full)
+
+    def export_csv(
+        self, path: PathLike, *, labels: Sequence[str] | None = None, full: bool = False, wide: bool = False
+    ) -> int:
+        """Write each image that has a label: path, label, source, score, time and flag. Returns the number of rows.
+
+        Parameters
+        ----------
+        path : path
+        labels : sequence of str, optional
+            By default all.
+        full : bool, default False
+            List the noes too, with a column ``answer``. `import_csv` reads this back exactly.
+        wide : bool, default False
+            Write a row for every image and a column for each label instead.
+        """
+        return self._write(self.table(labels=labels, full=full, wide=wide), path)
+
+    def counts(self, *, by: str = SUBFOLDER, labels: Sequence[str] | None = None) -> pd.DataFrame:
+        """Count marked, predicted and undecided images by "subfolder" or a pattern such as ``{plate}/{well}_*``.
+
+        ``rate`` is the share that is yes, marked or predicted. It is given only where none is undecided.
+        """
+        return exporting.counts_table(self, labels, by)
+
+    def export_counts(self, path: PathLike, *, by: str = SUBFOLDER, labels: Sequence[str] | None = None) -> int:
+        """Write `counts` as CSV. Returns the number of rows."""
+        return self._write(self.counts(by=by, labels=labels), path)
+
+    def export_folders(
+        self,
+        target: PathLike,
+        *,
+        labels: Sequence[str] | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> int:
+        """Copy the originals into a new folder with a subfolder for each label. Returns the number of files.
+
+        Predicted images go into "LABEL (predicted)".
+        """
+        return exporting.copy_into_class_folders(self, Path(target), labels, Job(progress, cancel))
+
+    def import_csv(
+        self, path: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> ImportReport:
+        """Add the labels in a table. Rows that match no image or contradict a mark are reported, and change nothing."""
+        return import_answers(self, read_answers(Path(path)), f"Import {Path(path).name}", Job(progress, cancel))
+
+    def import_subfolders(
+        self,
+        source: PathLike | None = None,
+        *,
+        pattern: str | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> ImportReport:
+        """Mark each image yes for the name of its top subfolder, or for the first field of ``pattern``.
+
+        ``source`` is another folder of class subfolders, in which the same images have the same names.
+        """
+        other = None if source is None or Path(source).resolve() == self.folder else Path(source).resolve()
+        rows = answers_from_subfolders(self, other, pattern)
+        return import_answers(self, rows, "Import class subfolders", Job(progress, cancel))
+
+    def save_label(
+        self, label: str, path: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> None:
+        """Save a label's model, for `apply_label` in another folder."""
+        self._check_target(Path(path))
+        with self._trained(label, wait=True, job=Job(progress, cancel)) as found:
+            trained = found.ranker.trained()
+        assert self._index is not None
+        source = self._index.source
+        described = (source.extractor, []) if isinstance(source, PictureVectors) else (None, source.columns)
+        SavedLabel(label_name(label), trained, *described).save(path)
+
+    def apply_label(
+        self,
+        path: PathLike,
+        *,
+        label: str | None = None,
+        threshold: float = 0.5,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        scheduler: Any = None,
+    ) -> tuple[str, int]:
+        """Predict a saved label for every unmarked image. Returns its name here, and how many are predicted yes.
+
+        The images are described with the saved label's intensity scale, so brightness means what it did there.
+        """
+        self._check_threshold(threshold)
+        saved, job = SavedLabel.load(path, weights=self.weights), Job(progress, cancel, scheduler)
+        source: PictureVectors | TableVectors
+        if saved.extractor is None and self.features in KINDS:
+            raise InputError(f"“{saved.name}” was trained on a table of features. Open this folder with its own table.")
+        with self._indexing_turn(job):
+            if saved.extractor is None:
+                source = TableVectors(self.catalogue, Path(self.features), columns=saved.columns)
+            else:
+                own = self.thumbnails.scale(job.part(0, 0)).n_channels
+                if own != (theirs := saved.extractor.scale.n_channels) and {own, theirs} != {1, 3}:
+                    raise InputError(f"“{saved.name}” was trained on {theirs} channels, and these images have {own}.")
+                source = PictureVectors(self.catalogue, saved.extractor)
+                source.repair()
+                source.complete(job.part(0, 0.9), first=np.empty(0, int), saved=lambda: None)
+        files = self.catalogue.shuffled[source.slots[self.catalogue.shuffled] >= 0]
+        scores = saved.trained.scores(source.vectors(files), progress=job.part(0.9, 1).report, cancel=cancel)
+        name = label_name(label or saved.name)
+        return name, self._predict(name, files, scores > threshold, scores, f"Apply {Path(path).name}")
+
+    def _write(self, table: pd.DataFrame, path: PathLike) -> int:
+        self._check_target(Path(path))
+        write_csv(table, path)
+        return len(table)
+
+    def _check_target(self, path: Path) -> None:
+        target = path.resolve()
+        own = target.parent == self.project and target.name.startswith(self._store.path.name)
+        if own or target.suffix.lower() in SUFFIXES or target == Path(self.features).resolve() or target.is_dir():
+            raise InputError(f"{path} is a folder, an image or one of the project's own files. Choose another name.")

@@ -1,0 +1,120 @@
+"""What is known of each file's content, remembered for as long as the file does not change."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xxhash
+
+from napari_flock.annotation.cache import Cache
+from napari_flock.annotation.scanning import Listing
+from napari_flock.errors import InputError, StorageError
+from napari_flock.execution import Job
+from napari_flock.io.pictures import read_files
+
+UNKNOWN = 0
+"""The digest of a file that has not been read."""
+
+_RECORD = np.dtype([("key", "<i8"), ("digest", "<i8")])
+_FILES_PER_TASK = 64
+
+
+def digest_of(contents: Sequence[bytes]) -> int:
+    """Return the signed 64-bit number that stands for a picture's content."""
+    state = xxhash.xxh3_64()
+    for content in contents:
+        state.update(content)
+    return int.from_bytes(state.digest(), signed=True)
+
+
+def positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Return where each of the numbers ``wanted`` first stands in ``among``, or -1."""
+    first = np.flatnonzero(~pd.Index(among).duplicated())
+    return np.append(first, -1)[pd.Index(among[first]).get_indexer(wanted)]
+
+
+class Catalogue:
+    """A listing, with the digest of each file that has been read and the reason why any cannot be used.
+
+    Attributes
+    ----------
+    digests : ndarray of int64
+    keys : ndarray of int64
+        A hash of each path.
+    unreadable : dict
+        Reasons by file number. They are found anew each time, since a share that failed may work again.
+    """
+
+    def __init__(self, listing: Listing, cache: Cache) -> None:
+        self.listing = listing
+        self.paths = listing.paths
+        self.cache = cache
+        self.keys = path_keys(listing.paths)
+        self.unreadable: dict[int, str] = {}
+        self.layout = "joined" if listing.channel_files else "single"
+        self._name = f"files-{self.layout}"
+        data = cache.read(self._name) or b""
+        saved = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)
+        self.digests = np.append(saved["digest"], UNKNOWN)[positions(self.keys ^ listing.stamps, saved["key"])]
+        self._n_saved = np.count_nonzero(self.digests)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @cached_property
+    def shuffled(self) -> np.ndarray:
+        """The files in an order that is always the same and has nothing to do with the order of their names."""
+        return np.argsort(self.keys, kind="stable")
+
+    @cached_property
+    def path_array(self) -> pa.Array:
+        """The paths, for work on all of them at once that leaves other threads running."""
+        return pa.array(self.paths, pa.large_string())
+
+    def readable(self) -> np.ndarray:
+        """Return a mask of the files that have given no trouble."""
+        mask = np.ones(len(self), bool)
+        mask[list(self.unreadable)] = False
+        return mask
+
+    def problems(self) -> dict[str, str]:
+        """Return the paths that cannot be used, each with its reason."""
+        unreadable = {self.paths[file]: reason for file, reason in self.unreadable.copy().items()}
+        return dict(sorted((self.listing.problems | unreadable).items()))
+
+    def read_digests(self, files: np.ndarray, job: Job) -> None:
+        """Fill in the digests of ``files``, reading only those that have none."""
+        files = files[self.digests[files] == UNKNOWN]
+        if len(files):
+            tasks = np.array_split(files, -(-len(files) // _FILES_PER_TASK))
+            local = replace(job, scheduler="threads")
+            for _ in local.map(self._read_digests, tasks, "Recognising files"):
+                pass
+
+    def save(self) -> None:
+        """Remember the digests. Without room for them they are simply read again."""
+        known = np.flatnonzero(self.digests)
+        if len(known) != self._n_saved:
+            records = np.empty(len(known), _RECORD)
+            records["key"], records["digest"] = (self.keys ^ self.listing.stamps)[known], self.digests[known]
+            with suppress(StorageError):
+                self.cache.write(self._name, records.tobytes())
+                self._n_saved = len(known)
+
+    def _read_digests(self, files: np.ndarray) -> None:
+        for file in files.tolist():
+            try:
+                self.digests[file] = digest_of(read_files(self.listing.files(file)))
+            except InputError as error:
+                self.unreadable[file] = str(error)
+
+
+def path_keys(paths: Sequence[str]) -> np.ndarray:
+    """Return a 64-bit hash of each path."""
+    return np.fromiter((xxhash.xxh3_64_intdigest(path.encode()) for path in paths), np.uint64, len(paths)).view(
+        np.int64
+    )

@@ -1,0 +1,195 @@
+"""The commands that work on a folder of images."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from napari_flock.cli.reporting import progress_bar, refuse_existing, say, warn
+from napari_flock.errors import InputError
+
+if TYPE_CHECKING:
+    from napari_flock.annotation.annotator import Annotator
+
+_LISTED = 20
+
+Folder = Annotated[Path, typer.Argument(help="The folder of images.", metavar="FOLDER")]
+Project = Annotated[Path | None, typer.Option(help="Where marks and caches are kept, if not in FOLDER/.napari-flock.")]
+Features = Annotated[
+    str | None,
+    typer.Option(
+        help="deep, classic, words, or a CSV, Parquet or NPZ table of features. By default as before, or else deep."
+    ),
+]
+Weights = Annotated[Path | None, typer.Option(help="A folder with DINOv2's model.safetensors, to download nothing.")]
+JoinChannels = Annotated[
+    bool | None,
+    typer.Option("--join-channels/--no-join-channels", help="Count files named _ch1, _ch2, ... as one image."),
+]
+Scheduler = Annotated[str | None, typer.Option(help="The address of a dask scheduler that shares the work.")]
+Threshold = Annotated[float, typer.Option(help="Images that score above this, from 0 to 1, are predicted yes.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+
+
+def register(app: typer.Typer) -> None:
+    """Add the commands."""
+    app.command("index")(index)
+    app.command("export")(export)
+    app.command("import")(import_labels)
+    app.command("predict")(predict)
+    app.command("save-label")(save_label)
+    app.command("apply-label")(apply_label)
+
+
+def index(
+    folder: Folder,
+    features: Features = None,
+    join_channels: JoinChannels = None,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Fit the folder's intensity scale anew.")] = False,
+    weights: Weights = None,
+    scheduler: Scheduler = None,
+    project: Project = None,
+) -> None:
+    """Compute a folder's features ahead of labelling. Only new and changed files are read."""
+    with _open(folder, project, features=features, weights=weights, join_channels=join_channels) as annotator:
+        with progress_bar() as progress:
+            annotator.index(rebuild=rebuild, progress=progress, scheduler=scheduler)
+        _list("Left out", annotator.problems)
+        _list("Marked, but flagged", annotator.flagged())
+        for note in annotator.notes():
+            warn(note)
+        say(f"{annotator.n_indexed:,} images have {annotator.features} features. Project: {annotator.project}")
+
+
+def export(
+    folder: Folder,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file, or with --copies a new folder.")],
+    full: Annotated[bool, typer.Option("--full", help="List the noes too, with a yes/no column.")] = False,
+    wide: Annotated[bool, typer.Option("--wide", help="A row for each image and a column for each label.")] = False,
+    counts: Annotated[
+        str | None, typer.Option(help="Counts and rates by 'subfolder', or by a pattern like '{plate}/{well}_*'.")
+    ] = None,
+    copies: Annotated[bool, typer.Option("--copies", help="Copy the originals into class folders.")] = False,
+    label: Annotated[list[str] | None, typer.Option(help="Only this label. May be repeated.")] = None,
+    project: Project = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a folder's labels. By default: a row for each image that has a label."""
+    if full + wide + copies + (counts is not None) > 1:
+        raise InputError("Choose one of --full, --wide, --counts and --copies.")
+    if not copies:
+        refuse_existing(output, overwrite)
+    with _open(folder, project, must_exist=True) as annotator, progress_bar() as progress:
+        annotator.scan(progress=progress)
+        if copies:
+            written = f"{annotator.export_folders(output, labels=label, progress=progress):,} files"
+        elif counts is not None:
+            written = f"{annotator.export_counts(output, by=counts, labels=label):,} rows"
+        else:
+            written = f"{annotator.export_csv(output, labels=label, full=full, wide=wide):,} rows"
+        flagged = annotator.flagged()
+    _list("Marked, but flagged", flagged)
+    say(f"Wrote {written} to {output}")
+
+
+def import_labels(
+    folder: Folder,
+    source: Annotated[
+        Path, typer.Argument(help="A CSV file, or a folder of class subfolders: FOLDER itself or another.")
+    ],
+    pattern: Annotated[
+        str | None, typer.Option(help="Where a path has its class, if not in the top subfolder: '*/{label}/*'.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="Write the rows that were left out to this CSV file.")] = None,
+    join_channels: JoinChannels = None,
+    project: Project = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add labels from a table or from class subfolders. No mark is ever overwritten."""
+    from napari_flock.io.spreadsheet import write_csv
+
+    if report is not None:
+        refuse_existing(report, overwrite)
+        if report.resolve() == source.resolve():
+            raise InputError("The report would replace the table that is being imported. Give it another name.")
+    with _open(folder, project, join_channels=join_channels) as annotator, progress_bar() as progress:
+        annotator.scan(progress=progress)
+        if source.is_dir():
+            outcome = annotator.import_subfolders(source, pattern=pattern, progress=progress)
+        else:
+            outcome = annotator.import_csv(source, progress=progress)
+    skipped = outcome.skipped
+    _list("Left out", {f"row {row.row}, {row.path}, {row.label}": row.reason for row in skipped.itertuples()})
+    if report is not None:
+        write_csv(skipped, report)
+    if len(skipped) and not outcome.marks + outcome.predictions + outcome.unchanged:
+        raise InputError(f"Nothing in {source} could be imported.")
+    say(str(outcome))
+
+
+def predict(
+    folder: Folder,
+    label: Annotated[str, typer.Argument(help="The label.")],
+    threshold: Threshold = 0.5,
+    features: Features = None,
+    weights: Weights = None,
+    project: Project = None,
+) -> None:
+    """Label a folder's unmarked images from its marks."""
+    with _open(folder, project, must_exist=True, features=features, weights=weights) as annotator:
+        with progress_bar() as progress:
+            count = annotator.predict(label, threshold=threshold, progress=progress)
+        say(f"{count:,} images are predicted to be “{label}”.")
+
+
+def save_label(
+    folder: Folder,
+    label: Annotated[str, typer.Argument(help="The label.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write, such as mitotic.flocklabel.")],
+    weights: Weights = None,
+    project: Project = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Save a trained label, to apply it to other folders."""
+    refuse_existing(output, overwrite)
+    with _open(folder, project, must_exist=True, weights=weights) as annotator, progress_bar() as progress:
+        annotator.save_label(label, output, progress=progress)
+    say(f"Wrote {output}")
+
+
+def apply_label(
+    saved: Annotated[Path, typer.Argument(help="A file from save-label.")],
+    folder: Folder,
+    threshold: Threshold = 0.5,
+    label: Annotated[str | None, typer.Option(help="Another name for the label in this folder.")] = None,
+    features: Annotated[str | None, typer.Option(help="This folder's table, if the label was trained on one.")] = None,
+    join_channels: JoinChannels = None,
+    weights: Weights = None,
+    scheduler: Scheduler = None,
+    project: Project = None,
+) -> None:
+    """Predict a saved label for a folder's unmarked images."""
+    with _open(folder, project, features=features, weights=weights, join_channels=join_channels) as annotator:
+        with progress_bar() as progress:
+            options: dict[str, Any] = {"label": label, "threshold": threshold, "scheduler": scheduler}
+            name, count = annotator.apply_label(saved, progress=progress, **options)
+        _list("Left out", annotator.problems)
+        say(f"{count:,} images are predicted to be “{name}”.")
+
+
+def _open(folder: Path, project: Path | None, *, must_exist: bool = False, **options: Any) -> "Annotator":
+    from napari_flock.annotation.annotator import Annotator
+    from napari_flock.annotation.location import has_project
+
+    if must_exist and folder.is_dir() and not has_project(folder.resolve(), project):
+        raise InputError(
+            f"{project or folder} has no labels yet. Label it in napari, or name its project with --project."
+        )
+    return Annotator(folder, project, **options)
+
+
+def _list(title: str, reasons: dict[str, str]) -> None:
+    if reasons:
+        lines = [f"  {name}: {reason}" for name, reason in list(reasons.items())[:_LISTED]]
+        more = [f"  and {len(reasons) - _LISTED:,} more"] * (len(reasons) > _LISTED)
+        warn("\n".join([f"{title}:", *lines, *more]))
