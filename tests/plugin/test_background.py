@@ -11,9 +11,9 @@ from napari_flock.plugin.background import StatusRow, Worker, plain_tooltip
 @pytest.fixture
 def running(qtbot):
     parent = QWidget()
-    qtbot.addWidget(parent)
     worker = Worker(parent)
     yield worker, StatusRow(worker, parent)
+    parent.deleteLater()
 
 
 def test_work_runs_on_a_thread_and_reports_on_the_gui_thread(qtbot, running):

@@ -9,7 +9,7 @@ import html
 import logging
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from qtpy.QtCore import QObject, Qt, QTimer, Signal
@@ -50,6 +50,7 @@ class _Run(threading.Thread):
 
 
 _runs: weakref.WeakSet[_Run] = weakref.WeakSet()
+_cancellers: set[Callable[..., None]] = set()
 
 
 @atexit.register
@@ -90,10 +91,8 @@ class Worker(QObject):
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MILLISECONDS)
         self._timer.timeout.connect(self._poll)
-        # closeEvent never reaches a dock widget, and no method of a destroyed object may be called.
-        events: weakref.WeakSet[threading.Event] = weakref.WeakSet()
-        self._events = events
-        self.destroyed.connect(lambda *_: [event.set() for event in events])
+        self._events: weakref.WeakSet[threading.Event] = weakref.WeakSet()
+        self.destroyed.connect(_canceller(self._events))  # closeEvent never reaches a dock widget.
 
     @property
     def busy(self) -> bool:
@@ -164,6 +163,18 @@ class Worker(QObject):
                     done(run.result)
             except FlockError as error:
                 self.failed.emit(str(error))
+
+
+def _canceller(events: Iterable[threading.Event]) -> Callable[..., None]:
+    """Return a slot that sets the events. It is kept here: PyQt crashes on a slot that was collected with its sender."""
+
+    def cancel(*_: object) -> None:
+        for event in events:
+            event.set()
+        _cancellers.discard(cancel)
+
+    _cancellers.add(cancel)
+    return cancel
 
 
 def explain(error: Exception) -> str:

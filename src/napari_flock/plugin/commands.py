@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import napari
+from napari_builtins.io import napari_write_labels
 
+from napari_flock.errors import InputError
 from napari_flock.io import formats
 from napari_flock.io.reading import read_image
 from napari_flock.io.record import as_record
@@ -23,7 +25,14 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerD
 
 def write_labels(path: str, data: Any, options: dict[str, Any]) -> list[str]:
     """Save a Labels layer with its geometry, colours and class names."""
-    LabelsOnScreen.of(data, options).write(Path(path))
+    labels = LabelsOnScreen.of(data, options)
+    try:
+        labels.write(Path(path))
+    except InputError:
+        if labels.layer.origin is not None or formats.suffix(path) not in (".tif", ".tiff"):
+            raise
+        # napari may hand us any Labels layer, such as a million cells. Its own writer must still get that saved.
+        napari_write_labels(path, labels.layer.levels[0], options)
     return [path]
 
 

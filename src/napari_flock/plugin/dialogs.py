@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from napari.utils.history import get_open_history, update_open_history
-from qtpy.QtWidgets import QFileDialog, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from napari_flock.io.formats import IMAGE_SUFFIXES
 
@@ -37,6 +38,14 @@ def ask_target(parent: QWidget, title: str, name: str, kinds: str, suffix: str) 
         if path.suffix or not start.exists():
             return path if path.suffix else start
     return None
+
+
+def ask_yes_no(parent: QWidget, title: str, question: str) -> bool:
+    """Ask a question, in plain text."""
+    buttons = QMessageBox.StandardButton
+    box = QMessageBox(QMessageBox.Icon.Question, title, question, buttons.Yes | buttons.No, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    return bool(box.exec() == buttons.Yes)
 
 
 def _remembered(name: str) -> Path | None:

@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from napari_flock.execution import Job
-from napari_flock.io.channels import picked, without_axes
+from napari_flock.io.channels import picked, true_colour, without_axes
 from napari_flock.io.geometry import UNIT_NAMES
 from napari_flock.io.lazy import BLOCK, Resampled, rearranged
 from napari_flock.io.record import ImageRecord, Window, load
@@ -24,7 +25,6 @@ _COARSEST_SIDE = 1500
 _OVERVIEW_VALUES = 1 << 27
 _CONTRAST_SIDE = 256
 _STAINS = ("green", "magenta", "cyan", "yellow", "red", "blue")
-_TRUE_COLOUR = (("red", "green", "blue"), ("b04", "b03", "b02"), ("b4", "b3", "b2"))
 
 
 def image_layers(record: ImageRecord, name: str, job: Job | None = None) -> list[LayerData]:
@@ -33,6 +33,7 @@ def image_layers(record: ImageRecord, name: str, job: Job | None = None) -> list
     A large image gets a pyramid, for which it is read once if its file has none.
     """
     levels = _pyramid(record, job or Job())
+    record = replace(record, levels=tuple(levels[1:]))  # Lazy labels get their own overview from these.
     limits = _contrast(record, levels[-1])
     axes, geometry = record.pixel_axes, record.geometry
     spatial = [axis for axis in axes if axis != "T"]
@@ -81,10 +82,8 @@ def _channel_colors(record: ImageRecord) -> dict[int, str]:
     """Return the colormap of each channel that is visible at first."""
     if record.kind == "mri":
         return {0: "gray"}
-    names = [name.lower() for name in record.channel_names or ()]
-    for bands in _TRUE_COLOUR:
-        if set(bands) <= set(names):
-            return {names.index(band): color for band, color in zip(bands, ("red", "green", "blue"), strict=True)}
+    if bands := true_colour(record.channel_names):
+        return dict(zip(bands, ("red", "green", "blue"), strict=True))
     if record.kind == "scene" and record.n_channels >= 3:
         # Satellites number their bands from blue upward; pictures start with red.
         is_picture = record.n_channels <= 4 and record.data.dtype == np.uint8

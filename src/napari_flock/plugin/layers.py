@@ -196,12 +196,11 @@ def _joined(layers: Sequence[LayerState], axes: str) -> ImageRecord:
     paths = [Path(part.path) for part in parts if part.path is not None]
     if len(set(paths)) == len(parts):
         return stacked(parts, bands.channel_names(paths))  # As the command line names them.
-    record = stacked(parts, bands.differing_parts([layer.name for layer in layers]))
     if len({_NUMBERED_BY_NAPARI.sub("", layer.name) for layer in layers}) == 1:
-        # Such names would only make the model refuse the next image.
-        own = [name for part in parts for name in part.channel_names or ()]
-        return replace(record, channel_names=tuple(own) if len(set(own)) == record.n_channels else None)
-    return record
+        return stacked(parts)  # Such names would only make the model refuse the next image.
+    if len(set(paths)) == 1 and len(paths) == len(parts) and all(part.channel_names for part in parts):
+        return stacked(parts)
+    return stacked(parts, bands.differing_parts([layer.name for layer in layers]))
 
 
 def _record(layer: LayerState, axes: str) -> ImageRecord:

@@ -168,12 +168,12 @@ class _PaintedMask:
                 continue
             *weights, offset = next(rows)
             place = sum((weight * grid for weight, grid in zip(weights, grids, strict=True) if weight), offset)
-            index = np.floor(np.asarray(place) + 0.5).astype(np.intp).clip(0, size - 1)
+            index = np.ceil(np.asarray(place) - 0.5).astype(np.intp).clip(0, size - 1)
             box.append(slice(index.min(), index.max() + 1))
             picks.append(index - index.min())
         labels = load(self.labels[tuple(box)])
         inside = np.isin(labels, self.values) if self.values else labels != 0
-        inside = inside.any(axis=self.pooled) if self.pooled else inside
+        inside = np.asarray(inside.any(axis=self.pooled)) if self.pooled else inside
         shape = tuple(len(indices) for indices in ranges)
         if not (inside.shape == shape and np.array_equal(self.matrix[:, :-1], np.eye(len(shape)))):
             inside = np.broadcast_to(inside[tuple(picks)], shape)
@@ -188,11 +188,12 @@ def _painted(layer: LayerState, source: Source, exclude: bool, values: tuple[int
     n_own, n_dims = len(layer.shape), len(placement.transform["scale"])
     own = world_matrix(layer.transform)
 
-    if (origin := layer.origin) and origin.record.shape == shape:
-        # On screen, all files of one size lie on top of each other; this refuses one from another place.
-        on_grid(
-            ImageRecord(labels, origin.axes, geometry=origin.record.geometry, path=origin.record.path), source.record
-        )
+    layer = layer.with_origin()
+    if (origin := layer.origin) and "C" not in origin.axes and _are_placed(origin.record, source.record):
+        # On screen all files start at one corner. Only their own geometry tells whether they are of one place.
+        mask = ImageRecord(labels, origin.axes, geometry=origin.record.geometry, path=origin.record.path)
+        labels = on_grid(mask, source.record).data
+        return _PaintedMask(shape, labels, np.eye(len(shape) + 1)[-n_own - 1 : -1], (), values, exclude)
 
     # A mask that was given no position of its own and has the image's shape is meant pixel for pixel.
     if np.allclose(own, np.eye(n_own + 1)) and layer.shape == shape[-n_own:]:
@@ -214,3 +215,8 @@ def _painted(layer: LayerState, source: Source, exclude: bool, values: tuple[int
             f"shape {shape}. If it is a file on another grid, choose it with File…."
         )
     return _PaintedMask(shape, labels, matrix, pooled, values, exclude)
+
+
+def _are_placed(one: ImageRecord, other: ImageRecord) -> bool:
+    """Tell whether both lie on a map, or both in a scanner."""
+    return any(getattr(one.geometry, grid) and getattr(other.geometry, grid) for grid in ("map", "scanner"))

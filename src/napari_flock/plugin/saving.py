@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_flock.errors import InputError
 from napari_flock.io.writing import write_labels
 from napari_flock.plugin.axes import guess_roles, role_of_name
 from napari_flock.plugin.layers import LayerState, read_layers
@@ -46,10 +47,12 @@ class LabelsOnScreen:
         """Write the labels on the grid of the image that they came from, or else on the layer's own."""
         layer, roles = self.layer, None
         if layer.origin is None:
-            known = [role_of_name(name) for name in layer.transform["axis_labels"]]
-            roles = guess_roles(
-                layer.shape, [role if role != "channel" else None for role in known], is_one_channel=True
-            )
+            if len(layer.shape) > 4:
+                raise InputError(
+                    f"“{layer.name}” has {len(layer.shape)} axes; a label file has time and three of space."
+                )
+            known = ["time" if role_of_name(name) == "time" else None for name in layer.transform["axis_labels"]]
+            roles = guess_roles(layer.shape, known, is_one_channel=True)
         source = read_layers([replace(layer, levels=layer.levels[:1])], roles)
         labels = layer.levels[0]
         if "C" in source.axes:

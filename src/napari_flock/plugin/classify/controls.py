@@ -1,0 +1,28 @@
+"""Small controls that the parts of the panel share."""
+
+from collections.abc import Callable
+
+from qtpy.QtWidgets import QHBoxLayout, QPushButton, QWidget
+
+from napari_flock.plugin.background import plain_tooltip
+
+
+def button(text: str, tip: str, pressed: Callable[[], object] | None = None) -> QPushButton:
+    """Return a button with a tooltip."""
+    made = QPushButton(text)
+    made.setToolTip(plain_tooltip(tip))
+    made.setAutoDefault(False)
+    if pressed is not None:
+        made.clicked.connect(lambda *_: pressed())
+    return made
+
+
+def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
+    """Return the widgets side by side; ``stretch`` takes the spare room."""
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget, int(widget is stretch))
+    return made

@@ -1,0 +1,173 @@
+"""Carrying out the corrections to one layer of classes: edits, undo, and recounting after painting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from napari_flock.errors import FlockError, InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.plugin.background import Worker
+from napari_flock.plugin.classify.editing import Classes, Step
+from napari_flock.plugin.classify.session import Session, View
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from napari_flock.pixels.model import PixelModel
+
+_RECOUNT_MILLISECONDS = 100
+
+
+class Editor(QObject):
+    """Edits the layer that the panel shows.
+
+    Attributes
+    ----------
+    changed : Signal()
+        The layer, its classes or its table are others now.
+    counter : Worker
+        Keeps the table up to date, without holding up the panel's own worker.
+    """
+
+    changed = Signal()
+
+    def __init__(self, worker: Worker, parent: QObject) -> None:
+        super().__init__(parent)
+        self.layer: Any = None
+        self.session: Session | None = None
+        self.counter = Worker(self)
+        self.counter.failed.connect(worker.failed)
+        self._worker = worker
+        self.picked: Sequence[int] = ()
+        self.is_relabelling = False
+        worker.busy_changed.connect(self._on_busy_changed)
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.setInterval(_RECOUNT_MILLISECONDS)
+        self._timer.timeout.connect(self._recount)
+
+    @property
+    def is_counting(self) -> bool:
+        """Whether the table may still change by itself."""
+        return self._timer.isActive() or self.counter.busy
+
+    def attach(self, layer: Any) -> None:
+        """Edit ``layer``, which has a session, or nothing."""
+        if self.is_relabelling:
+            self._worker.cancel()
+        if self.layer is not None:
+            self.pick_out(())
+            self.layer.events.paint.disconnect(self._on_pixels_changed)
+            self.layer.events.set_data.disconnect(self._on_pixels_changed)
+        self.counter.cancel()
+        self.layer, self.session = layer, None if layer is None else Session.of(layer)
+        if layer is not None:
+            layer.events.paint.connect(self._on_pixels_changed)
+            layer.events.set_data.connect(self._on_pixels_changed)  # The only sign of napari's own undo and redo.
+            self._timer.start()
+        self.changed.emit()
+
+    def pick_out(self, labels: Sequence[int]) -> None:
+        """Show only these classes in the viewer, or all if there are none."""
+        if self.session is not None and list(labels) != list(self.picked):
+            self.picked = labels
+            self.session.pick_out(self.layer, labels)
+
+    def describe(self, action: str, change: Callable[[Classes], Classes]) -> None:
+        """Change a name or a colour, as one step of the history."""
+        if self.session is not None:
+            try:
+                self._go(Step(change(self.session.classes), action, relabels=False))
+            except FlockError as error:
+                self._worker.failed.emit(str(error))
+
+    def relabel(self, action: str, change: Callable[[PixelModel], PixelModel]) -> None:
+        """Change the model and so the pixels' classes, as one step of the history. Painted pixels are kept."""
+        self._relabel(lambda classes: Step(replace(classes, model=change(classes.model)), action, relabels=True))
+
+    def undo(self) -> None:
+        """Take back the last step."""
+        if self.session is not None and self.session.history.past and not self._worker.busy:
+            self._go(self.session.history.past[-1])
+
+    def redo(self) -> None:
+        """Take the last undone step again."""
+        if self.session is not None and self.session.history.future and not self._worker.busy:
+            self._go(self.session.history.future[-1])
+
+    def _go(self, step: Step) -> None:
+        if step.relabels:
+            self._relabel(lambda _: step)
+        elif self.session is not None:
+            self.session.history.take(step)
+            self._show(self.session, self.layer)
+
+    def _relabel(self, next_step: Callable[[Classes], Step]) -> None:
+        session, layer = self.session, self.layer
+        if session is None:
+            return
+        classes, partition, n_strokes = session.classes, session.view.partition, session.n_strokes
+        shown = session.shown(layer)
+
+        def work(progress: Progress, cancel: Event) -> tuple[Step, View]:
+            _check_shape(shown, partition.result.record.shape)
+            step = next_step(classes)
+            job = Job(progress, cancel)
+            result = partition.result.with_model(step.classes.model, progress=job.part(0, 0.7).report, cancel=cancel)
+            return step, View.of(replace(partition.with_painting(shown), result=result), job.part(0.7, 1))
+
+        def done(outcome: tuple[Step, View]) -> None:
+            if session.n_strokes != n_strokes or session.classes is not classes:
+                self._relabel(next_step)  # The user went on working meanwhile, and must lose none of it.
+                return
+            self.counter.cancel()
+            self.picked = ()
+            session.history.take(outcome[0])
+            session.show(layer, outcome[1])
+            self._show(session, layer)
+            self._timer.start()
+
+        self.is_relabelling = True
+        self._worker.start(work, done, step="Labelling", stopped=self.changed.emit)
+
+    def _on_busy_changed(self, busy: bool) -> None:
+        self.is_relabelling &= busy
+
+    def _show(self, session: Session, layer: Any) -> None:
+        session.describe(layer)
+        session.pick_out(layer, self.picked)
+        self.changed.emit()
+
+    def _on_pixels_changed(self) -> None:
+        if self.session is not None and not self.session.view.partition.is_lazy:
+            self._timer.start()
+
+    def _recount(self) -> None:
+        session, layer = self.session, self.layer
+        if session is None or (session.view.partition.is_lazy and not session.is_estimate):
+            return
+        if session.shown(layer).shape != session.source.record.shape:
+            return
+        count = session.exact_table(layer)
+
+        def done(table: pd.DataFrame) -> None:
+            if session.is_estimate or not session.classes.described(table).equals(session.table):
+                has_other_classes = table["class"].tolist() != session.table["class"].tolist()
+                session.table, session.is_estimate = table, False
+                session.describe(layer)
+                if has_other_classes:
+                    session.pick_out(layer, self.picked)
+                self.changed.emit()
+
+        self.counter.start(lambda progress, cancel: count(Job(progress, cancel)), done)
+
+
+def _check_shape(shown: Any, shape: tuple[int, ...]) -> None:
+    if tuple(np.shape(shown)) != shape:
+        raise InputError(f"The layer now holds an array of shape {np.shape(shown)}, not {shape}. Classify again.")

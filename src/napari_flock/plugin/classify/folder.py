@@ -1,0 +1,213 @@
+"""The window of Run on folder: one set of classes for a whole cohort or a series of scenes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from magicgui.types import FileDialogMode
+from magicgui.widgets import CheckBox, Container, FileEdit, LineEdit
+from qtpy.QtCore import QTimer, Signal
+from qtpy.QtWidgets import QDialog, QPlainTextEdit, QVBoxLayout, QWidget
+
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.pixels.settings import Settings
+from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
+from napari_flock.plugin.classify.controls import button
+from napari_flock.plugin.classify.inputs import parse_labels
+from napari_flock.plugin.classify.running import view_of
+from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.display import LayerData, image_layers
+from napari_flock.workflows.inputs import Input, find_inputs
+
+_PREVIEW_MILLISECONDS = 300
+_MOST_LISTED = 200
+
+
+@dataclass(frozen=True)
+class _Files:
+    """What the form says about the files. Patterns are relative to the folder, and also match below it."""
+
+    folder: Path
+    images: str
+    contrasts: str
+    mask: str
+    exclude: str
+    exclude_values: str
+
+    def find(self) -> list[Input]:
+        if self.folder == Path():
+            raise InputError("Choose the folder that holds the images.")
+        if not self.folder.is_dir():
+            raise InputError(f"{self.folder} is not a folder.")
+        return find_inputs(
+            self._pattern(self.images) or self.folder,
+            contrasts=[pattern for text in self.contrasts.split(",") if (pattern := self._pattern(text))],
+            mask=self._pattern(self.mask),
+            exclude=self._pattern(self.exclude),
+            exclude_values=parse_labels(self.exclude_values),
+        )
+
+    def _pattern(self, text: str) -> Path | None:
+        if not (text := text.strip()):
+            return None
+        return self.folder / "**" / text if "*" in text and Path(text).name == text else self.folder / text
+
+
+class FolderDialog(QDialog):
+    """Pairs a folder's files, finds classes on all of them together, and writes their labels and tables.
+
+    Attributes
+    ----------
+    example_ready : Signal(list, View)
+        The layers and classes of one image, on which the user can check and name the shared classes.
+    """
+
+    example_ready = Signal(object, object)
+
+    def __init__(
+        self, parent: QWidget, settings: Callable[[], dict[str, Any]], session: Callable[[], Session | None]
+    ) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Run on folder")
+        self._settings, self._session = settings, session
+        self.worker, self.finder = Worker(self), Worker(self)
+        self.status = StatusRow(self.worker)
+
+        self.folder: Any = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Folder")
+        self.images = _field("Images", "all; or such as *_T1w.nii.gz", "* stands for the part that differs.")
+        self.contrasts = _field(
+            "More channels", "such as *_FLAIR.nii.gz", "Further contrasts, with commas between. Bands need none."
+        )
+        self.inside = _field("Mask", "such as *_mask.nii.gz", "Only the non-zero pixels of this file are classified.")
+        self.exclude = _field("Leave out", "such as *_SCL.tif", "The pixels marked in this file are left out.")
+        self.exclude_values = _field(
+            "Labels left out", "all but 0; or such as 3, 8-10", "The labels that are left out."
+        )
+        self.output: Any = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Output folder")
+        self.overwrite = CheckBox(text="Replace earlier results")
+        self._fields = [self.images, self.contrasts, self.inside, self.exclude, self.exclude_values]
+        self._forms: list[Any] = [
+            Container(widgets=[self.folder, *self._fields]),
+            Container(widgets=[self.output, self.overwrite]),
+        ]
+        for form in self._forms:
+            form.margins = (0, 0, 0, 0)
+        self.listing = QPlainTextEdit()
+        self.listing.setReadOnly(True)
+        self.listing.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
+        self.fit_button = button(
+            "1. Find classes in all images", "Pool pixels from every image, with the panel's settings.", self.fit
+        )
+        self.classes = plain_label()
+        self.run_button = button(
+            "2. Label all images and save", "An interrupted run goes on from where it stopped.", self.run
+        )
+
+        layout = QVBoxLayout(self)
+        for part in (self._forms[0].native, self.listing, self.fit_button, self.classes, self._forms[1].native):
+            layout.addWidget(part, int(part is self.listing))
+        layout.addWidget(self.run_button)
+        layout.addWidget(self.status)
+        self.resize(520, 520)
+
+        self._timer = QTimer(self)
+        self._timer.setSingleShot(True)
+        self._timer.setInterval(_PREVIEW_MILLISECONDS)
+        self._timer.timeout.connect(self._preview)
+        self._forms[0].changed.connect(self._on_files_changed)
+        self.finder.failed.connect(self.listing.setPlainText)
+        self.worker.busy_changed.connect(self.refresh)
+        self._preview()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Say which classes the run will use."""
+        session = self._session()
+        if session is None:
+            self.classes.setText("Do step 1 to check and name the classes first. Step 2 alone finds them unseen.")
+        else:
+            names = ", ".join(session.classes.model.names)
+            self.classes.setText(f"Step 2 uses the classes in the panel, where you can name and merge them: {names}.")
+        self.fit_button.setEnabled(not self.worker.busy)
+        self.run_button.setEnabled(not self.worker.busy)
+
+    def fit(self) -> None:
+        """Find the classes of all images together, and show them on the first."""
+        self.worker.start(
+            partial(_fit, self._files(), Settings(**self._settings())), self._on_fitted, step="Finding the images"
+        )
+
+    def run(self) -> None:
+        """Label every image with the panel's classes or, if it has none, with classes found in all of them."""
+        output = Path(self.output.value).expanduser()
+        if output == Path():
+            self.status.show_error("Choose an output folder.")
+            return
+        files, session, overwrite = self._files(), self._session(), self.overwrite.value
+        classes = {"model": session.classes.model} if session else {"settings": Settings(**self._settings())}
+
+        def work(progress: Progress, cancel: Event) -> Any:
+            from napari_flock.workflows.batch import run_batch
+
+            return run_batch(files.find(), output, **classes, overwrite=overwrite, progress=progress, cancel=cancel)
+
+        self.worker.start(work, self._on_finished, step="Finding the images")
+
+    def _files(self) -> _Files:
+        return _Files(Path(self.folder.value).expanduser(), *(field.value for field in self._fields))
+
+    def _on_files_changed(self) -> None:
+        self._timer.start()
+
+    def _preview(self) -> None:
+        files = self._files()
+        self.finder.start(lambda *_: _listing(files.find()), self.listing.setPlainText)
+
+    def _on_fitted(self, outcome: tuple[list[LayerData], View, str]) -> None:
+        self.example_ready.emit(*outcome[:2])
+        self.status.show_message(outcome[2])
+
+    def _on_finished(self, report: Any) -> None:
+        self.listing.setPlainText(report.summary())
+        done = len(report.written) + len(report.resumed)
+        text = f"{done} labelled, {len(report.failures)} failed, {len(report.poor_fits)} with a poor fit."
+        self.status.show_message(f"{text} The report is above.", is_error=bool(report.failures))
+
+
+def _field(label: str, example: str, tip: str) -> Any:
+    field = LineEdit(label=label, tooltip=plain_tooltip(tip))
+    field.native.setPlaceholderText(example)
+    return field
+
+
+def _listing(inputs: list[Input]) -> str:
+    """Return what was found, the images with a problem first."""
+    n_problems = sum(bool(each.problem) for each in inputs)
+    lines = [f"{len(inputs):,} image{'s' * (len(inputs) != 1)}" + f", {n_problems} with a problem" * bool(n_problems)]
+    for each in sorted(inputs, key=lambda each: not each.problem)[:_MOST_LISTED]:
+        files = [path.name for path in each.files] if len(each.files) <= 3 else [f"{len(each.files)} bands"]
+        files += [f"{verb} {path.name}" for verb, path in (("inside", each.mask), ("without", each.exclude)) if path]
+        lines.append(f"{each.name}: {each.problem or ', '.join(files)}")
+    return "\n".join(lines)
+
+
+def _fit(files: _Files, settings: Settings, progress: Progress, cancel: Event) -> tuple[list[LayerData], View, str]:
+    """Return the layers and classes of the first image that can be read, and what to tell the user."""
+    from napari_flock.workflows.batch import fit_inputs
+
+    inputs, job = files.find(), Job(progress, cancel)
+    model, failures = fit_inputs(inputs, settings, **job.part(0, 0.8).keywords())
+    example = next(each for each in inputs if each.name not in failures)
+    record = example.open()
+    view = view_of(record, model, job.part(0.8, 0.95))
+    layers = image_layers(record, example.name, job.part(0.95, 1))
+    text = f"The viewer shows the classes of {len(inputs) - len(failures)} images on {example.name}."
+    if failures:
+        text += f" {len(failures)} could not be used, such as {': '.join(next(iter(failures.items())))}"
+    return layers, view, text

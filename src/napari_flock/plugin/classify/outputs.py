@@ -1,0 +1,139 @@
+"""What is made from a result: files, and layers of confidence and probability."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_flock.execution import Job, Progress
+from napari_flock.io import formats
+from napari_flock.io.spreadsheet import write_csv
+from napari_flock.io.writing import suffix_for
+from napari_flock.plugin.background import StatusRow, Worker
+from napari_flock.plugin.classify.controls import button, row
+from napari_flock.plugin.classify.editor import Editor
+from napari_flock.plugin.dialogs import ask_target, ask_yes_no
+from napari_flock.plugin.origins import ORIGIN_KEY
+from napari_flock.plugin.saving import LabelsOnScreen
+from napari_flock.workflows.handover import table_name, tables_beside, write_tables_beside
+
+MODEL_FILES = "Pixel models (*.json)"
+_LABEL_FILES = f"Label images ({' '.join(f'*{suffix}' for suffix in formats.LABEL_SUFFIXES)})"
+
+
+class Outputs(QWidget):
+    """The buttons that hand on the layer that ``editor`` holds."""
+
+    def __init__(self, viewer: Any, editor: Editor, worker: Worker, status: StatusRow) -> None:
+        super().__init__()
+        self._viewer, self._editor, self._worker, self._status = viewer, editor, worker, status
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        layout.addWidget(
+            row(
+                button("Show confidence", "Add a layer of how sure each pixel's class is.", self.add_confidence),
+                button("Show probabilities", "Add a layer with a probability for each class.", self.add_probabilities),
+            )
+        )
+        layout.addWidget(
+            row(
+                button(
+                    "Save labels…",
+                    "Save what is on screen, painting included, on the image's own grid with colours and names.",
+                    self._ask_labels,
+                ),
+                button("Save table…", "Save the class table as CSV.", self._ask_table),
+                button("Save model…", "Save the classes, to apply them to other images.", self._ask_model),
+            )
+        )
+
+    def save_labels(self, path: Path, *, with_tables: bool = True) -> None:
+        """Write the layer in the format that the suffix of ``path`` picks, and its tables beside it."""
+        if (session := self._editor.session) is None:
+            return
+        labels = LabelsOnScreen.of(*self._editor.layer.as_layer_data_tuple()[:2])
+        count, record = session.exact_table(self._editor.layer), session.source.record
+
+        def work(progress: Progress, cancel: Event) -> list[Path]:
+            job = Job(progress, cancel)
+            table = count(job.part(0, 0.3)) if with_tables else None
+            labels.write(path, **job.part(0.3, 1).keywords())
+            return [path] if table is None else [path, *write_tables_beside(path, record, table)]
+
+        self._worker.start(work, self._on_saved, step="Saving")
+
+    def save_table(self, path: Path) -> None:
+        """Write the exact table of what is on screen."""
+        if (session := self._editor.session) is not None:
+            count = session.exact_table(self._editor.layer)
+            self._save(path, lambda progress, cancel: write_csv(count(Job(progress, cancel)), path))
+
+    def save_model(self, path: Path) -> None:
+        """Write the model with its names, colours, merges and splits."""
+        if (session := self._editor.session) is not None:
+            model = session.classes.model
+            self._save(path, lambda *_: model.save(path))
+
+    def add_confidence(self) -> None:
+        """Add a layer of each pixel's probability of being in the class that the model gave it."""
+        self._add_map("confidence", None)
+
+    def add_probabilities(self) -> None:
+        """Add a layer of each class's probability, with a slider for the class."""
+        self._add_map("probabilities", "class")
+
+    def _add_map(self, kind: str, stacked: str | None) -> None:
+        if (session := self._editor.session) is None:
+            return
+        result, source = session.result, session.source
+
+        def done(values: Any) -> None:
+            self._viewer.add_image(
+                source.placement.layer_data(values),
+                name=f"{source.name} {kind} ({result.n_clusters} classes)",
+                rgb=False,
+                colormap="magma",
+                contrast_limits=(0, 1),
+                metadata={ORIGIN_KEY: source.result_origin()},
+                **source.placement.layer_options(stacked=stacked),
+            )
+            if stacked:
+                self._status.show_message("The viewer's top slider goes through the classes; 0 is the first.")
+
+        self._worker.start(
+            lambda progress, cancel: getattr(result, kind)(progress=progress, cancel=cancel),
+            done,
+            step=f"Computing {kind}",
+        )
+
+    def _save(self, path: Path, work: Callable[[Progress, Event], None]) -> None:
+        self._worker.start(work, lambda _: self._on_saved([path]), step="Saving")
+
+    def _on_saved(self, paths: list[Path]) -> None:
+        self._status.show_message(f"Saved {', '.join(path.name for path in paths)}.")
+
+    def _ask_labels(self) -> None:
+        if (session := self._editor.session) is None:
+            return
+        record = session.source.record
+        name = f"{session.source.name}_{'dseg' if record.kind == 'mri' else 'classes'}"
+        if path := ask_target(self, "Save labels", name, _LABEL_FILES, suffix_for(record)):
+            taken = [beside.name for beside, _ in tables_beside(path, record, session.table) if beside.exists()]
+            question = f"The class table is saved beside the labels. Replace {' and '.join(taken)}?"
+            self.save_labels(path, with_tables=not taken or ask_yes_no(self, "Save labels", question))
+
+    def _ask_table(self) -> None:
+        if (session := self._editor.session) is None:
+            return
+        name = f"{session.source.name}_{Path(table_name(session.source.record)).stem}"
+        if path := ask_target(self, "Save table", name, "Tables (*.csv)", ".csv"):
+            self.save_table(path)
+
+    def _ask_model(self) -> None:
+        if path := ask_target(self, "Save model", "model", MODEL_FILES, ".json"):
+            self.save_model(path)

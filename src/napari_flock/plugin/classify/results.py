@@ -1,0 +1,224 @@
+"""The part of the panel in which a result is checked and overruled."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QColor, QKeySequence, QShortcut
+from qtpy.QtWidgets import QColorDialog, QLabel, QSlider, QTabWidget, QVBoxLayout, QWidget
+
+from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
+from napari_flock.plugin.classify.class_table import ClassTable
+from napari_flock.plugin.classify.controls import button, row
+from napari_flock.plugin.classify.editor import Editor
+from napari_flock.plugin.classify.outputs import Outputs
+from napari_flock.plugin.classify.session import Session
+
+_PLOT_HEIGHT = 128
+_LEAST_TABLE_HEIGHT = 110
+
+
+class ResultPanel(QWidget):
+    """The verdict, the count, the plots and the class table of one layer of classes.
+
+    Attributes
+    ----------
+    refit_asked : Signal(dict)
+        The classes of the same pixels should be found anew, with these settings.
+    """
+
+    refit_asked = Signal(object)
+
+    def __init__(self, viewer: Any, worker: Worker, status: StatusRow) -> None:
+        from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
+
+        super().__init__()
+        self._worker = worker
+        self._counts: list[int] = []
+        self.editor = Editor(worker, self)
+
+        self.verdict = plain_label()
+        self.score_plot, self.signature_plot = ScorePlot(), SignaturePlot()
+        self.plots = QTabWidget()
+        self.plots.addTab(self.score_plot, "Score by count")
+        self.plots.addTab(self.signature_plot, "Signatures")
+        self.plots.setFixedHeight(_PLOT_HEIGHT)
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setTracking(False)  # A drag is one change of count, and so one step to undo.
+        self.slider.setPageStep(1)
+        self.slider.setToolTip(plain_tooltip("Go to another number of classes, without a new search."))
+        self.count = QLabel()
+        self.count.setMinimumWidth(self.fontMetrics().horizontalAdvance("00 classes "))
+        self.left_out = plain_label()
+        self.background_button = button(
+            "", "Whether pixels that are zero in every channel are classified.", self._toggle_background
+        )
+        self.table = ClassTable()
+        self.table.setMinimumHeight(_LEAST_TABLE_HEIGHT)
+        self.note = plain_label()
+        self.merge_button = button("Merge", "Join the selected classes. Ctrl-click to select several.", self._merge)
+        self.split_button = button("Split", "Divide the selected class in two.", self._split)
+        self.undo_button = button("Undo", "", self.editor.undo)
+        self.redo_button = button("Redo", "", self.editor.redo)
+        self.show_all_button = button("Show all", "Show every class again (Esc).", self.table.clearSelection)
+        self.outputs = Outputs(viewer, self.editor, worker, status)
+
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        for part in (
+            self.verdict,
+            self.plots,
+            row(self.count, self.slider, stretch=self.slider),
+            self.table,
+            row(self.left_out, self.background_button, stretch=self.left_out),
+            self.note,
+            row(self.merge_button, self.split_button, self.undo_button, self.redo_button, self.show_all_button),
+            self.outputs,
+        ):
+            layout.addWidget(part, int(part is self.table))
+        for keys, action in ((QKeySequence.StandardKey.Undo, "undo"), (QKeySequence.StandardKey.Redo, "redo")):
+            shortcut = QShortcut(QKeySequence(keys), self)
+            shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+            shortcut.activated.connect(getattr(self.editor, action))
+
+        self.editor.changed.connect(self._refresh)
+        self.editor.counter.progressed.connect(self._show_note)
+        worker.busy_changed.connect(self._enable)
+        self.plots.currentChanged.connect(self._draw_signatures)
+        self.slider.sliderMoved.connect(self._show_count)
+        self.slider.valueChanged.connect(self._on_slid)
+        self.score_plot.count_clicked.connect(self.set_count)
+        self.table.picked.connect(self._on_picked)
+        self.table.renamed.connect(self.rename)
+        self.table.recolor_asked.connect(self._ask_color)
+
+    def set_count(self, count: int) -> None:
+        """Go to ``count`` classes."""
+        session = self.editor.session
+        if session is not None and count != session.classes.model.n_clusters:
+            self.editor.relabel("change of count", lambda model: model.with_count(count))
+        elif self.editor.is_relabelling:
+            self._worker.cancel()  # The slider has come back before the last count was ready.
+
+    def rename(self, label: int, name: str) -> None:
+        """Give a class another name."""
+        self.editor.describe("rename", lambda classes: classes.renamed(label, name))
+
+    def recolor(self, label: int, color: str) -> None:
+        """Give a class another colour, as #rrggbb."""
+        self.editor.describe("change of colour", lambda classes: classes.recolored(label, color))
+
+    def _ask_color(self, label: int) -> None:
+        if self.editor.session is not None:
+            color = QColorDialog.getColor(QColor(self.editor.session.classes.color(label)), self, "Class colour")
+            if color.isValid():
+                self.recolor(label, color.name())
+
+    def _merge(self) -> None:
+        labels = self.table.selected_classes()
+        self.editor.relabel("merge", lambda model: model.merged(labels))
+
+    def _split(self) -> None:
+        if self.editor.session is not None:
+            label, result = self.table.selected_classes()[0], self.editor.session.result
+            self.editor.relabel("split", lambda model: model.split(label, result))
+
+    def _toggle_background(self) -> None:
+        if (session := self.editor.session) is None:
+            return
+        rule = "keep" if session.result.background_left_out else "exclude"
+        if session.is_applied:
+            self.editor.relabel("change of background", lambda model: model.with_settings(background=rule))
+        else:
+            self.refit_asked.emit({**asdict(session.classes.model.settings), "background": rule})
+
+    def _on_slid(self, place: int) -> None:
+        self._show_count(place)
+        self.set_count(self._counts[place])
+
+    def _show_count(self, place: int) -> None:
+        self.count.setText(_classes(self._counts[place]))
+
+    def _on_picked(self) -> None:
+        self.editor.pick_out(self.table.selected_classes())
+        self._draw_signatures()
+        self._enable()
+
+    def _refresh(self) -> None:
+        session = self.editor.session
+        self.setVisible(session is not None)
+        if session is None:
+            return
+        model, result = session.classes.model, session.result
+        self.verdict.setText(_verdict(session))
+        self._counts = sorted(model.scores)
+        self.score_plot.show_scores(model.scores, model.chosen_count, model.n_clusters)
+        self.slider.blockSignals(True)
+        self.slider.setRange(0, max(len(self._counts) - 1, 0))
+        self.slider.setValue(sum(count < model.n_clusters for count in self._counts))
+        self.slider.blockSignals(False)
+        self.count.setText(_classes(model.n_clusters))
+        self.left_out.setText(_left_out(session))
+        self.background_button.setVisible(result.has_zeros)
+        self.background_button.setText("Include zeros" if result.background_left_out else "Leave out zeros")
+        self.table.show_table(session.table, is_estimate=session.is_estimate)
+        if self.table.selected_classes() != list(self.editor.picked):
+            self.table.clearSelection()
+        self.plots.setTabText(1, "Signatures" if session.view.histogram is None else "Histogram")
+        self._draw_signatures()
+        self._show_note()
+        self._enable()
+
+    def _draw_signatures(self) -> None:
+        session = self.editor.session
+        if session is not None and self.plots.currentWidget() is self.signature_plot:
+            self.signature_plot.show_classes(session.table, session.view.histogram, self.table.selected_classes())
+
+    def _show_note(self, share_counted: float = 0.0) -> None:
+        session, text = self.editor.session, ""
+        if session is not None and session.view.partition.is_lazy:
+            text = "This layer cannot be painted: the image is so large that labels are computed as you look at them."
+            if session.is_estimate:
+                text = f"The table is an estimate until every pixel is counted ({share_counted:.0%} done). {text}"
+        self.note.setText(text)
+        self.note.setVisible(bool(text))
+
+    def _enable(self) -> None:
+        session, is_free = self.editor.session, not self._worker.busy
+        if session is None:
+            return
+        picked, history = self.table.selected_classes(), session.history
+        can_edit = is_free and all(label <= session.classes.model.n_clusters for label in picked)
+        self.merge_button.setEnabled(can_edit and len(picked) > 1)
+        self.split_button.setEnabled(can_edit and len(picked) == 1)
+        self.show_all_button.setEnabled(bool(picked))
+        self.background_button.setEnabled(is_free)
+        self.outputs.setEnabled(is_free)
+        # One count may overtake another, but must not cut short a save or a run.
+        can_slide = len(self._counts) > 1 and (is_free or self.editor.is_relabelling)
+        self.slider.setEnabled(can_slide)
+        self.score_plot.setEnabled(can_slide)
+        for control, steps in ((self.undo_button, history.past), (self.redo_button, history.future)):
+            control.setEnabled(is_free and bool(steps))
+            control.setToolTip(f"{control.text()} the {steps[-1].action}" if steps else "")
+
+
+def _classes(count: int) -> str:
+    return "1 class" if count == 1 else f"{count} classes"
+
+
+def _verdict(session: Session) -> str:
+    if session.result.poor_fit:
+        return "Poor fit: this image is unlike those from which the classes were learned. Check it before you use it."
+    return session.classes.model.verdict
+
+
+def _left_out(session: Session) -> str:
+    share = 1 - session.table["pixels"].sum() / math.prod(session.source.record.shape)
+    if share <= 0:
+        return "No pixel is left out."
+    return f"{'Under 0.1%' if share < 0.001 else format(share, '.1%')} left out; shares are of the rest."

@@ -1,0 +1,48 @@
+"""The work behind Classify and Apply model. It runs in a worker, and imports what is heavy only there."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import psutil
+
+from napari_flock.execution import Job, Progress
+from napari_flock.io.record import ImageRecord
+from napari_flock.plugin.classify.editing import Partition
+from napari_flock.plugin.classify.inputs import Request
+from napari_flock.plugin.classify.session import View
+from napari_flock.plugin.layers import Source
+
+if TYPE_CHECKING:
+    from napari_flock.pixels.model import PixelModel
+
+_COPIES_OF_LABELS = 4
+"""An edit holds the model's labels and the layer's, old and new."""
+
+
+def label(request: Request, model: PixelModel | Path | None, progress: Progress, cancel: Event) -> tuple[Source, View]:
+    """Classify the layers of ``request``, or apply ``model`` to them."""
+    from napari_flock.pixels.model import PixelModel
+
+    source, mask = request.read()
+    model = PixelModel.load(model) if isinstance(model, Path) else model
+    return source, view_of(source.record.masked(mask), model or request.settings, Job(progress, cancel))
+
+
+def view_of(record: ImageRecord, rule: PixelModel | dict[str, Any], job: Job) -> View:
+    """Label ``record`` with a model, or with the classes that the settings ``rule`` find in it."""
+    from napari_flock.pixels.classification import classify
+
+    options = {"lazy": laziness(record), **job.part(0, 0.85).keywords()}
+    result = classify(record, **options, **rule) if isinstance(rule, dict) else rule.apply(record, **options)
+    return View.of(Partition(result), job.part(0.85, 1))
+
+
+def laziness(record: ImageRecord) -> bool | None:
+    """Return True for an image that is larger than memory, and else None, which leaves it to the pixel count."""
+    per_pixel = max(record.n_channels * np.dtype(record.data.dtype).itemsize, _COPIES_OF_LABELS)
+    return True if math.prod(record.shape) * per_pixel > psutil.virtual_memory().total else None

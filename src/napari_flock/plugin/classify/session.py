@@ -1,0 +1,169 @@
+"""A Labels layer of classes, kept in step with the classification behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.utils import DirectLabelColormap
+
+from napari_flock.execution import Job
+from napari_flock.plugin.classify.editing import PAINTED_COLOR, Classes, History, Partition
+from napari_flock.plugin.layers import Source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from napari_flock.pixels.classification import Classification
+
+_SESSION_KEY = "napari_flock_session"
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """All that is slow to work out about a partition, so that the GUI thread has only to show it."""
+
+    partition: Partition
+    data: Any
+    table: pd.DataFrame
+    histogram: tuple[Any, Any] | None
+
+    @classmethod
+    def of(cls, partition: Partition, job: Job) -> View:
+        """Work it out. The table of a lazy result is the estimate."""
+        result, data = partition.result, partition.render()
+        if not partition.is_lazy:
+            result.measure(progress=job.report, cancel=job.cancel)  # Kept by the result, for every later stroke.
+        table = result.estimated_table if partition.is_lazy else partition.table(data, job)
+        return cls(partition, data, table, result.histogram() if result.record.n_channels == 1 else None)
+
+
+class Session:
+    """What stands behind one layer of classes. It lives in the layer's metadata, and so as long as the layer.
+
+    Attributes
+    ----------
+    source : Source
+    source_ids : tuple
+        The unique ids of the layers that were classified.
+    is_applied : bool
+        Whether the classes come from other images, and so must not be found anew.
+    view : View
+    history : History
+    table : pandas.DataFrame
+        The class table of what is on screen, painting included.
+    is_estimate : bool
+        Whether that table comes from a sample.
+    n_strokes : int
+        Goes up with each brush stroke, so that work that began before one can tell.
+    """
+
+    table: pd.DataFrame
+
+    def __init__(self, source: Source, source_ids: Sequence[Hashable], view: View, *, is_applied: bool) -> None:
+        self.is_applied = is_applied
+        self.source = source
+        self.source_ids = tuple(source_ids)
+        self.history = History(Classes(view.partition.result.model))
+        self.n_strokes = 0
+        self._layer_id: Hashable = None
+        self._layer_name = ""
+        self._take(view)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Session:
+        return self
+
+    @staticmethod
+    def of(layer: Any) -> Session | None:
+        """Return the session of ``layer``. A duplicate of our layer has none."""
+        session = layer.metadata.get(_SESSION_KEY)
+        return session if session is not None and session._layer_id == layer.unique_id else None
+
+    @property
+    def classes(self) -> Classes:
+        """The classes as they are now."""
+        return self.history.classes
+
+    @property
+    def result(self) -> Classification:
+        """The classification without painting. Its names and colours may be out of date: see `classes`."""
+        return self.view.partition.result
+
+    def add_layer(self, viewer: Any) -> Any:
+        """Add the layer to ``viewer``, and return it."""
+        layer = self.source.add_labels(
+            viewer,
+            self.view.data,
+            name=f"{self.source.name} classes",
+            colormap=self._colormap(()),
+            features=self._features(),
+            metadata={**self._metadata(), _SESSION_KEY: self},
+        )
+        self._layer_id, self._layer_name = layer.unique_id, layer.name
+        layer.events.paint.connect(self._on_paint)
+        return layer
+
+    def shown(self, layer: Any) -> Any:
+        """Return the labels that are on screen, with the shape of the record's pixels."""
+        data = layer.as_layer_data_tuple()[0]
+        return self.source.placement.pixels(data[0] if layer.multiscale else data)
+
+    def exact_table(self, layer: Any) -> Callable[[Job], pd.DataFrame]:
+        """Return a function, for a worker, that gives the exact table of what is on screen."""
+        partition, shown, classes, table = self.view.partition, self.shown(layer), self.classes, self.table
+        if partition.is_lazy and not self.is_estimate:
+            return lambda job: table
+        return lambda job: classes.described(partition.table(shown, job))
+
+    def is_untouched(self, layer: Any) -> bool:
+        """Tell whether the user has not renamed, locked, painted on or edited the layer."""
+        is_edited = self.history.past or self.history.future or self.n_strokes
+        if layer.name != self._layer_name or layer.locked or is_edited:
+            return False
+        return self.view.partition.is_lazy or np.array_equal(self.shown(layer), self.result.labels)
+
+    def show(self, layer: Any, view: View) -> None:
+        """Put another partition on the layer."""
+        self._take(view)
+        mode = layer.mode
+        layer.editable = False  # This empties napari's own undo history, whose labels mean something else now.
+        layer.data = self.source.placement.layer_data(view.data)
+        layer.mode = mode
+
+    def describe(self, layer: Any) -> None:
+        """Give the layer the current table, names and settings."""
+        self.table = self.classes.described(self.table)
+        layer.features = self._features()
+        layer.metadata.update(self._metadata())
+
+    def pick_out(self, layer: Any, labels: Sequence[int]) -> None:
+        """Colour the layer, showing only the classes ``labels``, or all if there are none."""
+        layer.colormap = self._colormap(labels if len(labels) > 1 else ())
+        if len(labels) == 1:
+            layer.selected_label = labels[0]
+        layer.show_selected_label = len(labels) == 1
+
+    def _take(self, view: View) -> None:
+        self.view, self.is_estimate = view, view.partition.is_lazy
+        self.table = self.classes.described(view.table)
+
+    def _on_paint(self) -> None:
+        self.n_strokes += 1
+
+    def _colormap(self, only: Sequence[int]) -> DirectLabelColormap:
+        colors = {c: self.classes.color(c) + ("00" if only and c not in only else "ff") for c in self.table["class"]}
+        return DirectLabelColormap(color_dict={None: PAINTED_COLOR, 0: "transparent", **colors})
+
+    def _features(self) -> pd.DataFrame:
+        return self.table.rename(columns={"class": "index"})
+
+    def _metadata(self) -> dict[str, Any]:
+        model = self.classes.model
+        return {
+            "n_clusters": model.n_clusters,
+            "settings": asdict(model.settings),
+            "model": model,
+            "table_is_estimate": self.is_estimate,
+        }

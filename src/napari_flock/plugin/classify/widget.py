@@ -1,0 +1,310 @@
+"""The panel: it gathers what to classify, starts one worker, and shows the result."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+from magicgui.widgets import PushButton
+from qtpy.QtCore import QEvent, QSize, Qt, QTimer
+from qtpy.QtWidgets import QFrame, QMenu, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+
+from napari_flock.errors import FlockError
+from napari_flock.execution import Job, Progress
+from napari_flock.io import bands, formats
+from napari_flock.io.reading import read_image
+from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
+from napari_flock.plugin.classify import running
+from napari_flock.plugin.classify.controls import button, row
+from napari_flock.plugin.classify.inputs import InputForm, Request
+from napari_flock.plugin.classify.outputs import MODEL_FILES
+from napari_flock.plugin.classify.results import ResultPanel
+from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.dialogs import IMAGE_FILES, ask_file, ask_files, ask_folder
+from napari_flock.plugin.display import LayerData, image_layers
+from napari_flock.plugin.layers import LayerState, Source, bring_channels_forward, read_layers
+
+if TYPE_CHECKING:
+    from napari_flock.pixels.model import PixelModel
+    from napari_flock.plugin.classify.folder import FolderDialog
+
+_WIDTH = 380
+_WITHOUT_IMAGE = (
+    "Open an image, or drop one on the viewer, then press Classify.\n\n"
+    "To try it out, choose File > Open Sample > Flock."
+)
+_WITHOUT_RESULT = "Press Classify. The number of classes is chosen from the image, and you can change it afterwards."
+
+
+class ClassifyWidget(QWidget):
+    """The dock widget "Classify pixels (DCPSO)"."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__()
+        self._viewer = napari_viewer
+        self._needed: set[Hashable] = set()
+        self._results: ResultPanel | None = None
+        self._folder_dialog: FolderDialog | None = None
+        self._queue: deque[Callable[[], object]] = deque()
+        self._queue_timer = QTimer(self)
+        self._queue_timer.timeout.connect(self._on_queue)
+        self.worker = Worker(self)
+        self.status = StatusRow(self.worker)
+        self.inputs = InputForm(napari_viewer)
+        self.hint = plain_label()
+
+        self.classify_button = PushButton(text="Classify", tooltip=plain_tooltip("Find the classes of the image."))
+        self.classify_button.native.setStyleSheet("font-weight: bold; padding: 6px;")
+        self.classify_button.changed.connect(self._on_classify)
+        self.open_button = button("Open image…", "Open files with their bands, pixel size, position and nodata.")
+        self.open_button.setMenu(QMenu(self))
+        self.open_button.menu().addAction("A file, or several as channels…").triggered.connect(self.ask_for_image)
+        self.open_button.menu().addAction("A folder of bands, DICOM or Zarr…").triggered.connect(self._ask_for_folder)
+        self.apply_button = button("Apply model…", "Label the image with classes that were found before.")
+        self.apply_button.setMenu(QMenu(self))
+        self.apply_current = self.apply_button.menu().addAction("The classes in the table")
+        self.apply_current.triggered.connect(self._apply_current)
+        self.apply_button.menu().addAction("A saved model…").triggered.connect(self._ask_for_model)
+        self.folder_button = button("Run on folder…", "Give many images the same classes.", self.show_folder_dialog)
+
+        body = QWidget()
+        self._body = QVBoxLayout(body)
+        self._body.setContentsMargins(0, 0, 0, 0)
+        self._body.setSpacing(4)
+        self._body.addWidget(self.inputs)
+        self._body.addWidget(self.hint, 1)
+        self.hint.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.scroll_area = QScrollArea()
+        self.scroll_area.setWidgetResizable(True)
+        self.scroll_area.setFrameShape(QFrame.Shape.NoFrame)
+        self.scroll_area.setWidget(body)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(6, 4, 6, 4)
+        layout.setSpacing(4)
+        layout.addWidget(self.classify_button.native)
+        layout.addWidget(row(self.open_button, self.apply_button, self.folder_button))
+        layout.addWidget(self.status)
+        layout.addWidget(self.scroll_area, 1)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+
+        self.inputs.failed.connect(self.status.show_error)
+        self.worker.busy_changed.connect(self._on_busy_changed)
+        layers = napari_viewer.layers
+        for event in (layers.events.inserted, layers.events.removed, layers.events.reordered, layers.events.renamed):
+            event.connect(self._on_layers_changed)
+        layers.selection.events.active.connect(self._on_active_changed)
+        self._on_layers_changed()
+
+        self.warmer = Worker(self)
+        self.warmer.start(_warm_up, lambda _: self.results)
+
+    def sizeHint(self) -> QSize:
+        """Ask for the width at which nothing is clipped."""
+        return QSize(_WIDTH, super().sizeHint().height())
+
+    def changeEvent(self, event: QEvent) -> None:
+        """Stop all work when the dock is closed, of which the loss of its parent is the only sign."""
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            for worker in self.findChildren(Worker):
+                worker.cancel()
+        super().changeEvent(event)
+
+    @property
+    def busy(self) -> bool:
+        """Whether something that the user asked for is still under way."""
+        return self.worker.busy or bool(self._queue)
+
+    @property
+    def results(self) -> ResultPanel:
+        """The lower part of the panel. It is built late, because its plots are slow to import."""
+        if self._results is None:
+            self._results = ResultPanel(self._viewer, self.worker, self.status)
+            self._results.hide()
+            self._results.refit_asked.connect(self._refit)
+            self._body.addWidget(self._results, 1)
+        return self._results
+
+    @property
+    def session(self) -> Session | None:
+        """What stands behind the layer of classes that the panel shows."""
+        return None if self._results is None else self._results.editor.session
+
+    def classify(self) -> None:
+        """Find the classes of the chosen layers."""
+        self._run(None)
+
+    def apply_model(self, model: PixelModel | Path) -> None:
+        """Label the chosen layers with a model, or the one in a file."""
+        self._run(model)
+
+    def open_image(self, paths: Sequence[Path]) -> None:
+        """Open a file or a folder, or several files as the channels of one image."""
+
+        def work(progress: Progress, cancel: Event) -> list[LayerData]:
+            record = read_image(paths[0] if len(paths) == 1 else paths)
+            return image_layers(record, _image_name(paths), Job(progress, cancel, "threads"))
+
+        self.worker.start(work, self._add_images, step="Opening")
+
+    def ask_for_image(self) -> None:
+        """Ask for files, and open them."""
+        if paths := ask_files(self, "Open an image, or several files as its channels", IMAGE_FILES):
+            self.open_image(paths)
+
+    def show_folder_dialog(self) -> FolderDialog:
+        """Show the window of Run on folder, and return it."""
+        from napari_flock.plugin.classify.folder import FolderDialog
+
+        if self._folder_dialog is None:
+            self._folder_dialog = FolderDialog(self, self.inputs.read_settings, lambda: self.session)
+            self._folder_dialog.example_ready.connect(self._show_example)
+            self.results.editor.changed.connect(self._folder_dialog.refresh)
+        self._folder_dialog.show()
+        self._folder_dialog.raise_()
+        return self._folder_dialog
+
+    def _on_classify(self) -> None:
+        self.classify()
+
+    def _ask_for_folder(self) -> None:
+        if path := ask_folder(self, "Open a folder of band files, a DICOM series or an OME-Zarr"):
+            self.open_image([path])
+
+    def _ask_for_model(self) -> None:
+        if path := ask_file(self, "Apply a saved model", MODEL_FILES):
+            self.apply_model(path)
+
+    def _apply_current(self) -> None:
+        if self.session is not None:
+            self.apply_model(self.session.classes.model)
+
+    def _run(self, model: PixelModel | Path | None) -> None:
+        try:
+            request = self.inputs.request()
+        except FlockError as error:
+            self.status.show_error(str(error))
+            return
+        self.worker.start(
+            partial(running.label, request, model),
+            partial(self._on_labelled, request, model is not None),
+            step="Starting",
+        )
+        self._needed = set(request.layer_ids)
+
+    def _on_labelled(self, request: Request, is_applied: bool, outcome: tuple[Source, View]) -> None:
+        source, view = outcome
+        layers = [self._layer(key) for key in request.layer_ids]
+        if any(layer is None for layer in layers) or LayerState.of(layers[0]).shape != request.layers[0].shape:
+            self.status.show_error("The image layer changed meanwhile, so the result was dropped. Classify again.")
+            return
+        source = source.following(layers[0])
+        if (
+            source.placement.channel_dim == layers[0].ndim - 1
+            and self._viewer.dims.order[-1] == self._viewer.dims.ndim - 1
+        ):
+            source = bring_channels_forward(layers, source)
+            self._viewer.reset_view()
+            self.inputs.show_axes()
+            self.status.show_message("napari had taken the bands for columns. They are now on a slider.")
+        self._add_result(Session(source, request.layer_ids, view, is_applied=is_applied), keep=request.mask_id)
+
+    def _refit(self, settings: dict[str, Any]) -> None:
+        if (session := self.session) is None:
+            return
+        record, source = session.result.record, session.source
+        self.worker.start(
+            lambda progress, cancel: running.view_of(record, settings, Job(progress, cancel)),
+            lambda view: self._add_result(Session(source, session.source_ids, view, is_applied=False)),
+            step="Starting",
+        )
+
+    def _add_result(self, session: Session, *, keep: Hashable = None) -> None:
+        """Add the layer. An earlier one for the same image makes way, but is only hidden if it holds any work."""
+        earlier = [
+            (layer, other)
+            for layer in self._viewer.layers
+            if (other := Session.of(layer)) is not None and other.source_ids == session.source_ids
+        ]
+        for layer, other in earlier:
+            if layer.unique_id != keep and other.is_untouched(layer):
+                self._viewer.layers.remove(layer)
+            else:
+                layer.visible = False
+        self._attach(session.add_layer(self._viewer))
+
+    def _add_images(self, layers: Sequence[LayerData]) -> None:
+        """Add one layer on each turn of the event loop: napari takes a moment over each."""
+        self._queue.extend(partial(self._add_image, data, options) for data, options, _ in layers)
+        self._queue.append(self._viewer.reset_view)
+        self._queue_timer.start()
+        self._on_busy_changed()
+
+    def _add_image(self, data: Any, options: dict[str, Any]) -> None:
+        self._viewer.add_image(data, **options)
+
+    def _show_example(self, layers: Sequence[LayerData], view: View) -> None:
+        def add_classes() -> None:
+            shown = self.inputs.chosen_layers()
+            source = read_layers([LayerState.of(layer) for layer in shown])
+            source = replace(source, record=view.partition.result.record)
+            self._add_result(Session(source, [layer.unique_id for layer in shown], view, is_applied=True))
+
+        self._add_images(layers)
+        self._queue.append(add_classes)
+
+    def _on_queue(self) -> None:
+        try:
+            self._queue.popleft()()
+        finally:
+            if not self._queue:
+                self._queue_timer.stop()
+                self._on_busy_changed()
+
+    def _layer(self, key: Hashable) -> Any:
+        return next((layer for layer in self._viewer.layers if layer.unique_id == key), None)
+
+    def _attach(self, layer: Any) -> None:
+        if (None if layer is None else Session.of(layer)) is not self.session:
+            self.results.editor.attach(layer)
+        self.apply_current.setEnabled(self.session is not None)
+        self.hint.setVisible(self.session is None)
+
+    def _on_active_changed(self) -> None:
+        layer = self._viewer.layers.selection.active
+        if layer is not None and Session.of(layer) is not None:
+            self._attach(layer)
+
+    def _on_layers_changed(self) -> None:
+        self.inputs.reset_choices()
+        self.hint.setText(_WITHOUT_RESULT if self.inputs.images.choices else _WITHOUT_IMAGE)
+        if any(self._layer(key) is None for key in self._needed):
+            self.worker.cancel()
+            self.status.show_message("Stopped, because the layer was deleted.")
+        results = [layer for layer in self._viewer.layers if Session.of(layer) is not None]
+        if not any(Session.of(layer) is self.session for layer in results):
+            self._attach(results[-1] if results else None)
+
+    def _on_busy_changed(self) -> None:
+        if not self.worker.busy:
+            self._needed = set()
+        for control in (self.classify_button.native, self.open_button, self.apply_button):
+            control.setEnabled(not self.busy)
+
+
+def _warm_up(progress: Progress, cancel: Event) -> None:
+    import_module("napari_flock.pixels.warm_up").warm_up()
+    import_module("pyqtgraph")
+
+
+def _image_name(paths: Sequence[Path]) -> str:
+    """Return what the files' names have in common, or else the name of their folder."""
+    stems = [formats.stem(path) for path in paths]
+    if len(stems) == 1:
+        return stems[0]
+    return stems[0].partition(bands.differing_parts(stems)[0])[0].strip("_-. ") or paths[0].parent.name
