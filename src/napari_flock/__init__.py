@@ -15,13 +15,18 @@ if TYPE_CHECKING:
     from napari_flock.errors import Cancelled as Cancelled
     from napari_flock.errors import FlockError as FlockError
     from napari_flock.io.reading import read_image as read_image
+    from napari_flock.io.reading import read_mask as read_mask
     from napari_flock.io.record import ImageRecord as ImageRecord
+    from napari_flock.io.writing import write_labels as write_labels
     from napari_flock.pixels.classification import Classification as Classification
     from napari_flock.pixels.classification import classify as classify
     from napari_flock.pixels.model import PixelModel as PixelModel
+    from napari_flock.pixels.settings import Settings as Settings
     from napari_flock.pixels.synthetic import label_accuracy as label_accuracy
     from napari_flock.pixels.synthetic import synthetic_image as synthetic_image
     from napari_flock.ranking.classifier import HierarchicalClassifier as HierarchicalClassifier
+    from napari_flock.workflows.batch import run_batch as run_batch
+    from napari_flock.workflows.inputs import find_inputs as find_inputs
 
 _MODULES = {
     "Annotator": "annotation.annotator",
@@ -33,10 +38,15 @@ _MODULES = {
     "HierarchicalClassifier": "ranking.classifier",
     "ImageRecord": "io.record",
     "PixelModel": "pixels.model",
+    "Settings": "pixels.settings",
     "classify": "pixels.classification",
+    "find_inputs": "workflows.inputs",
     "label_accuracy": "pixels.synthetic",
     "read_image": "io.reading",
+    "read_mask": "io.reading",
+    "run_batch": "workflows.batch",
     "synthetic_image": "pixels.synthetic",
+    "write_labels": "io.writing",
 }
 __all__ = list(_MODULES)
 

@@ -59,6 +59,10 @@ class Job:
         """Return the job for a step that takes this job's progress from ``start`` to ``end``."""
         return replace(self, span=(self._overall(start), self._overall(end)))
 
+    def keywords(self) -> dict[str, Any]:
+        """Return the ``progress``, ``cancel`` and ``scheduler`` with which a public function does this job."""
+        return {"progress": self.report, "cancel": self.cancel, "scheduler": self.scheduler}
+
     def map(self, function: Callable[[Item], Result], items: Sequence[Item], step: str) -> Iterator[Result]:
         """Yield ``function(item)`` for each item, in order, from every core or from the cluster.
 

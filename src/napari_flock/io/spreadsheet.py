@@ -13,13 +13,19 @@ _GUARDED = re.compile(r"^'(?='*\s*[=+\-@]|'*[\t\r])")
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write ``table`` so that Excel keeps its accents and runs none of its text as a formula."""
+    """Write ``table`` so that Excel keeps its accents and runs none of its text as a formula.
+
+    A ``.tsv`` path gets tabs and plain UTF-8, as BIDS asks.
+    """
     safe = table.rename(columns=_guard)
     for position, dtype in enumerate(safe.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             safe.isetitem(position, safe.iloc[:, position].map(_guard))
     with replacing(path) as temporary:
-        safe.to_csv(temporary, index=False, encoding="utf-8-sig")
+        if temporary.suffix.lower() == ".tsv":
+            safe.to_csv(temporary, index=False, sep="\t", na_rep="n/a")
+        else:
+            safe.to_csv(temporary, index=False, encoding="utf-8-sig")
 
 
 def unguard(text: str) -> str:

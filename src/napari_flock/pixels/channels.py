@@ -1,6 +1,7 @@
 """The channels that a model expects, and matching an image's to them."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,22 +22,23 @@ class Channels:
         """Return an image's channels."""
         return cls(record.n_channels, tuple(record.channel_names) if record.channel_names else None)
 
-    def matched(self, record: ImageRecord) -> ImageRecord:
-        """Return the image with its channels in this order, or refuse it if it has others.
+    def order_in(self, theirs: "Channels", path: Path | None) -> list[int]:
+        """Return where each of these channels is among an image's, or refuse the image if it has others.
 
         Names are compared without regard to case, where both sides have them and there are several channels.
         """
-        theirs = Channels.of(record)
         if theirs.count == self.count and (self.count == 1 or not (self.names and theirs.names)):
-            return record
+            return list(range(self.count))
         wanted, found = ([name.strip().casefold() for name in side.names or ()] for side in (self, theirs))
         if theirs.count != self.count or sorted(wanted) != sorted(found):
-            raise InputError(
-                f"The model needs {self}, but {record.path.name if record.path else 'the image'} has {theirs}."
-            )
-        if wanted == found:
+            raise InputError(f"The model needs {self}, but {path.name if path else 'the image'} has {theirs}.")
+        return np.argsort(found, kind="stable")[np.argsort(np.argsort(wanted, kind="stable"))].tolist()
+
+    def matched(self, record: ImageRecord) -> ImageRecord:
+        """Return the image with its channels in this order."""
+        order = self.order_in(Channels.of(record), record.path)
+        if order == sorted(order):
             return record
-        order = np.argsort(found, kind="stable")[np.argsort(np.argsort(wanted, kind="stable"))].tolist()
         per_channel = {
             name: getattr(record, name) for name in ("channel_names", "nodata", "value_scale", "value_offset")
         }

@@ -19,6 +19,7 @@ from napari_flock.pixels.edits import Merge
 from napari_flock.pixels.labelling import Labeller, assemble
 from napari_flock.pixels.lazy import coarser_records, lazily
 from napari_flock.pixels.model import PixelModel
+from napari_flock.pixels.pooling import Excerpt, Pool
 from napari_flock.pixels.preparation import Prepared, prepare
 from napari_flock.pixels.sampling import real_units
 from napari_flock.pixels.settings import Settings
@@ -75,7 +76,9 @@ def classify(
     chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
     record = as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask)
     prepared = prepare(record, chosen, job.part(0, 0.15))
-    model = PixelModel._from_prepared([prepared], 1, chosen, job.part(0.15, 0.4))
+    pool = Pool(chosen)
+    pool.add(Excerpt.of(prepared, chosen))
+    model = PixelModel._from_pool(pool, job.part(0.15, 0.4))
     return Classification(model, prepared, lazy, job.part(0.4, 1))
 
 
@@ -132,6 +135,11 @@ class Classification:
         return self._prepared.without_zeros
 
     @property
+    def has_zeros(self) -> bool:
+        """Whether there is a zero background to leave out or keep."""
+        return self._prepared.has_zeros
+
+    @property
     def shading_corrected(self) -> bool:
         """Whether a bias field or uneven illumination was corrected."""
         return self._prepared.shading is not None
@@ -164,16 +172,29 @@ class Classification:
         return estimate(self.record, self._prepared.sample, self._sample_labels, self.model.names, self.model.colors)
 
     def measure(
-        self, labels: Any = None, *, progress: Progress | None = None, cancel: threading.Event | None = None
+        self,
+        labels: Any = None,
+        *,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        means: bool = True,
     ) -> pd.DataFrame:
-        """Return the `table` of other labels on this image, such as painted ones, or of its own."""
+        """Return the `table` of other labels on this image, such as painted ones, or of its own.
+
+        Without ``means`` it has no channel means, and the image is not read.
+        """
         from napari_flock.pixels.table import measure
 
         job = Job(progress, cancel, self._scheduler)
         table = measure(
-            self.record, self.labels if labels is None else labels, self.model.names, self.model.colors, job
+            self.record,
+            self.labels if labels is None else labels,
+            self.model.names,
+            self.model.colors,
+            job,
+            means=means,
         )
-        if labels is None:
+        if labels is None and means:
             self.__dict__["table"] = table
         return table
 

@@ -16,6 +16,7 @@ _TRACE_HIDDEN = 0.05
 _ONLY_NOISE = 0.12
 _DISTINCT = 0.03
 _RESOLVED = 0.25
+_CUT_NOISE = 0.38
 _MULTISPECTRAL = 4
 
 
@@ -96,7 +97,12 @@ def choose_count(
     gains = {count: item.fit - evidence[1].fit for count, item in evidence.items()}
     top = max(gains, key=gains.__getitem__)
     # Flat classes and noise: the likeliest partition is the true one, however little its last class adds.
-    if top > 1 and evidence[top].unexplained < _ONLY_NOISE and evidence[top].ambiguity.max() < _RESOLVED:
+    if (
+        top > 1
+        and top + 1 in evidence
+        and evidence[top].unexplained < _ONLY_NOISE
+        and (evidence[top].ambiguity.max() < _RESOLVED < _CUT_NOISE < evidence[top + 1].ambiguity.max())
+    ):
         return Choice.best_of(gains, 0.05, True)
     if not summary.is_spatial or len(evidence) == 1:
         price = 0.01 + 3 * len(summary.clean.points) / len(summary.brightness)  # Above what chance gives a class.
@@ -110,10 +116,8 @@ def choose_count(
     for count in range(1, least):
         if count in scores:
             scores[count] = min(scores[count], scores[best] - _PRICE / 2 * (least - count))
-    is_clear = gains[best] > _CLEAR_GAIN or (
-        (is_skewed or evidence[best].density - evidence[1].density > 0.02)
-        and _edge_contrast(summary, mixtures[best]) > 1.5
-    )
+    has_modes = evidence[best].density - evidence[1].density > 0.02
+    is_clear = is_skewed or gains[best] > _CLEAR_GAIN or (has_modes and _edge_contrast(summary, mixtures[best]) > 1.5)
     return Choice.best_of(scores, _PRICE, is_clear)
 
 

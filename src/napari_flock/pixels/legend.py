@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from napari_flock.errors import InputError
 
 # Hues that most colour-blind people tell apart come first (after Okabe and Ito).
-_PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#56b4e9", "#d55e00", "#8e6bd6", "#a3d977", "#8c5a3c", "#b8b8b8", "#e8415f"]
+_PALETTE = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#56b4e9"),
+    *("#d55e00", "#8e6bd6", "#a3d977", "#8c5a3c", "#b8b8b8", "#e8415f"),
+)
 _LONGEST_NAME = 200
 
 

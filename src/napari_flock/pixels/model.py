@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from napari_flock import __version__
-from napari_flock.errors import InputError
+from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
 from napari_flock.io.record import UNSET, ImageRecord, Unset, as_record
@@ -22,8 +23,8 @@ from napari_flock.pixels.fitting import Fit, fit_classes, fit_halves
 from napari_flock.pixels.labelling import Classes
 from napari_flock.pixels.legend import Entry, completed, default_name
 from napari_flock.pixels.misfit import Reference
-from napari_flock.pixels.preparation import Prepared, prepare, scales_per_image
-from napari_flock.pixels.sampling import SAMPLE_SIZE, pooled
+from napari_flock.pixels.pooling import Pool, excerpt_at
+from napari_flock.pixels.preparation import Prepared, prepare
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class PixelModel:
         masks: Sequence[Any] | None = None,
         channel_axis: int | Unset | None = UNSET,
         time_axis: int | None = None,
+        on_error: Callable[[int, FlockError], None] | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
         scheduler: Any = None,
@@ -67,55 +69,44 @@ class PixelModel:
     ) -> PixelModel:
         """Find one set of classes on pixels pooled from several images, each with an equal say.
 
-        ``images`` and ``masks`` are lists whose items are taken one at a time. The rest is as for `classify`.
+        ``images`` and ``masks`` are lists whose items are taken a few at a time, so they may open files
+        on demand. With ``on_error``, an image that cannot be used is passed over, and its position and error are
+        reported there. The rest is as for `classify`.
         """
         if hasattr(images, "shape") or not len(images):
             raise InputError("Give a list of one or more images to fit on, such as [image].")
         if masks is not None and len(masks) != len(images):
             raise InputError(f"There are {len(images)} images but {len(masks)} masks; give one each, or None.")
         chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
-        channels: list[Channels] = []
-
-        def each() -> Iterable[Prepared]:
-            for at, image in enumerate(images):
-                record = as_record(image, channel_axis=channel_axis, time_axis=time_axis)
-                channels.append(Channels.of(record))
-                record = channels[0].matched(record).masked(None if masks is None else masks[at])
-                yield prepare(record, chosen, job.part(0.8 * at / len(images), 0.8 * (at + 1) / len(images)))
-
-        return cls._from_prepared(each(), len(images), chosen, job.part(0.8, 1))
+        read = partial(excerpt_at, images, masks, {"channel_axis": channel_axis, "time_axis": time_axis}, chosen)
+        # An image that is in memory already would travel to a cluster whole.
+        local = replace(job, scheduler="threads") if isinstance(images, list | tuple) else job
+        pool = Pool(chosen)
+        for at, excerpt in enumerate(local.part(0, 0.8).map(read, range(len(images)), "Sampling")):
+            try:
+                pool.add(excerpt)
+            except FlockError as error:
+                if on_error is None:
+                    raise
+                on_error(at, error)
+        return cls._from_pool(pool, job.part(0.8, 1))
 
     @classmethod
-    def _from_prepared(cls, images: Iterable[Prepared], n_images: int, settings: Settings, job: Job) -> PixelModel:
-        samples, levels = [], None
-        for at, image in enumerate(images):
-            if at == 0:
-                channels = Channels.of(image.record)
-                levels = image.levels if scales_per_image(image.record, settings) else None
-            sample = image.scaled_to(levels).corrected
-            if samples and len(sample.positions) != len(samples[0].positions):
-                raise InputError(
-                    f"Image {at + 1} has {len(sample.positions)} spatial axes, and the first has {len(samples[0].positions)}."
-                )
-            samples.append(
-                sample if n_images == 1 else sample.take(np.arange(min(len(sample), SAMPLE_SIZE // n_images + 1)))
-            )
-        sample = samples[0] if n_images == 1 else pooled(samples)
+    def _from_pool(cls, pool: Pool, job: Job) -> PixelModel:
+        sample, settings = pool.sample(), pool.settings
         found = fit_classes(sample, settings, job)
         count = max(count for count in found.partitions if count <= (settings.n_clusters or found.choice.count))
-        reference = Reference.of(found.space.project(sample.values), found.partitions[found.choice.count])
-        zero_is_class = bool(sample.blank[0].mean() > 0.01)
         return cls(
-            settings,
-            channels,
-            levels,
-            zero_is_class,
-            sample.is_spatial,
-            found,
-            reference,
-            count,
-            (),
-            completed([None] * count),
+            settings=settings,
+            channels=pool.channels,
+            levels=pool.levels,
+            zero_is_class=bool(sample.blank[0].mean() > 0.01),
+            is_spatial=sample.is_spatial,
+            found=found,
+            reference=Reference.of(found.space.project(sample.values), found.partitions[found.choice.count]),
+            count=count,
+            edits=(),
+            legend=completed([None] * count),
         )
 
     def apply(
@@ -255,7 +246,7 @@ class PixelModel:
         return replace(other, legend=completed(kept))
 
     def with_settings(self, **settings: Any) -> PixelModel:
-        """Return the model with another ``smoothing``, ``min_size``, ``background`` or ``shading``; the classes stay."""
+        """Return the same classes with another ``smoothing``, ``min_size``, ``background`` or ``shading``."""
         if others := set(settings) - set(_AFTER_THE_FIT):
             raise InputError(f"Changing {', '.join(sorted(others))} needs a new fit.")
         return replace(self, settings=replace(self.settings, **settings))

@@ -25,14 +25,15 @@ class Prepared:
     ----------
     sample : Sample
         Of the pixels that count, as they are in the image.
-    without_zeros : bool
-        Whether the zero background is left out.
+    has_zeros, without_zeros : bool
+        Whether some pixels are zero in every channel, and whether those are left out.
     gains : ndarray of shape (n_channels,)
         What brings the image to the model's intensity scale.
     """
 
     record: ImageRecord
     sample: Sample
+    has_zeros: bool
     without_zeros: bool
     shading: Shading | None
     gains: np.ndarray
@@ -59,29 +60,18 @@ def prepare(record: ImageRecord, settings: Settings, job: Job, *, zero_is_class:
     """Sample an image and find its corrections. ``zero_is_class`` says that the model has a class of zeros."""
     if record.n_channels > MOST_CHANNELS:
         raise InputError(
-            f"The image has {record.n_channels:,} channels, and the limit is {MOST_CHANNELS:,}. Is the channel axis right?"
+            f"The image has {record.n_channels:,} channels; the limit is {MOST_CHANNELS:,}. Check its axes."
         )
     if np.prod(record.shape, dtype=float) > MOST_PIXELS:
         raise InputError(
             f"The image has shape {record.shape}, past the limit of {MOST_PIXELS:,} pixels. Classify it in parts."
         )
-    without_zeros = settings.background == "exclude"
-    sample = draw_sample(record, job.part(0, 0.5), without_zeros=without_zeros)
-    if (
-        settings.background == "auto"
-        and not zero_is_class
-        and is_surround(sample, from_scanner=record.kind is not None)
-    ):
-        without_zeros, sample = True, draw_sample(record, job.part(0.5, 1), without_zeros=True)
+    sample = draw_sample(record, job.part(0, 0.5))
+    has_zeros, without_zeros = bool(sample.blank[0].any()), settings.background == "exclude"
+    if settings.background == "auto" and not zero_is_class:
+        without_zeros = is_surround(sample, from_scanner=record.kind is not None)
+    if has_zeros and without_zeros:
+        sample = draw_sample(record, job.part(0.5, 1), without_zeros=True)
     with one_blas_thread:
         shading = estimate_shading(sample, settings.shading, is_scene=record.kind == "scene")
-    return Prepared(record, sample, without_zeros, shading, np.ones(record.n_channels))
-
-
-def scales_per_image(record: ImageRecord, settings: Settings) -> bool:
-    """Return whether a model fitted on this image brings each image to its own intensity scale."""
-    if settings.scaling != "auto":
-        return settings.scaling == "per-image"
-    # A volume from a file that is not an MRI is a microscope's stack, whose brightness means something.
-    is_bare_volume = record.kind is None and record.path is None and "Z" in record.axes
-    return "T" not in record.axes and (record.kind == "mri" or is_bare_volume)
+    return Prepared(record, sample, has_zeros, without_zeros, shading, np.ones(record.n_channels))

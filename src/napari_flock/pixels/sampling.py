@@ -73,7 +73,7 @@ class Sample:
 
     @cached_property
     def denoised(self) -> np.ndarray:
-        """The median of each pixel and its neighbours, which has no hot pixels; the values if neighbours are unrelated."""
+        """The median of each pixel and its neighbours, if they are related at all. It has no hot pixels."""
         if not self.is_spatial:
             return self.values
         rows = list(self.patches)

@@ -17,6 +17,7 @@ _DEGREE = 3
 _CELL = 4 / 3  # The edge of the cells within which pixels are paired, in standard deviations of position.
 _STIFFNESS = 0.2  # Holds curvature back, since anatomy is often radial as well.
 _LEAST_TIGHTENING = 0.125
+_LEAST_TIGHTENING_OF_VOLUMES = 0.055  # An MRI nearly always has a field, so less evidence will do.
 _MOST_CONTRASTS = 4
 _MOST_STEPS = 30
 
@@ -72,7 +73,7 @@ def estimate_shading(sample: Sample, setting: str, *, is_scene: bool) -> Shading
     intensities = sample.denoised if n_axes == 3 and few else sample.denoised.mean(axis=0, keepdims=True)
     powers = _powers(n_axes)
     fields, tightenings = zip(*(_fit(row[order], terms, powers.sum(axis=1) > 1) for row in intensities), strict=True)
-    if setting == "auto" and max(tightenings) < _LEAST_TIGHTENING:
+    if setting == "auto" and max(tightenings) < (_LEAST_TIGHTENING_OF_VOLUMES if n_axes == 3 else _LEAST_TIGHTENING):
         return None
     coefficients = np.zeros((len(fields), *[_DEGREE + 1] * n_axes))
     coefficients[(slice(None), *powers.T)] = fields

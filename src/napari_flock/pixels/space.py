@@ -9,12 +9,14 @@ from napari_flock.pixels.sampling import Sample
 
 MOST_FEATURES = 8
 _LEAST_ROOT_GAIN = 0.08
+_KNEE = 0.05
+_KNEE_SLOPE = 0.5 / _KNEE**0.5
 _STRIP = 512
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureSpace:
-    """``features = basis @ f((values - origin) / width) - shift``, where f is the identity or a signed square root.
+    """``features = basis @ f((values - origin) / width) - shift``, where f is the identity or a square root.
 
     ``origin`` and ``width`` have shape (n_channels,), ``basis`` (D, n_channels) and ``shift`` (D,).
     """
@@ -69,11 +71,11 @@ def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
     width = np.abs(values - origin[:, None]).mean(axis=1)
     varies = np.ptp(values, axis=1) > 0
     width = np.full_like(width, width.max() or 1.0) if plain else np.where(varies, width, np.abs(origin) + 1)
-    origin = origin - 0.05 * width
+    origin = origin - _KNEE * width
 
     def scaled(real: np.ndarray, takes_root: bool) -> np.ndarray:
         unit = (real - origin[:, None]) / width[:, None]
-        return np.copysign(np.sqrt(np.abs(unit)), unit) if takes_root else unit
+        return _root(unit) if takes_root else unit
 
     takes_root = not plain and varies.any() and _root_gain(scaled(values[:, :4096], False)[varies]) > _LEAST_ROOT_GAIN
     unit = scaled(values, takes_root)
@@ -91,9 +93,14 @@ def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
     return FeatureSpace(origin, width, bool(takes_root), basis, basis @ unit.mean(axis=1))
 
 
+def _root(unit: np.ndarray) -> np.ndarray:
+    """Return the square root, continued as a straight line below `_KNEE` so that it never tears a gap."""
+    return np.sqrt(np.maximum(unit, _KNEE)) + np.minimum(unit - _KNEE, 0) * _KNEE_SLOPE
+
+
 def _root_gain(unit: np.ndarray) -> float:
     """Return how much likelier a square root makes one Gaussian, in nats a channel: the Box-Cox criterion."""
-    root = np.sqrt(np.maximum(unit, 0.05))
+    root = np.sqrt(np.maximum(unit, _KNEE))
     ratio = (unit.std(axis=1) + 1e-12) / (root.std(axis=1) + 1e-12)
     return float(np.mean(np.log(ratio) - np.log(2 * root).mean(axis=1)))
 
@@ -130,7 +137,8 @@ def _project(
                 row[i] = source[np.uint64(i * pixel_stride)] * a + b
             if takes_root:
                 for i in range(n):
-                    row[i] = np.copysign(np.sqrt(np.abs(row[i])), row[i])
+                    above = row[i] if row[i] > np.float32(_KNEE) else np.float32(_KNEE)
+                    row[i] = np.sqrt(above) + (row[i] - above) * np.float32(_KNEE_SLOPE)
             for feature in range(len(shift)):
                 target, value = out[feature, first + start :], basis[feature, channel]
                 for i in range(n):

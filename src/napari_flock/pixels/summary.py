@@ -34,7 +34,7 @@ class Summary:
         weights, denoised, patches = 1 / chances[kept], sample.denoised[:, kept], sample.patches[..., kept]
         self.brightness = denoised.mean(axis=0)
 
-        # Spreading values over their rounding step keeps the grey levels of a quiet background from passing for classes.
+        # Spread over their rounding step, the grey levels of a quiet background cannot pass for classes.
         dither = sample.rounding[:, None] * rng.uniform(-0.5, 0.5, denoised.shape)
         clean, raw = space.project(denoised + dither), space.project(patches[0] + dither)
         around = np.array([space.project(values) for values in patches[1:]]).reshape(-1, *clean.shape)

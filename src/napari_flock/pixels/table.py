@@ -20,11 +20,16 @@ _PIXELS, _SIZE, _READABLE, _SUMS = range(4)
 _LABELS = 256
 
 
-def measure(record: ImageRecord, labels: Any, names: Sequence[str], colors: Sequence[str], job: Job) -> pd.DataFrame:
+def measure(
+    record: ImageRecord, labels: Any, names: Sequence[str], colors: Sequence[str], job: Job, *, means: bool
+) -> pd.DataFrame:
     """Return the table of ``labels``, which may be painted or lazy, by a pass over the image."""
     if tuple(labels.shape) != record.shape:
         raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image's pixels have {record.shape}.")
-    pairs = list(zip(blocks_of(_unmasked(record)), blocks_of(ImageRecord(labels, record.pixel_axes)), strict=True))
+    labelled = ImageRecord(labels, record.pixel_axes, geometry=record.geometry)
+    if not means:
+        return measure(labelled, labels, names, colors, job, means=True).iloc[:, :-1]
+    pairs = list(zip(blocks_of(_unmasked(record)), blocks_of(labelled), strict=True))
     totals = sum(job.map(partial(_block_totals, record.geometry.pixel_measure()[0]), pairs, "Measuring classes"))
     return _table(record, _in_real_units(record, np.asarray(totals)), names, colors)
 
