@@ -29,6 +29,8 @@ def save(path, pixels, *, size=10, west=500_000, north=5_000_000, crs="EPSG:3263
         ("a.tif", {}),
         ("a.TIF", {"compress": "lzw", "predictor": 2, "interleave": "band"}),
         ("a.tif", {"compress": "zstd", "tiled": True, "bigtiff": "yes", "endianness": "big"}),
+        ("a.tif", {"compress": "deflate", "predictor": 2, "interleave": "band", "tiled": True}),
+        ("a.tif", {"compress": "deflate", "blockysize": 70}),
         ("a.tif", {"compress": "lerc"}),
         ("a.tif", {"driver": "COG", "blocksize": 256}),
         ("a.jp2", {"driver": "JP2OpenJPEG", "reversible": "yes", "quality": 100}),

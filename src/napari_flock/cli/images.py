@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Images = Annotated[
     list[str],
     typer.Argument(
-        metavar="IMAGE...",
+        metavar="IMAGE",
         help="Files, folders, or quoted patterns with *. A scene's band files are one image, as is a DICOM series.",
     ),
 ]

@@ -36,11 +36,10 @@ def edit(
         list[str] | None, typer.Option(metavar="CLASS=COLOR", help="Colour it: 1=navy, 1=#1f78b4.")
     ] = None,
     merge: Annotated[list[str] | None, typer.Option(metavar="CLASS,CLASS", help="Make these one class: 2,3.")] = None,
-    split: Annotated[list[str] | None, typer.Option(metavar="CLASS", help="Divide a class in two.")] = None,
     classes: Annotated[int | None, typer.Option(metavar="N", help="Go to another count, with no new search.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
 ) -> None:
-    """Name, recolour, merge or split the classes of a saved model.
+    """Name, recolour or merge the classes of a saved model.
 
     A CLASS is a number or name as 'show' lists it, before any of the edits. Options may be repeated.
     """
@@ -51,7 +50,7 @@ def edit(
     refuse_existing(output, overwrite)
     original = edited = PixelModel.load(model)
     if classes is not None:
-        if name or color or merge or split:
+        if name or color or merge:
             raise InputError("--classes makes new classes, so give it alone; then edit the model that it saves.")
         edited = edited.with_count(classes)
     now = list(range(original.n_clusters + 1))  # What each of the original classes is numbered by now.
@@ -59,15 +58,13 @@ def edit(
     def current(text: str) -> int:
         return now[_number(original, text)]
 
-    def follow(changed: "PixelModel") -> "PixelModel":
-        now[:] = edited.correspondence(changed)[now].tolist()
-        return changed
-
     for group in merge or ():
         members = sorted({current(text) for text in listed(group) or ()})
         if len(listed(group) or ()) < 2:
             raise InputError(f"--merge takes two classes or more, such as 2,3; it was given {group!r}.")
-        edited = follow(edited.merged(members)) if len(members) > 1 else edited
+        if len(members) > 1:
+            edited = edited.merged(members)
+            now = [members[0] if old in members else old - sum(gone < old for gone in members[1:]) for old in now]
     for text in name or ():
         which, value = _assignment("--name", text)
         edited = edited.renamed(current(which), value)
@@ -78,8 +75,6 @@ def edit(
         except ValueError as error:
             raise InputError(f"{value!r} is not a colour; give a name such as navy, or #rrggbb.") from error
         edited = edited.recolored(current(which), f"#{red:02x}{green:02x}{blue:02x}")
-    for text in split or ():
-        edited = follow(edited.split(current(text)))
     edited.save(output)
     _describe(edited)
     say(f"Wrote {output}.")
@@ -105,6 +100,7 @@ def _describe(model: "PixelModel") -> None:
     say(model.verdict)
     if model.channel_names:
         say(f"Channels: {', '.join(model.channel_names)}")
+    say(f"Intensity scale: {model.scaling}")
     for number, (name, color) in enumerate(zip(model.names, model.colors, strict=True), 1):
         say(f"{number:>3}  {color}  {name}")
     say(f"Counts that --classes can go to: {', '.join(map(str, sorted(model.scores)))}")

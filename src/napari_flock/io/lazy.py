@@ -263,12 +263,15 @@ class Resampled(LazyArray):
         wanted = {axis: picks[window[axis]] for axis, picks in self._indices.items()}
         covering = list(window)
         for axis, picks in wanted.items():
-            low = picks.min()
-            covering[axis] = slice(low, picks.max() + 1, int(np.gcd.reduce(picks - low)) or 1)
+            low = int(picks.min())
+            covering[axis] = slice(low, int(picks.max()) + 1, int(np.gcd.reduce(picks - low)) or 1)
         part = load(self._array[tuple(covering)])
         for axis in sorted(wanted, reverse=True):  # Columns first: whole rows are then copied cheaply.
-            part = part.take((wanted[axis] - covering[axis].start) // covering[axis].step, axis, mode="clip")
-        out[...] = part
+            last = axis == min(wanted) and part.dtype == out.dtype
+            picks = (wanted[axis] - covering[axis].start) // covering[axis].step
+            part = part.take(picks, axis, out if last else None, mode="clip")
+        if part is not out:
+            out[...] = part
 
 
 class Stacked(LazyArray):

@@ -16,7 +16,7 @@ from napari_flock.execution import core_count
 from napari_flock.io import formats
 from napari_flock.io.channels import without_alpha
 from napari_flock.io.geometry import Geometry, MapGrid
-from napari_flock.io.lazy import BLOCK, Chunked, rearranged, require_size, truncated
+from napari_flock.io.lazy import BLOCK, Chunked, Decoder, rearranged, require_size, truncated
 from napari_flock.io.record import ImageRecord, Window
 
 # GDAL keeps every block that a dataset has decoded, up to a limit that the whole process shares.
@@ -128,11 +128,30 @@ def _bands(path: Path, dataset: Any, level: int | None, *, mask: bool = False) -
     rows, columns = dataset.block_shapes[0]
     least_rows = _STRIP_ROWS if columns >= dataset.width else BLOCK
     chunks = (dataset.count, rows * math.ceil(least_rows / rows), columns * math.ceil(BLOCK / columns))
-    if rows * columns > 64 * BLOCK**2:  # One huge block, of which GDAL can decode a part.
-        chunks = (dataset.count, BLOCK, dataset.width)
     dtype = np.dtype("uint8") if mask else np.result_type(*dataset.dtypes)
     shape = (1 if mask else dataset.count, *dataset.shape)
-    return Chunked(_Datasets(path.absolute(), level, mask, dtype), shape, dtype, chunks, "CYX")
+    decoder: Decoder = _Datasets(path.absolute(), level, mask, dtype)
+    if rows * columns > 64 * BLOCK**2:  # One huge block, of which GDAL can decode a part.
+        chunks = (dataset.count, BLOCK, dataset.width)
+    elif dataset.driver == "GTiff" and level is None and not mask:
+        from napari_flock.io.tiffs import Tiles
+
+        tiles = Tiles(path.absolute())
+        decoder = tiles if tiles.are_plain((rows, columns)) else decoder
+    return Chunked(_Finite(decoder) if dtype.kind == "f" else decoder, shape, dtype, chunks, "CYX")
+
+
+class _Finite:
+    """Reads the limits of a float type as NaN."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.path, self._decoder = decoder.path, decoder
+
+    def decode(self, window: Window, *, whole: bool) -> np.ndarray:
+        pixels = np.require(self._decoder.decode(window, whole=whole), requirements="W")
+        for band in pixels:
+            band[np.abs(band) >= _EXTREME] = np.nan
+        return pixels
 
 
 class _Datasets:
@@ -163,9 +182,6 @@ class _Datasets:
             dataset.close()
         else:
             self._idle.append((dataset, decoded + pixels.nbytes))
-        if pixels.dtype.kind == "f":
-            for band in pixels:
-                band[np.abs(band) >= _EXTREME] = np.nan
         return pixels
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reading TIFF files: OME-TIFF, ImageJ hyperstacks and plain ones. Georeferenced ones go to GDAL."""
 
+import itertools
 import math
 import struct
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 import tifffile
 
 from napari_flock.errors import InputError
-from napari_flock.execution import core_count
+from napari_flock.execution import Job, core_count
 from napari_flock.io.channels import without_alpha
 from napari_flock.io.formats import chosen_series
 from napari_flock.io.geometry import SECONDS, Geometry, calibration, length_unit
@@ -22,6 +23,7 @@ GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113)
 """GeoTIFF's tags, then GDAL's for metadata and nodata."""
 
 _MOST_GUESSED_CHANNELS = 16
+_QUICK_CODECS = tuple(tifffile.COMPRESSION[name] for name in ("NONE", "ADOBE_DEFLATE", "DEFLATE", "ZSTD"))
 
 
 def is_for_gdal(path: Path) -> bool:
@@ -149,6 +151,63 @@ class _Segments:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_array"}
+
+
+class Tiles:
+    """Decodes windows (band, Y, X) of a TIFF's first page, in little more than half the time that GDAL takes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def are_plain(self, block: tuple[int, int]) -> bool:
+        """Whether the file is of the common kind for which this pays, and its tiles are all there and of this size."""
+        page = self._page
+        return (
+            page.compression in _QUICK_CODECS
+            and page.photometric != tifffile.PHOTOMETRIC.YCBCR
+            and page.bitspersample == 8 * page.dtype.itemsize
+            and block == page.chunks[:2]
+            and math.prod(page.chunks) >= 1 << 15
+            and all(page.databytecounts)
+        )
+
+    def decode(self, window: Window, *, whole: bool) -> np.ndarray:
+        """Return every band of a window that starts at a tile's corner."""
+        page, (_, rows, columns) = self._page, window
+        planes, _, length, width, samples = page.shaped
+        high, wide = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
+        down, across = math.ceil(length / high), math.ceil(width / wide)
+        places = list(
+            itertools.product(
+                range(planes), range(rows.start, rows.stop, high), range(columns.start, columns.stop, wide)
+            )
+        )
+
+        def tile(place: tuple[int, int, int]) -> np.ndarray:
+            plane, top, left = place
+            index = (plane * down + top // high) * across + left // wide
+            with self.path.open("rb", buffering=0) as file:
+                file.seek(page.dataoffsets[index])
+                pixels = page.decode(file.read(page.databytecounts[index]), index)[0]
+            return np.moveaxis(pixels[0, : rows.stop - top, : columns.stop - left], -1, 0)
+
+        if len(places) == samples == 1:
+            return tile(places[0])
+        out = np.empty((planes * samples, rows.stop - rows.start, columns.stop - columns.start), page.dtype)
+        tiles = Job(scheduler="threads").map(tile, places, "Reading") if whole else map(tile, places)
+        for (plane, top, left), pixels in zip(places, tiles, strict=True):
+            top, left = top - rows.start, left - columns.start
+            out[plane : plane + samples, top : top + high, left : left + wide] = pixels
+        return out
+
+    @cached_property
+    def _page(self) -> Any:
+        with tifffile.TiffFile(self.path) as tiff:
+            tiff.pages.first.decode  # noqa: B018 (built while the file is open)
+            return tiff.pages.first
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path}
 
 
 def _ome_metadata(xml: str, index: int, axes: str) -> tuple[tuple[str, ...], Geometry]:

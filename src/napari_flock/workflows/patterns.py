@@ -91,7 +91,10 @@ def pair(images: Sequence[Match], companions: Sequence[Match]) -> list[list[Path
     places = _places([image.path for image in images])
     image_columns, companion_columns = [], []
     for column, depth in enumerate(companions[0].depths):
-        readings = [[each.words[column] for each in companions], [each.captures[column] for each in companions]]
+        readings = [
+            [each.words[column] for each in companions],
+            [each.captures[column].strip("_-. ") for each in companions],
+        ]
         if any(readings[1]):
             _, _, texts, found = max(
                 (
