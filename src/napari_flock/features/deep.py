@@ -42,15 +42,20 @@ def load_network(folder: str | None, job: Job, digest: str | None = None) -> tup
 
 
 def deep_blocks(network: Network, unit: NDArray[np.float32]) -> list[NDArray[np.float32]]:
-    """Describe a scaled (channels, SIDE, SIDE) picture by tokens from the layers in `TAPS`."""
+    """Describe a scaled (channels, SIDE, SIDE) picture.
+
+    Returns
+    -------
+    list of ndarray
+        What it shows, from the last layer, and how it looks, from the earlier ones in `TAPS`. Patch tokens are
+        averaged twice: evenly, and toward the middle, where the subject of a crop or a photo is.
+    """
     tokens = np.mean([network(view) for view in _views(unit)], axis=0)
     offsets = (np.arange(SIDE // PATCH) + 0.5) * PATCH / SIDE - 0.5
     middle = np.exp(-0.5 * np.add.outer(offsets**2, offsets**2) / _MIDDLE_SPREAD**2).ravel().astype(np.float32)
     middle /= middle.sum()
-    blocks = [tokens[-1, 0]]
-    for patches in tokens[:2, 1:]:
-        blocks += [patches.mean(axis=0), np.einsum("p,pw->w", middle, patches)]
-    return blocks
+    pooled = [(patches.mean(axis=0), np.einsum("p,pw->w", middle, patches)) for patches in tokens[:, 1:]]
+    return [np.concatenate([tokens[-1, 0], *pooled[-1]]), np.ravel(pooled[:-1])]
 
 
 def _views(unit: NDArray[np.float32]) -> list[NDArray[np.float32]]:

@@ -137,6 +137,8 @@ class Extractor:
         if self.kind == "words":
             return [words.count_words(self._regions(picture), self.vocabulary)]
         unit = self.scale.to_unit(picture, (SIDE, SIDE))
+        classic = classic_blocks(unit)
         if self.kind == "classic":
-            return classic_blocks(unit)
-        return deep_blocks(load_network(self.weights, Job(), self.weights_digest)[0], unit) + classic_blocks(unit)
+            return classic
+        network = load_network(self.weights, Job(), self.weights_digest)[0]
+        return [*deep_blocks(network, unit), np.concatenate(classic[:3]), *classic[3:]]

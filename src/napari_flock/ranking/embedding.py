@@ -1,0 +1,223 @@
+"""Raw features to short rows that suit one folder, learned from its images with no marks.
+
+A row joins several views of an image, each of length 1. The first keeps the directions in which near neighbours
+agree and the folder varies, which are those that separate its natural groups. Each block of raw features has a view
+of its own too, since a label may cut across those groups. The marks decide how much each view counts.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from napari_flock.errors import InputError
+from napari_flock.execution import Job
+from napari_flock.features.table import MAX_COLUMNS
+from napari_flock.ranking.linear import Floats, in_chunks, serial_blas, some, unit
+
+WIDTH = 256
+SAMPLE = 6000
+MAX_BLOCKS = 8
+_GROUP_WIDTH = 48
+_BLOCK_WIDTH = 256
+_NEIGHBOURS = 10
+_SHRINKAGE = 0.3
+_CLIP = 4.0
+_STEP = "Arranging the images"
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """A fitted map from raw features to rows.
+
+    Attributes
+    ----------
+    centre, spread : ndarray of shape (n_features,)
+        Standardise each raw feature.
+    bases : tuple of ndarray of shape (block length, n_components)
+        The principal components of each block.
+    mixing : ndarray of shape (all components, width)
+        From the components to the views.
+    lift : ndarray of shape (width,)
+        A constant coordinate for each view. With it, scaling a view to length 1 loses nothing.
+    views : tuple of int
+        The width of each view.
+    """
+
+    centre: Floats
+    spread: Floats
+    bases: tuple[Floats, ...]
+    mixing: Floats
+    lift: Floats
+    views: tuple[int, ...]
+
+    @classmethod
+    def fit(cls, features: Any, blocks: Sequence[int] | None = None, job: Job | None = None) -> "Embedding":
+        """Fit to a sample of (n_images, n_features) ``features``, which may have gaps (NaN)."""
+        job = job or Job()
+        blocks = _checked_blocks(features.shape, blocks)
+        sample = np.array(features[some(np.arange(len(features)), SAMPLE)], np.float32)
+        centre, spread = _location(sample)
+        sample = _standardised(sample, centre, spread)
+        with serial_blas():
+            parts = np.split(sample, np.cumsum(blocks)[:-1], axis=1)
+            threads = Job(job.progress, job.cancel, "threads", job.span)
+            bases = tuple(threads.part(0, 0.6).map(_principal_axes, parts, _STEP))
+            scores = [part @ basis for part, basis in zip(parts, bases, strict=True)]
+            joined = np.hstack([unit(score) if score.shape[1] > 16 else score for score in scores])
+            maps = [_group_axes(joined, job.part(0.6, 1)), *_block_axes(scores)]
+        mixing, lift = zip(*(_lifted(np.hstack(scores), axes) for axes in maps), strict=True)
+        return cls(centre, spread, bases, np.hstack(mixing), np.concatenate(lift), tuple(map(len, lift)))
+
+    @property
+    def n_features(self) -> int:
+        """The length of a raw vector."""
+        return len(self.centre)
+
+    def check(self, features: Any) -> None:
+        """Raise `InputError` unless ``features`` has the columns that this embedding was fitted to."""
+        if len(features.shape) != 2 or features.shape[1] != self.n_features:
+            raise InputError(f"Expected {self.n_features:,} features for each image, not shape {features.shape}.")
+
+    def transform(self, features: Any, job: Job | None = None, out: Floats | None = None, start: int = 0) -> Floats:
+        """Return the rows of ``features[start:]``, which are read a chunk at a time."""
+        self.check(features)
+        out = np.empty((len(features) - start, len(self.lift)), np.float32) if out is None else out
+        size = max(256, 2**21 // self.n_features)
+        return in_chunks(
+            lambda part: self.rows(features[start + part.start : start + part.stop]), out, size, job, _STEP
+        )
+
+    def rows(self, chunk: NDArray[Any]) -> Floats:
+        """Return the rows of a few raw vectors."""
+        standard = _standardised(np.array(chunk, np.float32), self.centre, self.spread)
+        parts = np.split(standard, np.cumsum([len(basis) for basis in self.bases])[:-1], axis=1)
+        if len(self.bases) == 1 and len(chunk) > WIDTH:
+            rows = standard @ (self.bases[0] @ self.mixing)
+        else:
+            rows = np.hstack([part @ basis for part, basis in zip(parts, self.bases, strict=True)]) @ self.mixing
+        return np.hstack([unit(view) for view in np.split(rows + self.lift, np.cumsum(self.views)[:-1], axis=1)])
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """Return the embedding as plain arrays."""
+        bases = {f"basis{number}": basis for number, basis in enumerate(self.bases)}
+        named = {name: getattr(self, name) for name in ("centre", "spread", "mixing", "lift")}
+        return {**named, **bases, "views": np.array(self.views)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Embedding":
+        """Rebuild an embedding from `to_arrays`; raise ValueError or KeyError if they do not fit together."""
+        views = tuple(map(int, arrays["views"]))
+        centre, spread, mixing, lift = (
+            np.asarray(arrays[n], np.float32) for n in ("centre", "spread", "mixing", "lift")
+        )
+        bases = tuple(np.asarray(arrays[f"basis{number}"], np.float32) for number in range(len(views) - 1))
+        n_features, n_components = np.sum([basis.shape for basis in bases], axis=0)
+        shapes = (centre.shape, spread.shape, mixing.shape, lift.shape)
+        expected = ((n_features,), (n_features,), (n_components, sum(views)), (sum(views),))
+        if shapes != expected or min(views) < 1 or sum(views) > 2 * WIDTH or (spread <= 0).any():
+            raise ValueError("its arrays do not fit together")
+        return cls(centre, spread, bases, mixing, lift, views)
+
+
+def _checked_blocks(shape: tuple[int, ...], blocks: Sequence[int] | None) -> Sequence[int]:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"Features are a table of at least one image and one column, not of shape {shape}.")
+    if shape[1] > MAX_COLUMNS:
+        raise InputError(f"There are {shape[1]:,} features for each image; the limit is {MAX_COLUMNS:,}.")
+    if blocks is not None and (sum(blocks) != shape[1] or min(blocks) < 1 or len(blocks) > MAX_BLOCKS):
+        raise InputError(f"blocks must be 1 to {MAX_BLOCKS} lengths that add up to {shape[1]}, not {blocks}.")
+    return [shape[1]] if blocks is None else blocks
+
+
+def _location(sample: Floats) -> tuple[Floats, Floats]:
+    """Return each column's mean and spread, which a few wild values do not sway."""
+    columns = np.ma.masked_invalid(some(sample, 2000).T.astype(np.float64, order="C"))
+    ordered = np.sort(columns.filled(np.nan), axis=1)
+    counts = columns.count(axis=1)
+    tail = counts // 200
+    low, high = (ordered[np.arange(len(ordered)), place][:, None] for place in (tail, counts - 1 - tail))
+    columns = np.ma.array(np.where(low < high, columns.data.clip(low, high), columns.data), mask=columns.mask)
+    centre, spread = columns.mean(axis=1).filled(0), columns.std(axis=1).filled(0)
+    varies = spread > np.maximum(1e-7 * np.abs(centre), 1e-30)
+    return centre.astype(np.float32), np.where(varies, spread, np.maximum(np.abs(centre), 1)).astype(np.float32)
+
+
+def _standardised(values: Floats, centre: Floats, spread: Floats) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        values -= centre
+        values /= spread
+    values[np.isnan(values)] = 0
+    return np.clip(values, -_CLIP, _CLIP, out=values)
+
+
+def _principal_axes(block: Floats) -> Floats:
+    """Return a block's leading directions, scaled so that its images have a mean squared length of 1."""
+    rng = np.random.default_rng(0)
+    count = min(_BLOCK_WIDTH, block.shape[1])
+    span = np.eye(block.shape[1], dtype=np.float32) if block.shape[1] <= 2 * count else None
+    if span is None:
+        span = rng.standard_normal((block.shape[1], count + 16), np.float32)
+        for _ in range(2):
+            span = linalg.qr(block.T @ (block @ span), mode="economic", check_finite=False)[0]
+        block = block @ span
+    variances, axes = linalg.eigh((block.T @ block).astype(np.float64) / len(block), driver="evd")
+    variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
+    if variances[0] < 1e-10:  # One image, or copies of it: no direction is better than another.
+        return rng.standard_normal((len(span), count), np.float32) / np.float32(np.sqrt(count * len(span)))
+    keep = variances > 1e-5 * variances[0]
+    return span @ (axes[:, keep] / np.sqrt(variances[keep].sum())).astype(np.float32)
+
+
+def _group_axes(points: Floats, job: Job) -> Floats:
+    """Return the directions in which the folder varies most, relative to how much neighbours differ."""
+    count = min(_NEIGHBOURS, len(points) // 8)
+    total = (points.T @ points).astype(np.float64) / len(points)
+    local = np.zeros_like(total)
+    if count:
+        halves = np.einsum("ij,ij->i", points, points) / 2
+
+        def neighbours(part: slice) -> NDArray[np.intp]:
+            return np.argpartition(halves - points[part] @ points.T, count, axis=1)[:, : count + 1]
+
+        near = in_chunks(neighbours, np.empty((len(points), count + 1), np.intp), 500, job, _STEP)
+        degrees = (np.bincount(near.ravel(), minlength=len(points)) + count + 1).astype(np.float32)
+        crossed = points.T @ sum(points[column] for column in near.T)
+        local += ((points.T * degrees) @ points - crossed - crossed.T) / (2 * count * len(points))
+    # With few images for their dimensions, neighbours' differences are a poor estimate, and count for less.
+    shrinkage = _SHRINKAGE + len(total) / len(points)
+    local += np.eye(len(total)) * (
+        shrinkage * np.trace(local) / len(total) + 1e-4 * np.trace(total) / len(total) + 1e-9
+    )
+    return linalg.eigh(total, local)[1][:, ::-1][:, :_GROUP_WIDTH].astype(np.float32)
+
+
+def _block_axes(scores: Sequence[Floats]) -> list[Floats]:
+    """Return a view of each block: its leading components, half whitened so that minor traits are heard."""
+    sizes = np.array([score.shape[1] for score in scores])
+    room = WIDTH - _GROUP_WIDTH - 1 - len(scores)
+    shares = np.sqrt(sizes) * np.where(np.arange(len(sizes)) == 0, 1.5, 1)
+    widths = np.minimum(sizes, np.maximum(1, room * shares / shares.sum()).astype(int))
+    axes = []
+    for score, start, width in zip(scores, np.cumsum(sizes) - sizes, widths, strict=True):
+        variances = np.mean(score[:, :width] ** 2, axis=0)
+        axes.append(
+            np.eye(sizes.sum(), width, -start, np.float32) / (variances + 0.1 * variances.mean() + 1e-12) ** 0.25
+        )
+    return axes
+
+
+def _lifted(components: Floats, axes: Floats) -> tuple[Floats, Floats]:
+    """Scale a view to a mean squared length of 1, and add its constant coordinate.
+
+    In many dimensions length says little, and the constant is small. In a few, it says as much as direction.
+    """
+    variances = np.mean((components @ axes).astype(np.float64) ** 2, axis=0)
+    if variances.sum() < 1e-10:
+        axes, variances = axes / np.abs(axes).max(), np.ones(1)
+    dimensions = variances.sum() ** 2 / (variances**2).sum()
+    mixing = np.column_stack([axes / np.sqrt(variances.sum()), np.zeros(len(axes))])
+    return mixing.astype(np.float32), np.append(np.zeros(axes.shape[1]), min(1.0, 2 / dimensions)).astype(np.float32)

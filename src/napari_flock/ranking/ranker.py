@@ -1,0 +1,190 @@
+"""One label's classifier on a folder's rows: pages, scores, sub-concepts and doubted marks."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
+
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.ranking.classifier import CHUNK, HierarchicalClassifier
+from napari_flock.ranking.expert_tree import ExpertTree
+from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, serial_blas
+from napari_flock.ranking.published import PublishedTree
+from napari_flock.ranking.space import Space
+from napari_flock.ranking.trained import TrainedLabel
+from napari_flock.ranking.variety import CANDIDATES, spanning
+
+MODES = ("likeliest", "uncertain", "unexplored")
+
+_SHORTLIST = 4096
+_SHORTLIST_SHARE = 0.015
+# How far below the threshold a plane's estimate may lie for its row to be checked as a member of a sub-concept.
+_MEMBER_MARGIN = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class SubConcept:
+    """One look of a label.
+
+    Attributes
+    ----------
+    examples : ndarray
+        The rows marked yes, most typical first.
+    members : ndarray
+        The unmarked rows that are predicted yes, likeliest first.
+    """
+
+    examples: Rows
+    members: Rows
+
+
+class Ranker:
+    """Ranks the rows of a `Space` for one label. Keep it between rounds, and use it from one thread at a time.
+
+    Parameters
+    ----------
+    space : Space
+    scoring : {"kernel", "published"}, default "kernel"
+    random_state : int, default 0
+
+    Attributes
+    ----------
+    classifier : HierarchicalClassifier
+        The label's classifier, fitted once there is a yes.
+    """
+
+    THRESHOLD = 0.5
+
+    def __init__(self, space: Space, *, scoring: str = "kernel", random_state: int = 0) -> None:
+        self.space = space
+        self.classifier = HierarchicalClassifier(scoring, random_state=random_state)
+        self.classifier.check_parameters()
+        self._yes = self._no = self._used = np.empty(0, np.intp)
+        self._estimates: Floats | None = None
+
+    def fit(self, yes: ArrayLike, no: ArrayLike = ()) -> "Ranker":
+        """Learn from all current marks, as row numbers. The result depends on the two sets alone."""
+        is_yes, is_no = self.space.mask(yes), self.space.mask(no)
+        if (both := is_yes & is_no).any():
+            raise InputError(f"Row {both.argmax()} is marked both yes and no.")
+        yes, no = np.flatnonzero(is_yes), np.flatnonzero(is_no)
+        if np.array_equal(yes, self._yes) and np.array_equal(no, self._no):
+            return self
+        if len(yes):
+            most = self.classifier.max_unmarked
+            pool = self.space.shuffled[: most + len(yes) + len(no)]
+            unmarked = pool[~(is_yes[pool] | is_no[pool])][:most]
+            used = np.concatenate([yes, no, unmarked])
+            marks = np.repeat([1, 0, -1], [len(yes), len(no), len(unmarked)])
+            self.classifier.fit_rows(self.space.rows[used], marks, self.space.embedding)
+            self._used = used
+        self._yes, self._no, self._estimates = yes, no, None
+        return self
+
+    def page(
+        self, n: int, mode: str = "likeliest", *, exclude: ArrayLike | None = None, among: ArrayLike | None = None
+    ) -> Rows:
+        """Return up to ``n`` unmarked rows to show next.
+
+        Parameters
+        ----------
+        n : int
+        mode : {"likeliest", "uncertain", "unexplored"}, default "likeliest"
+            The highest scores; those nearest the threshold; or a spread of what no mark is near, which is also
+            what any mode gives before the first yes.
+        exclude, among : row numbers or a mask, optional
+            Rows to leave out, and rows to keep to.
+        """
+        if mode not in MODES or n < 0:
+            raise InputError(f"A page has 0 or more images and a mode of {', '.join(MODES)}; not {n} and {mode!r}.")
+        candidates = self.space.in_order(self._open(exclude, among))
+        if not n or not len(candidates):
+            return candidates[:0]
+        if mode == "unexplored" or not len(self._yes):
+            with serial_blas():
+                rows = self.space.rows
+                first = spanning(rows[candidates[:CANDIDATES]], rows[np.append(self._yes, self._no)], n)
+            return np.append(candidates[first], candidates[CANDIDATES:n])
+
+        def merit(values: Floats) -> Floats:
+            return values if mode == "likeliest" else -np.abs(values)
+
+        length = max(_SHORTLIST, int(_SHORTLIST_SHARE * len(self.space)), 4 * n)
+        if len(candidates) > 1.5 * length and (estimates := self._estimated()) is not None:
+            candidates = candidates[np.sort(best(merit(estimates[candidates]), length))]
+        return candidates[best(merit(self._decide(candidates)), n)]
+
+    def scores(
+        self,
+        rows: ArrayLike | None = None,
+        *,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Floats:
+        """Return the exact score of ``rows``, or of all, from 0 to 1. Above `THRESHOLD` is predicted yes."""
+        numbers = np.arange(len(self.space))
+        return expit(self._decide(numbers if rows is None else numbers[_index(rows)], Job(progress, cancel)))
+
+    def sub_concepts(self) -> list[SubConcept]:
+        """Return the label's looks, largest first; none before the first yes."""
+        if not len(self._yes):
+            return []
+        candidates = self.space.in_order(self._open())
+        if len(candidates) > 1.5 * _SHORTLIST and (estimates := self._estimated()) is not None:
+            candidates = candidates[estimates[candidates] > -_MEMBER_MARGIN]
+        values = self._decide(candidates)
+        members = candidates[best(values, int(np.count_nonzero(values > 0)))]
+        rows, yes = self.space.rows, self._yes
+        both = np.append(yes, members)
+        looks = in_chunks(lambda part: self._model.concept_of(rows[both[part]]), np.empty_like(both), CHUNK)
+        concepts = []
+        for look in np.unique(looks):
+            examples = yes[looks[: len(yes)] == look]
+            typical = rows[examples] @ rows[examples].sum(axis=0)
+            concepts.append(SubConcept(examples[best(typical, len(typical))], members[looks[len(yes) :] == look]))
+        return sorted(concepts, key=lambda concept: -len(concept.examples) - len(concept.members))
+
+    def doubted(self, n: int = 20) -> Rows:
+        """Return up to ``n`` marks that the other marks contradict, worst first."""
+        if not len(self._yes):
+            return self._yes
+        rows, model = self.space.rows[self._used], self._model
+        with serial_blas():
+            values = model.left_out(rows) if isinstance(model, ExpertTree) else model.decide(rows)
+        against = np.append(-values[: len(self._yes)], values[len(self._yes) :][: len(self._no)])
+        if len(self._yes) == 1:  # No other mark could speak for it.
+            against[0] = 0
+        return self._used[best(against, min(n, int(np.count_nonzero(against > 0))))]
+
+    def trained(self) -> TrainedLabel:
+        """Return the label as it is now, to be saved or applied to other images."""
+        return TrainedLabel(self.space.embedding, self._model)
+
+    @property
+    def _model(self) -> ExpertTree | PublishedTree:
+        if not len(self._yes):
+            raise InputError("This label has no example yet. Mark at least one image as yes.")
+        return self.classifier.model_
+
+    def _open(self, exclude: ArrayLike | None = None, among: ArrayLike | None = None) -> NDArray[np.bool_]:
+        mask = ~self.space.mask(exclude)
+        mask[self._yes] = mask[self._no] = False
+        return mask if among is None else mask & self.space.mask(among)
+
+    def _decide(self, rows: Rows, job: Job | None = None) -> Floats:
+        model, out = self._model, np.empty(len(rows), np.float32)
+        return in_chunks(lambda part: model.decide(self.space.rows[rows[part]]), out, CHUNK, job, "Scoring")
+
+    def _estimated(self) -> Floats | None:
+        """Return a quick estimate of every row's score, where the scoring has one."""
+        if self._estimates is None and isinstance(model := self._model, ExpertTree):
+            with serial_blas():
+                self._estimates = self.space.planes(*model.tangents(self.space.centres))
+        return self._estimates
+
+
+def _index(rows: ArrayLike) -> NDArray[np.generic]:
+    return np.asarray(rows) if np.size(rows) else np.empty(0, np.intp)

@@ -1,0 +1,56 @@
+"""A trained label as plain arrays, which can score the images of another folder."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from napari_flock.execution import Job, Progress
+from napari_flock.features.archive import pack, reading, unpack
+from napari_flock.ranking.classifier import CHUNK
+from napari_flock.ranking.embedding import Embedding
+from napari_flock.ranking.expert_tree import ExpertTree
+from napari_flock.ranking.linear import Floats, in_chunks
+from napari_flock.ranking.published import PublishedTree
+
+_KIND = "trained label"
+_MODELS: dict[str, type[ExpertTree] | type[PublishedTree]] = {"kernel": ExpertTree, "published": PublishedTree}
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedLabel:
+    """A label's tree, with the embedding of the folder on which it was trained."""
+
+    embedding: Embedding
+    model: ExpertTree | PublishedTree
+
+    @property
+    def n_features(self) -> int:
+        """The length of the raw vectors that it scores."""
+        return self.embedding.n_features
+
+    def scores(
+        self, features: Any, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> Floats:
+        """Return a score from 0 to 1 for each row of raw ``features``; above 0.5 is predicted yes."""
+        self.embedding.check(features)
+
+        def score(part: slice) -> Floats:
+            return expit(self.model.decide(self.embedding.rows(features[part])))
+
+        return in_chunks(score, np.empty(len(features), np.float32), CHUNK, Job(progress, cancel), "Scoring")
+
+    def to_bytes(self) -> bytes:
+        """Return the label in its stored form."""
+        scoring = next(name for name, kind in _MODELS.items() if isinstance(self.model, kind))
+        return pack(_KIND, {"scoring": scoring}, {**self.embedding.to_arrays(), **self.model.to_arrays()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "TrainedLabel":
+        """Rebuild a label from `to_bytes`."""
+        header, arrays = unpack(_KIND, data)
+        with reading(_KIND):
+            embedding = Embedding.from_arrays(arrays)
+            return cls(embedding, _MODELS[header["scoring"]].from_arrays(arrays, sum(embedding.views)))
