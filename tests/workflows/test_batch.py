@@ -1,6 +1,7 @@
 import errno
 import shutil
 import threading
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -86,6 +87,12 @@ def test_bad_files_are_listed_and_once_mended_get_the_same_classes(original, dat
     assert (len(report.written), len(report.resumed), report.failures) == (2, 2, {})
     assert contents(out)["model.json"] == before["model.json"]
     assert list(pd.read_csv(out / "volumes.csv")["image"].unique()) == NAMES
+
+
+def test_a_first_image_with_other_channels_does_not_fail_the_rest(data):
+    inputs = subjects(data)
+    model, failures = fit_inputs([replace(inputs[0], files=inputs[0].files[:1]), *inputs[1:]])
+    assert (model.channel_names, list(failures)) == (("T1w", "FLAIR"), ["sub-01"])
 
 
 def test_if_no_image_can_be_read_nothing_is_left(data, out):

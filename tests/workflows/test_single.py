@@ -32,7 +32,7 @@ def test_a_scene_streamed_from_file_to_file_equals_one_classified_in_memory(scen
     result, table = label_image(scene.open(), tmp_path / f"out{suffix}", Settings(**settings), Job())
     assert not isinstance(result.record.data, np.ndarray)
     assert not isinstance(result.labels, np.ndarray)
-    np.testing.assert_array_equal(read_image(tmp_path / f"out{suffix}").data.squeeze(), expected.labels)
+    np.testing.assert_array_equal(read_image(tmp_path / f"out{suffix}", lazy=False).data.squeeze(), expected.labels)
     np.testing.assert_allclose(table["area_ha"], np.bincount(expected.labels.ravel())[1:] / 100)
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from napari_flock.pixels.model import PixelModel
     from napari_flock.workflows.inputs import Input
 
+_MOST_CHANNELS_SHOWN = 13
+
 Images = Annotated[
     list[str],
     typer.Argument(
@@ -145,7 +147,11 @@ def _run_one(
     say(f"{image.name}: {_described(record)}")
     if isinstance(rule, Settings):
         say(result.model.verdict)
-    print_table(table[[column for column in table if not column.startswith("mean_")]])
+    shown = table.rename(columns={"share_of_classified": "share"})
+    if record.n_channels <= _MOST_CHANNELS_SHOWN:  # A sample's channel means, by which to tell what a class is.
+        means = result.estimated_table.iloc[:, -record.n_channels :]
+        shown = shown.join(means.rename(columns=lambda name: name.replace("mean_", "~")))
+    print_table(shown)
     if result.left_out:
         say(f"{result.left_out:.1%} of the pixels are left out (label 0); shares are of the rest.")
     say(f"Wrote {output}.")
@@ -155,7 +161,7 @@ def _run_one(
 
 def _described(record: "ImageRecord") -> str:
     names = record.channel_names or ()
-    listing = f" ({', '.join(names)})" if 0 < len(names) <= 16 else ""
+    listing = f" ({', '.join(names)})" if 0 < len(names) <= _MOST_CHANNELS_SHOWN else ""
     channels = f"{record.n_channels} channel{'s' * (record.n_channels > 1)}{listing}"
     return f"read as {record.axes}: {' x '.join(map(str, record.shape))} pixels, {channels}."
 

@@ -65,8 +65,9 @@ def setting_options() -> list[inspect.Parameter]:
     options = []
     for setting in fields(Settings):
         rules, flag = setting.metadata, _FLAGS.get(setting.name, f"--{setting.name.replace('_', '-')}")
+        kind: Any
         if "choices" in rules:
-            kind, limits = Literal[rules["choices"]], {}  # type: ignore[valid-type]
+            kind, limits = Literal[rules["choices"]], {}
         else:
             kind, limits = type(rules["least"]) | None, {"min": rules["least"], "max": rules["most"], "metavar": "N"}
         options.append(_option(setting.name, kind, setting.default, flag, help=rules["help"], **limits))

@@ -26,7 +26,9 @@ def warn(text: str) -> None:
 
 def print_table(table: Any) -> None:
     """Print a pandas table without its index."""
-    say(table.to_string(index=False, float_format=lambda value: f"{value:.4g}" if abs(value) < 100 else f"{value:.1f}"))
+    say(
+        table.to_string(index=False, float_format=lambda value: f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}")
+    )
 
 
 @contextmanager

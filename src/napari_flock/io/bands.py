@@ -7,8 +7,10 @@ from pathlib import Path
 from napari_flock.errors import InputError
 from napari_flock.io import formats
 
-_COMMON_NAMES = ("coastal", "blue", "green", "red", "rededge1", "rededge2", "rededge3", "nir", "nir08", "nir09")
-_COMMON_NAMES += ("swir1", "swir16", "swir2", "swir22")
+_COMMON_NAMES = (
+    *("coastal", "blue", "green", "red", "rededge1", "rededge2", "rededge3"),
+    *("nir", "nir08", "nir09", "swir1", "swir16", "swir2", "swir22"),
+)
 _BAND = re.compile(
     r"(?P<product>.*?)(?:^|[_.\- ])(?:S[RT]_)?"
     rf"(?P<band>B(?:and[_ ]?)?[0-9]{{1,3}}A?(?:_VCID_[12])?|{'|'.join(_COMMON_NAMES)})"

@@ -233,9 +233,8 @@ def rearranged(array: Any, order: Sequence[int], flipped: Sequence[bool] | None 
 
 def _arrange(array: np.ndarray, order: Sequence[int], flipped: Sequence[bool]) -> np.ndarray:
     rest = [axis for axis in range(array.ndim) if axis not in order]
-    return array.transpose(*order, *rest)[
-        (*(slice(None, None, -1 if flip else 1) for flip in flipped), *[0] * len(rest))
-    ]
+    index: list[Any] = [slice(None, None, -1 if flip else 1) for flip in flipped]
+    return array.transpose(*order, *rest)[tuple(index + [0] * len(rest))]
 
 
 class _Rearranged(LazyArray):

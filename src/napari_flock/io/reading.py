@@ -130,7 +130,7 @@ def _counts(mask: ImageRecord, exclude: bool, values: list[float] | None, window
     if mask.value_scale and mask.value_offset:
         stored = np.round(stored * mask.value_scale[0] + mask.value_offset[0], 4)
     marked = (stored != 0 if values is None else np.isin(stored, values)).any(axis=0)
-    counts = ~marked if exclude else marked
+    counts = np.asarray(marked != exclude)
     return counts if known is None else counts & known
 
 

@@ -108,13 +108,14 @@ def _geo_tags(grid: MapGrid, names: Sequence[str]) -> list[tuple[Any, ...]]:
 
     points = [GroundControlPoint(*point) for point in grid.control_points]
     place: dict[str, Any] = {"gcps": points} if points else {"transform": Affine(*grid.transform)}
+    place |= {"crs": grid.crs, "endianness": "little"}
     with MemoryFile() as memory:
-        with memory.open(
-            driver="GTiff", width=1, height=1, count=1, dtype="uint8", nodata=0, crs=grid.crs, **place
-        ) as out:
+        with memory.open(driver="GTiff", width=1, height=1, count=1, dtype="uint8", nodata=0, **place) as out:
             out.update_tags(1, **{f"CLASS_{value}": name for value, name in enumerate(names, 1)})
         with tifffile.TiffFile(io.BytesIO(memory.read())) as tiff:
-            return [tag.astuple() for tag in tiff.pages.first.tags if tag.code in GEO_TAGS]
+            tags = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in GEO_TAGS]
+    # libtiff warns of text that is padded with a second NUL.
+    return [(code, kind, count, value.rstrip(b"\0") if kind == 2 else value) for code, kind, count, value, _ in tags]
 
 
 def _attribute_table(bands: int, names: Sequence[str], palette: np.ndarray) -> ElementTree.ElementTree:

@@ -210,7 +210,7 @@ class Tiles:
         return {"path": self.path}
 
 
-def _ome_metadata(xml: str, index: int, axes: str) -> tuple[tuple[str, ...], Geometry]:
+def _ome_metadata(xml: str, index: int, axes: str) -> tuple[tuple[str, ...] | None, Geometry]:
     pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[index]
     names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
     spatial = [axis for axis in axes if axis in "ZYX"]

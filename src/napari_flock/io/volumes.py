@@ -29,7 +29,8 @@ def read_nifti(path: Path) -> ImageRecord:
     image: Any = nibabel.load(path)
     if not isinstance(image, nibabel.Nifti1Image):
         raise InputError(f"{path} holds surface data, not a volume.")
-    header, proxy = image.header, image.dataobj
+    header = image.header
+    proxy: Any = image.dataobj
     shape = (*proxy.shape, 1, 1, 1, 1)[: max(5, len(proxy.shape))]
     if math.prod(shape[5:]) > 1:
         raise InputError(f"{path} has shape {proxy.shape}; NIfTI is read up to five axes: space, time and channels.")
@@ -38,7 +39,7 @@ def read_nifti(path: Path) -> ImageRecord:
     if dtype.names:  # RGB voxels.
         dtype, stored_shape = dtype[0], (*stored_shape[1:], len(dtype.names))
     if path.name.lower().endswith(".gz"):
-        stored = _gunzipped(path, proxy.offset, stored_shape, dtype)
+        stored: Any = _gunzipped(path, proxy.offset, stored_shape, dtype)
     else:
         stored = Mapped(path, proxy.offset, stored_shape, dtype)
     if proxy.dtype.names:

@@ -191,7 +191,7 @@ def _slabs(labels: Any, dtype: np.dtype, job: Job) -> Iterator[tuple[Window, np.
         window = (*outer, *(slice(0, size) for size in shape[split + 1 :]))
         slab = np.empty([part.stop - part.start for part in window], dtype)
         for inner, part in group:
-            slab[(..., *inner[split + 1 :])] = part
+            slab[(slice(None),) * (split + 1) + inner[split + 1 :]] = part
         yield window, slab
 
 

@@ -103,7 +103,7 @@ def write_zarr(
 ) -> None:
     """Write labels, whose axes are in the order TZYX, as an OME-Zarr 0.4 label image with a pyramid."""
     shape, axes, geometry = like.shape, like.pixel_axes, like.geometry
-    group = zarr.create_group(path, zarr_format=2)
+    group: Any = zarr.create_group(path, zarr_format=2)
     factors = [1]
     while max(shape[-2:]) > 2 * BLOCK * factors[-1]:
         factors.append(2 * factors[-1])
@@ -129,7 +129,7 @@ def write_zarr(
     spacing = geometry.spacing or (1.0,) * (len(axes) - timed)
     scale = [geometry.frame_seconds or 1.0] * timed + list(spacing)
     shift = [{"type": "translation", "translation": [0.0] * timed + list(geometry.origin)}] if geometry.origin else []
-    datasets = [
+    datasets: list[Any] = [
         {
             "path": str(level),
             "coordinateTransformations": [

@@ -6,6 +6,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ from napari_flock.pixels.settings import Settings
 from napari_flock.workflows import handover, overlays
 from napari_flock.workflows.inputs import Input
 from napari_flock.workflows.ledger import Ledger, digest, stamp
-from napari_flock.workflows.single import keywords, label_image
+from napari_flock.workflows.single import label_image
 
 MODEL = "model.json"
 
@@ -102,27 +103,32 @@ def fit_inputs(
     failures : dict
         The message for each input that took no part, by its name.
     """
+    job = Job(progress, cancel, scheduler)
+    model, failures = _fit(inputs, settings or Settings(), job)
+    if len(failures) > len(inputs) / 2:
+        # The first image sets the channels that the others must have, and it may be the odd one out.
+        with suppress(InputError):
+            other = _fit([each for each in inputs if each.name in failures], settings or Settings(), job.part(1, 1))
+            used = [each.name for each in inputs if each.name not in failures]
+            if len(failures) - len(other[1]) > len(used):
+                return other[0], other[1] | dict.fromkeys(used, "Its channels or axes are not those of the others.")
+    return model, failures
+
+
+def _fit(inputs: Sequence[Input], settings: Settings, job: Job) -> tuple[PixelModel, dict[str, str]]:
     failures: dict[str, str] = {}
 
     def passed_over(index: int, error: Exception) -> None:
         failures[inputs[index].name] = str(error)
 
     try:
-        model = PixelModel.fit(
-            _Opened(tuple(inputs)),
-            on_error=passed_over,
-            progress=progress,
-            cancel=cancel,
-            scheduler=scheduler,
-            **asdict(settings or Settings()),
-        )
+        model = PixelModel.fit(_Opened(tuple(inputs)), on_error=passed_over, **job.keywords(), **asdict(settings))
     except InputError as error:
         if not failures or len(failures) < len(inputs):
             raise
         name, message = next(iter(failures.items()))
-        raise InputError(
-            message if len(inputs) == 1 else f"None of the {len(inputs)} images can be used. {name}: {message}"
-        ) from error
+        lead = f"None of the {len(inputs)} images can be used. {name}: " if len(inputs) > 1 else ""
+        raise InputError(lead + message) from error
     return model, failures
 
 
@@ -194,7 +200,7 @@ def run_batch(
         with connected(scheduler) as client:
             job = Job(progress, cancel, client)
             if model is None and shared:
-                model, report.failures = fit_inputs(inputs, settings, **keywords(job.part(0, 0.35)))
+                model, report.failures = fit_inputs(inputs, settings, **job.part(0, 0.35).keywords())
                 used = {name: source for name, source in sources.items() if name not in report.failures}
                 fitted_on, job = {"settings": _key(settings), "sources": used}, job.part(0.35, 1)
             report.model, key = model, _key(model or settings)

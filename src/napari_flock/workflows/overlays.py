@@ -41,7 +41,7 @@ def overlay(record: ImageRecord, labels: Any, colors: Sequence[str], *, size: in
 
     spacing = dict(zip(axes.replace("T", ""), record.geometry.spacing or (1, 1, 1), strict=False))
     width, height = extent["X"] * spacing["X"], extent["Y"] * spacing["Y"]
-    shown = tuple(max(1, round(side * size / max(width, height))) for side in (width, height))
+    shown = [max(1, round(side * size / max(width, height))) for side in (width, height)]
     classes = _plane(load(labels[tuple(index[axis] for axis in axes)])[None], axes)[0]
     palette = np.array([(0, 0, 0), *map(ImageColor.getrgb, colors)], np.uint8)
     painted = Image.fromarray(palette.take(classes, axis=0, mode="clip")).resize(shown, Image.Resampling.NEAREST)
@@ -80,7 +80,7 @@ def _picture(record: ImageRecord, index: dict[str, slice]) -> Image.Image | None
     planes = _plane(values[picks], record.pixel_axes).astype(np.float64)
     counts = np.ones(planes.shape[1:], bool) if valid is None else _plane(valid[None], record.pixel_axes)[0]
     if not counts.any():
-        return Image.new("RGB", counts.shape[::-1])
+        return Image.new("RGB", list(counts.shape[::-1]))
     low, high = np.percentile(planes[:, counts], (1, 99), axis=1)[..., None, None]
     if record.kind == "mri":  # With the darkest tissue stretched to black it would look like a hole.
         low = np.minimum(low, 0)

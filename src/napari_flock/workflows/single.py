@@ -2,9 +2,13 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from napari_flock.execution import Job
+from napari_flock.io import formats
+from napari_flock.io.reading import read_image
 from napari_flock.io.record import ImageRecord
 from napari_flock.io.writing import check_target, write_labels
 from napari_flock.pixels.classification import Classification, classify
@@ -18,18 +22,20 @@ if TYPE_CHECKING:
 def label_image(
     record: ImageRecord, target: Path, rule: PixelModel | Settings, job: Job
 ) -> tuple[Classification, "pd.DataFrame"]:
-    """Apply a model, or find classes with these settings; write the labels, and return the result and its table."""
+    """Apply a model, or find classes with these settings; write the labels; return the result and class sizes."""
     check_target(target, record)
     # Labels too large for memory are worked out as they are written.
     if isinstance(rule, Settings):
-        result = classify(record, **asdict(rule), **keywords(job.part(0, 0.8)))
+        result = classify(record, **asdict(rule), **job.part(0, 0.8).keywords())
     else:
-        result = rule.apply(record, **keywords(job.part(0, 0.8)))
+        result = rule.apply(record, **job.part(0, 0.8).keywords())
     model = result.model
-    write_labels(target, result.labels, record, names=model.names, colors=model.colors, **keywords(job.part(0.8, 0.95)))
-    return result, result.table
-
-
-def keywords(job: Job) -> dict[str, Any]:
-    """Return the arguments by which a public function runs as part of ``job``."""
-    return {"progress": job.report, "cancel": job.cancel, "scheduler": job.scheduler}
+    write_labels(
+        target, result.labels, record, names=model.names, colors=model.colors, **job.part(0.8, 0.95).keywords()
+    )
+    labels = result.labels
+    if not isinstance(labels, np.ndarray) and formats.suffix(target) in (*formats.TIFF, *formats.ZARR):
+        # Reading them back is far cheaper than working them out again.
+        written = read_image(target, lazy=True)
+        labels = written.data if tuple(written.data.shape) == record.shape else labels
+    return result, result.measure(labels, means=False, progress=job.part(0.95, 1).report, cancel=job.cancel)
