@@ -10,10 +10,10 @@ _SETTINGS = tempfile.TemporaryDirectory()
 os.environ["NAPARI_CONFIG"] = str(Path(_SETTINGS.name, "settings.yaml"))
 
 import napari  # noqa: E402
-from PIL import Image  # noqa: E402
+from PIL import Image, ImageOps  # noqa: E402
 from qtpy.QtCore import QEventLoop, QTimer  # noqa: E402
 
-IMAGES = Path(__file__).parents[1] / "images"
+IMAGES = Path(__file__).resolve().parents[1] / "images"
 
 
 def open_viewer(widget_name, *, theme="dark", size=(1366, 768)):
@@ -42,8 +42,16 @@ def wait_until(condition, timeout=120):
         pause(0.01)
 
 
-def save(viewer, name):
-    """Write the whole window, with a palette to keep the file small, to docs/images/NAME or a full path."""
+def save(viewer, name, *, dialog=None):
+    """Write the whole window, with a palette to keep the file small, to docs/images/NAME or a full path.
+
+    A ``dialog`` is a window of its own, and is laid over the viewer's left edge.
+    """
     pause()
     picture = Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)).convert("RGB")
+    if dialog is not None:
+        with tempfile.TemporaryDirectory() as folder:
+            dialog.grab().save(f"{folder}/dialog.png")
+            with Image.open(f"{folder}/dialog.png") as grabbed:
+                picture.paste(ImageOps.expand(grabbed.convert("RGB"), 2, "#8a929c"), (8, 40))
     picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(IMAGES / name, optimize=True)

@@ -21,6 +21,7 @@ from napari_flock.execution import Progress
 Result = TypeVar("Result")
 
 _POLL_MILLISECONDS = 10
+_QUICK_MILLISECONDS = 400
 _BAR_STEPS = 1000
 _ERROR_STYLE = "color: #e5534b;"  # Legible on both the dark and the light theme.
 _log = logging.getLogger(__name__)
@@ -87,6 +88,7 @@ class Worker(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._current: tuple[_Run, Callable[[Any], object] | None, Callable[[], object] | None] | None = None
+        self.is_quick = False
         self._shown: tuple[float, str] | None = None
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MILLISECONDS)
@@ -106,13 +108,16 @@ class Worker(QObject):
         *,
         step: str = "Working",
         stopped: Callable[[], object] | None = None,
+        quick: bool = False,
     ) -> None:
         """Call ``work(progress, cancel)`` on a thread, then ``done(result)`` on the GUI thread.
 
         ``step`` is shown until the work reports one of its own. ``stopped()`` is called in place of ``done``
         if the work fails or is cancelled. Superseded work calls neither. A `FlockError` from ``done`` is
-        reported like one from the work.
+        reported like one from the work. ``quick`` says that the work is usually over in a moment, so that a
+        `StatusRow` moves the panel's controls for it only if it lasts.
         """
+        self.is_quick = quick
         was_busy = self._current is not None
         if self._current is not None:
             self._current[0].cancel.set()
@@ -166,7 +171,7 @@ class Worker(QObject):
 
 
 def _canceller(events: Iterable[threading.Event]) -> Callable[..., None]:
-    """Return a slot that sets the events. It is kept here: PyQt crashes on a slot that was collected with its sender."""
+    """Return a slot that sets the events. It is kept alive here: PyQt crashes on one collected with its sender."""
 
     def cancel(*_: object) -> None:
         for event in events:
@@ -214,6 +219,11 @@ class StatusRow(QWidget):
         self.cancel_button = QPushButton("Cancel")
         self.message = plain_label()
         self.is_error = False
+        self._worker, self._step = worker, ""
+        self._delay = QTimer(self)
+        self._delay.setSingleShot(True)
+        self._delay.setInterval(_QUICK_MILLISECONDS)
+        self._delay.timeout.connect(self._show_progress)
         row = QHBoxLayout()
         row.addWidget(self.bar, 1)
         row.addWidget(self.cancel_button)
@@ -243,13 +253,25 @@ class StatusRow(QWidget):
         self.show_message(text, is_error=True)
 
     def _on_busy_changed(self, busy: bool) -> None:
-        self.bar.setVisible(busy)
-        self.cancel_button.setVisible(busy)
+        self._delay.stop()
         self.show_message("")
+        self.bar.hide()
+        self.cancel_button.hide()
+        if busy and self._worker.is_quick:
+            self._delay.start()
+        elif busy:
+            self._show_progress()
+
+    def _show_progress(self) -> None:
+        self.bar.show()
+        self.cancel_button.show()
+        self.show_message(self._step)
 
     def _on_progressed(self, share: float, step: str) -> None:
+        self._step = f"{step}…"
         self.bar.setValue(round(share * _BAR_STEPS))
-        self.show_message(f"{step}…")
+        if not self._delay.isActive():
+            self.show_message(self._step)
 
     def _on_cancelled(self) -> None:
         self.show_message("Cancelled.")

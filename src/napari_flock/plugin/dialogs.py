@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
 from napari_flock.io.formats import IMAGE_SUFFIXES
 
 IMAGE_FILES = f"Images ({' '.join(f'*{end} *{end.upper()}' for end in IMAGE_SUFFIXES)});;All files (*)"
+MODEL_FILES = "Pixel models (*.json)"
 
 
 def ask_files(parent: QWidget, title: str, kinds: str) -> list[Path]:

@@ -74,5 +74,6 @@ def docked(qtbot, real_viewer):
 def classified(panel, stripes):
     """The panel after Classify on three stripes of 48 x 20 pixels."""
     panel.viewer.add_image(stripes()[0], name="stripes", scale=(0.5, 0.5), units="um")
+    panel.widget.inputs.settings["n_clusters"].value = 3
     panel.press("Classify")
     return panel

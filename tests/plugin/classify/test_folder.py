@@ -43,11 +43,18 @@ def test_a_cohort_is_paired_fitted_named_and_written(panel, dialog, tmp_path):
     assert volumes["volume_mL"].tolist() == pytest.approx([16 * 20 * 8 * 0.008] * 9)
 
 
-@pytest.mark.parametrize(
-    ("field", "value", "words"), [("images", "*_T2w.nii", "No image matches"), ("output", "", "output")]
-)
-def test_a_wrong_entry_is_named(panel, dialog, field, value, words):
-    getattr(dialog, field).value = value
+def test_a_saved_model_needs_no_image_in_the_viewer(panel, dialog, tmp_path):
+    finish(panel, dialog, dialog.fit_button).metadata["model"].renamed(1, "CSF").save(tmp_path / "model.json")
+    panel.viewer.layers.clear()
+    dialog.model.value = tmp_path / "model.json"
     finish(panel, dialog, dialog.run_button)
-    assert dialog.status.is_error
-    assert words in dialog.status.message.text()
+    assert pd.read_csv(tmp_path / "out" / "volumes.csv")["name"].tolist()[::3] == ["CSF"] * 3
+
+
+def test_a_wrong_or_missing_entry_is_named(panel, dialog):
+    dialog.images.value = "*_T2w.nii"
+    finish(panel, dialog, dialog.run_button)
+    assert "No image matches" in dialog.status.message.text()
+    dialog.output.line_edit.value = ""
+    finish(panel, dialog, dialog.run_button)
+    assert dialog.status.message.text() == "Choose an output folder."

@@ -13,11 +13,14 @@ def paint(panel, label, place=(10, 5)):
 
 def test_the_plot_marks_the_choice_and_the_verdict_is_shown(classified):
     results, model = classified.results, classified.layer.metadata["model"]
-    assert results.score_plot.choice.value() == 3
+    assert results.score_plot.choice.value() == model.chosen_count
     assert results.score_plot.ring.getData()[0].tolist() == [3]
     assert results.verdict.text() == model.verdict
     classified.slide_to(2)
-    assert (results.score_plot.choice.value(), results.score_plot.ring.getData()[0].tolist()) == (3, [2])
+    assert (results.score_plot.choice.value(), results.score_plot.ring.getData()[0].tolist()) == (
+        model.chosen_count,
+        [2],
+    )
 
 
 def test_a_change_of_count_is_one_step_to_undo_names_included(classified, stripes):

@@ -38,14 +38,15 @@ def test_an_empty_panel_says_what_to_do(panel):
     assert panel.message == "Open an image first."
 
 
-def test_one_click_gives_a_layer_that_carries_its_count_table_and_settings(classified, stripes):
-    layer = classified.layer
+def test_one_click_gives_a_layer_that_carries_its_count_table_and_settings(panel, stripes):
+    panel.viewer.add_image(stripes()[0], scale=(0.5, 0.5), units="um")
+    layer = panel.press("Classify")
     np.testing.assert_array_equal(layer.data, stripes()[1])
     assert layer.metadata["n_clusters"] == 3
     assert Settings(**layer.metadata["settings"]).random_state == 0
     assert layer.features["index"].tolist() == [1, 2, 3]
     assert layer.features["area_µm2"].tolist() == [240, 240, 240]
-    assert classified.column(2) == ["960"] * 3
+    assert panel.column(2) == ["960"] * 3
 
 
 def test_every_setting_has_a_control_with_its_help_and_reaches_the_result(panel, stripes):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
+from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt, Signal
 from qtpy.QtGui import QColor, QKeyEvent
 from qtpy.QtWidgets import QAbstractItemView, QTableView
 
@@ -23,6 +23,7 @@ _HINTS = {
 }
 _COLUMNS_FITTED = 12
 _WIDEST_COLUMN = 140
+_LEAST_HEIGHT = 100
 _Role = Qt.ItemDataRole
 
 
@@ -113,6 +114,7 @@ class ClassTable(QTableView):
         self.setModel(self._model)
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setMinimumSize(1, _LEAST_HEIGHT)
         self.setWordWrap(False)
         self.setTabKeyNavigation(False)
         self.verticalHeader().hide()
@@ -122,6 +124,10 @@ class ClassTable(QTableView):
         self._model.renamed.connect(self.renamed)
         self.selectionModel().selectionChanged.connect(self._on_selection_changed)
         self.doubleClicked.connect(self._on_double_clicked)
+
+    def sizeHint(self) -> QSize:
+        """Ask for few rows, so that on a small screen the table scrolls and not the panel."""
+        return self.minimumSize()
 
     def selected_classes(self) -> list[int]:
         """Return the labels of the selected rows."""

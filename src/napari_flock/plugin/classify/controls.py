@@ -1,8 +1,8 @@
 """Small controls that the parts of the panel share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from qtpy.QtWidgets import QHBoxLayout, QPushButton, QWidget
+from qtpy.QtWidgets import QFormLayout, QHBoxLayout, QPushButton, QWidget
 
 from napari_flock.plugin.background import plain_tooltip
 
@@ -25,4 +25,16 @@ def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
     layout.setSpacing(4)
     for widget in widgets:
         layout.addWidget(widget, int(widget is stretch))
+    return made
+
+
+def form(rows: Sequence[tuple[str, QWidget]]) -> QWidget:
+    """Return the widgets one under the other, each with its label."""
+    made = QWidget()
+    layout = QFormLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setVerticalSpacing(3)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    for label, widget in rows:
+        layout.addRow(label, widget)
     return made

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from napari_flock.pixels.classification import Classification
     from napari_flock.pixels.model import PixelModel
 
-PAINTED_COLOR = "#b0b0b0"
+_PAINTED_COLORS = ("#d9d9d9", "#ff3d7f", "#7a5cff", "#b4ff3d", "#5c4033")
 _LARGEST_LABEL = 255
-_MOST_PIXELS_AHEAD = 1 << 22
+_MOST_PIXELS_AHEAD = 1500**2
 _MOST_REPAINTED = 1 << 20
 
 
@@ -45,7 +45,11 @@ class Classes:
     def color(self, label: int) -> str:
         """Return the colour of the class as #rrggbb."""
         above = label - self.model.n_clusters
-        return self.model.colors[label - 1] if above <= 0 else self.own_colors.get(above, PAINTED_COLOR)
+        return (
+            self.model.colors[label - 1]
+            if above <= 0
+            else self.own_colors.get(above, _PAINTED_COLORS[(above - 1) % len(_PAINTED_COLORS)])
+        )
 
     def renamed(self, label: int, name: str) -> Classes:
         """Return these classes with one of them renamed."""
@@ -98,10 +102,7 @@ class Partition:
     def render(self) -> Any:
         """Return the data for the layer: a new array to paint on, or a list of lazy levels."""
         if self.is_lazy:
-            *finer, coarsest = self.result.pyramid()
-            # The first view and the thumbnail need a whole plane of the coarsest, on the GUI thread.
-            is_small = coarsest.ndim == 2 or coarsest.size <= _MOST_PIXELS_AHEAD
-            return [*finer, np.asarray(coarsest) if finer and is_small else coarsest]
+            return _with_overview(self.result.pyramid())
         labels = self.result.labels.copy(order="C")
         for strokes in self.strokes:
             labels.reshape(-1)[strokes.indices] = strokes.under(self.result.model)
@@ -160,3 +161,17 @@ class History:
             self.future = self.future[:-1] if self.future and step is self.future[-1] else []
             self.past.append(back)
         self.classes = step.classes
+
+
+def _with_overview(levels: list[Any]) -> list[Any]:
+    """Compute the small levels now, for napari would compute the first view on the GUI thread."""
+    first = next((at for at in range(1, len(levels)) if levels[at].size <= _MOST_PIXELS_AHEAD), None)
+    if first is None:
+        return levels
+    overview = np.asarray(levels[first])
+    # Each level of a source without a pyramid costs a pass over it, so the others are cut from this one.
+    picks = [
+        [np.arange(size) * full // size for size, full in zip(level.shape, overview.shape, strict=True)]
+        for level in levels[first + 1 :]
+    ]
+    return [*levels[:first], overview, *(overview[np.ix_(*indices)] for indices in picks)]

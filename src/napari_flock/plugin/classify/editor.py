@@ -134,7 +134,7 @@ class Editor(QObject):
             self._timer.start()
 
         self.is_relabelling = True
-        self._worker.start(work, done, step="Labelling", stopped=self.changed.emit)
+        self._worker.start(work, done, step="Labelling", stopped=self.changed.emit, quick=True)
 
     def _on_busy_changed(self, busy: bool) -> None:
         self.is_relabelling &= busy
@@ -158,11 +158,8 @@ class Editor(QObject):
 
         def done(table: pd.DataFrame) -> None:
             if session.is_estimate or not session.classes.described(table).equals(session.table):
-                has_other_classes = table["class"].tolist() != session.table["class"].tolist()
                 session.table, session.is_estimate = table, False
                 session.describe(layer)
-                if has_other_classes:
-                    session.pick_out(layer, self.picked)
                 self.changed.emit()
 
         self.counter.start(lambda progress, cancel: count(Job(progress, cancel)), done)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from magicgui.types import FileDialogMode
-from magicgui.widgets import CheckBox, Container, FileEdit, LineEdit
+from magicgui.widgets import CheckBox, FileEdit, LineEdit
 from qtpy.QtCore import QTimer, Signal
 from qtpy.QtWidgets import QDialog, QPlainTextEdit, QVBoxLayout, QWidget
 
@@ -18,12 +18,16 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
-from napari_flock.plugin.classify.controls import button
+from napari_flock.plugin.classify.controls import button, form
 from napari_flock.plugin.classify.inputs import parse_labels
 from napari_flock.plugin.classify.running import view_of
 from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.dialogs import MODEL_FILES
 from napari_flock.plugin.display import LayerData, image_layers
 from napari_flock.workflows.inputs import Input, find_inputs
+
+if TYPE_CHECKING:
+    from napari_flock.workflows.batch import BatchReport
 
 _PREVIEW_MILLISECONDS = 300
 _MOST_LISTED = 200
@@ -39,6 +43,8 @@ class _Files:
     mask: str
     exclude: str
     exclude_values: str
+    channels: str
+    axes: str
 
     def find(self) -> list[Input]:
         if self.folder == Path():
@@ -51,6 +57,8 @@ class _Files:
             mask=self._pattern(self.mask),
             exclude=self._pattern(self.exclude),
             exclude_values=parse_labels(self.exclude_values),
+            channels=[name.strip() for name in self.channels.split(",") if name.strip()],
+            axes=self.axes.strip() or None,
         )
 
     def _pattern(self, text: str) -> Path | None:
@@ -89,15 +97,23 @@ class FolderDialog(QDialog):
         self.exclude_values = _field(
             "Labels left out", "all but 0; or such as 3, 8-10", "The labels that are left out."
         )
+        self.channels = _field("Bands", "all; or such as B03, B04, B08", "The channels to use, by name or by number.")
+        self.axes = _field("Axes", "as the files say; or such as ZYX", "A letter of TCZYX for each axis of the files.")
+        self.model: Any = FileEdit(
+            label="Saved model", filter=MODEL_FILES, tooltip=plain_tooltip("Use these classes, and not the panel's.")
+        )
+        self.model.line_edit.native.setPlaceholderText("none")
         self.output: Any = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Output folder")
         self.overwrite = CheckBox(text="Replace earlier results")
-        self._fields = [self.images, self.contrasts, self.inside, self.exclude, self.exclude_values]
-        self._forms: list[Any] = [
-            Container(widgets=[self.folder, *self._fields]),
-            Container(widgets=[self.output, self.overwrite]),
+        self._fields = [
+            self.images,
+            self.contrasts,
+            self.inside,
+            self.exclude,
+            self.exclude_values,
+            self.channels,
+            self.axes,
         ]
-        for form in self._forms:
-            form.margins = (0, 0, 0, 0)
         self.listing = QPlainTextEdit()
         self.listing.setReadOnly(True)
         self.listing.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
@@ -110,17 +126,23 @@ class FolderDialog(QDialog):
         )
 
         layout = QVBoxLayout(self)
-        for part in (self._forms[0].native, self.listing, self.fit_button, self.classes, self._forms[1].native):
-            layout.addWidget(part, int(part is self.listing))
+        layout.addWidget(form([(field.label, field.native) for field in (self.folder, *self._fields)]))
+        layout.addWidget(self.listing, 1)
+        layout.addWidget(self.fit_button)
+        layout.addWidget(self.classes)
+        targets = [(field.label, field.native) for field in (self.model, self.output)]
+        layout.addWidget(form([*targets, ("", self.overwrite.native)]))
         layout.addWidget(self.run_button)
         layout.addWidget(self.status)
-        self.resize(520, 520)
+        self.resize(520, 600)
 
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
         self._timer.setInterval(_PREVIEW_MILLISECONDS)
         self._timer.timeout.connect(self._preview)
-        self._forms[0].changed.connect(self._on_files_changed)
+        for field in (self.folder, *self._fields):
+            field.changed.connect(self._on_files_changed)
+        self.model.changed.connect(self.refresh)
         self.finder.failed.connect(self.listing.setPlainText)
         self.worker.busy_changed.connect(self.refresh)
         self._preview()
@@ -129,7 +151,9 @@ class FolderDialog(QDialog):
     def refresh(self) -> None:
         """Say which classes the run will use."""
         session = self._session()
-        if session is None:
+        if self.model.value != Path():
+            self.classes.setText("Step 2 uses the saved model, so step 1 is not needed.")
+        elif session is None:
             self.classes.setText("Do step 1 to check and name the classes first. Step 2 alone finds them unseen.")
         else:
             names = ", ".join(session.classes.model.names)
@@ -144,18 +168,29 @@ class FolderDialog(QDialog):
         )
 
     def run(self) -> None:
-        """Label every image with the panel's classes or, if it has none, with classes found in all of them."""
+        """Label every image with the saved model, else the panel's classes, else classes found in all of them."""
         output = Path(self.output.value).expanduser()
         if output == Path():
             self.status.show_error("Choose an output folder.")
             return
         files, session, overwrite = self._files(), self._session(), self.overwrite.value
-        classes = {"model": session.classes.model} if session else {"settings": Settings(**self._settings())}
+        saved, settings = Path(self.model.value).expanduser(), Settings(**self._settings())
+        shown = session.classes.model if session else None
 
-        def work(progress: Progress, cancel: Event) -> Any:
+        def work(progress: Progress, cancel: Event) -> BatchReport:
+            from napari_flock.pixels.model import PixelModel
             from napari_flock.workflows.batch import run_batch
 
-            return run_batch(files.find(), output, **classes, overwrite=overwrite, progress=progress, cancel=cancel)
+            model = shown if saved == Path() else PixelModel.load(saved)
+            return run_batch(
+                files.find(),
+                output,
+                model=model,
+                settings=settings,
+                overwrite=overwrite,
+                progress=progress,
+                cancel=cancel,
+            )
 
         self.worker.start(work, self._on_finished, step="Finding the images")
 
@@ -173,7 +208,7 @@ class FolderDialog(QDialog):
         self.example_ready.emit(*outcome[:2])
         self.status.show_message(outcome[2])
 
-    def _on_finished(self, report: Any) -> None:
+    def _on_finished(self, report: BatchReport) -> None:
         self.listing.setPlainText(report.summary())
         done = len(report.written) + len(report.resumed)
         text = f"{done} labelled, {len(report.failures)} failed, {len(report.poor_fits)} with a poor fit."
@@ -207,7 +242,7 @@ def _fit(files: _Files, settings: Settings, progress: Progress, cancel: Event) -
     record = example.open()
     view = view_of(record, model, job.part(0.8, 0.95))
     layers = image_layers(record, example.name, job.part(0.95, 1))
-    text = f"The viewer shows the classes of {len(inputs) - len(failures)} images on {example.name}."
+    text = f"Found in {len(inputs) - len(failures)} of {len(inputs)} images, and shown in the viewer on {example.name}."
     if failures:
-        text += f" {len(failures)} could not be used, such as {': '.join(next(iter(failures.items())))}"
+        text += f" Not used, for one: {': '.join(next(iter(failures.items())))}"
     return layers, view, text

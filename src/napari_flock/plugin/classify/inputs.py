@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from magicgui.widgets import ComboBox, Container, LineEdit, PushButton, Select
+from magicgui.widgets import ComboBox, LineEdit, PushButton, Select
 from napari.layers import Image, Labels, Shapes
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QFormLayout, QGridLayout, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QGridLayout, QVBoxLayout, QWidget
 from superqt import QCollapsible
 
 from napari_flock.errors import InputError
 from napari_flock.plugin.axes import ROLES
 from napari_flock.plugin.background import Worker, plain_tooltip
+from napari_flock.plugin.classify.controls import form, row
 from napari_flock.plugin.classify.settings_form import setting_widgets
 from napari_flock.plugin.dialogs import IMAGE_FILES, ask_file
 from napari_flock.plugin.layers import LayerState, Source, detect_roles, read_layers
@@ -65,7 +66,10 @@ class InputForm(QWidget):
         self.axes: list[Any] = []
         self._axes_row = QWidget()
         self._axes_row.setToolTip(plain_tooltip("How each axis of the layer is read, with its length."))
-        QGridLayout(self._axes_row).setContentsMargins(0, 0, 0, 0)
+        self._axes_row.setStyleSheet("QComboBox { padding: 3px 0 3px 4px; } QComboBox::drop-down { width: 18px; }")
+        grid = QGridLayout(self._axes_row)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(3)
         self.masks = ComboBox(
             choices=[_NO_MASK],
             tooltip=plain_tooltip(
@@ -84,7 +88,7 @@ class InputForm(QWidget):
             )
         )
         self.mask_values.native.setPlaceholderText("labels: all but 0")
-        self._mask_options = _row(self.mask_mode, self.mask_values)
+        self._mask_options = row(self.mask_mode.native, self.mask_values.native)
         self.settings = setting_widgets()
         # Only the count is in plain sight: the result has its own button for the background.
         count = self.settings["n_clusters"]
@@ -93,17 +97,14 @@ class InputForm(QWidget):
         self.advanced.setDuration(0)
         self.advanced.layout().setContentsMargins(0, 0, 0, 0)
         self.advanced.addWidget(
-            _form([(each.label, each.native) for each in self.settings.values() if each is not count])
+            form([(each.label, each.native) for each in self.settings.values() if each is not count])
         )
-        mask_row = _row(self.masks, self.mask_file)
-        mask_row.native.layout().setStretch(0, 1)
-        self._rows = [mask_row]  # A magicgui container deletes its Qt widget when it is collected.
-        self._form = _form(
+        self._form = form(
             [
                 ("Image", self.images.native),
                 ("Axes", self._axes_row),
-                ("Mask", mask_row.native),
-                ("", self._mask_options.native),
+                ("Mask", row(self.masks.native, self.mask_file.native, stretch=self.masks.native)),
+                ("", self._mask_options),
                 (count.label, count.native),
             ]
         )
@@ -242,7 +243,7 @@ class InputForm(QWidget):
 
     def _on_mask_changed(self) -> None:
         layer = self._mask_layer()
-        self._form.layout().setRowVisible(self._mask_options.native, self.masks.value != _NO_MASK)
+        self._form.layout().setRowVisible(self._mask_options, self.masks.value != _NO_MASK)
         self.mask_values.enabled = not isinstance(layer, Shapes)
 
     def _on_mask_file(self) -> None:
@@ -285,21 +286,4 @@ def _are_sisters(earlier: Any, layer: Any) -> bool:
 def _let_shrink(box: QComboBox) -> None:
     """Keep a long layer name from widening the panel."""
     box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setMinimumContentsLength(4)
-
-
-def _row(*widgets: Any) -> Any:
-    row = Container(widgets=widgets, layout="horizontal", labels=False)
-    row.margins = (0, 0, 0, 0)
-    return row
-
-
-def _form(rows: Sequence[tuple[str, QWidget]]) -> QWidget:
-    form = QWidget()
-    layout = QFormLayout(form)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setVerticalSpacing(3)
-    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-    for label, widget in rows:
-        layout.addRow(label, widget)
-    return form
+    box.setMinimumContentsLength(2)

@@ -16,12 +16,11 @@ from napari_flock.io.writing import suffix_for
 from napari_flock.plugin.background import StatusRow, Worker
 from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.editor import Editor
-from napari_flock.plugin.dialogs import ask_target, ask_yes_no
+from napari_flock.plugin.dialogs import MODEL_FILES, ask_target, ask_yes_no
 from napari_flock.plugin.origins import ORIGIN_KEY
 from napari_flock.plugin.saving import LabelsOnScreen
 from napari_flock.workflows.handover import table_name, tables_beside, write_tables_beside
 
-MODEL_FILES = "Pixel models (*.json)"
 _LABEL_FILES = f"Label images ({' '.join(f'*{suffix}' for suffix in formats.LABEL_SUFFIXES)})"
 
 

@@ -15,10 +15,10 @@ from napari_flock.plugin.classify.class_table import ClassTable
 from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.outputs import Outputs
+from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
 from napari_flock.plugin.classify.session import Session
 
 _PLOT_HEIGHT = 128
-_LEAST_TABLE_HEIGHT = 110
 
 
 class ResultPanel(QWidget):
@@ -33,8 +33,6 @@ class ResultPanel(QWidget):
     refit_asked = Signal(object)
 
     def __init__(self, viewer: Any, worker: Worker, status: StatusRow) -> None:
-        from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
-
         super().__init__()
         self._worker = worker
         self._counts: list[int] = []
@@ -57,7 +55,6 @@ class ResultPanel(QWidget):
             "", "Whether pixels that are zero in every channel are classified.", self._toggle_background
         )
         self.table = ClassTable()
-        self.table.setMinimumHeight(_LEAST_TABLE_HEIGHT)
         self.note = plain_label()
         self.merge_button = button("Merge", "Join the selected classes. Ctrl-click to select several.", self._merge)
         self.split_button = button("Split", "Divide the selected class in two.", self._split)

@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.utils import DirectLabelColormap
+from napari.utils import CyclicLabelColormap
 
 from napari_flock.execution import Job
-from napari_flock.plugin.classify.editing import PAINTED_COLOR, Classes, History, Partition
+from napari_flock.plugin.classify.editing import Classes, History, Partition
 from napari_flock.plugin.layers import Source
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from napari_flock.pixels.classification import Classification
 
 _SESSION_KEY = "napari_flock_session"
+_N_LABELS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,7 @@ class Session:
         self.n_strokes = 0
         self._layer_id: Hashable = None
         self._layer_name = ""
+        self._shown_palette = self._palette(())
         self._take(view)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Session:
@@ -97,7 +99,7 @@ class Session:
             viewer,
             self.view.data,
             name=f"{self.source.name} classes",
-            colormap=self._colormap(()),
+            colormap=_colormap(self._shown_palette),
             features=self._features(),
             metadata={**self._metadata(), _SESSION_KEY: self},
         )
@@ -140,10 +142,15 @@ class Session:
 
     def pick_out(self, layer: Any, labels: Sequence[int]) -> None:
         """Colour the layer, showing only the classes ``labels``, or all if there are none."""
-        layer.colormap = self._colormap(labels if len(labels) > 1 else ())
+        palette = self._palette(labels if len(labels) > 1 else ())
+        if palette != self._shown_palette:  # Each assignment makes napari draw the layer again.
+            if layer.show_selected_label:
+                layer.show_selected_label = False  # It is kept in the colormap, and would not carry over.
+            layer.colormap, self._shown_palette = _colormap(palette), palette
         if len(labels) == 1:
             layer.selected_label = labels[0]
-        layer.show_selected_label = len(labels) == 1
+        if layer.show_selected_label != (len(labels) == 1):
+            layer.show_selected_label = len(labels) == 1
 
     def _take(self, view: View) -> None:
         self.view, self.is_estimate = view, view.partition.is_lazy
@@ -152,9 +159,9 @@ class Session:
     def _on_paint(self) -> None:
         self.n_strokes += 1
 
-    def _colormap(self, only: Sequence[int]) -> DirectLabelColormap:
-        colors = {c: self.classes.color(c) + ("00" if only and c not in only else "ff") for c in self.table["class"]}
-        return DirectLabelColormap(color_dict={None: PAINTED_COLOR, 0: "transparent", **colors})
+    def _palette(self, only: Sequence[int]) -> list[str]:
+        """Return a colour for each label from 1 to 255, clear for those that are not among ``only``, if any is."""
+        return [self.classes.color(c) + ("00" if only and c not in only else "ff") for c in range(1, _N_LABELS)]
 
     def _features(self) -> pd.DataFrame:
         return self.table.rename(columns={"class": "index"})
@@ -167,3 +174,10 @@ class Session:
             "model": model,
             "table_is_estimate": self.is_estimate,
         }
+
+
+def _colormap(palette: Sequence[str]) -> CyclicLabelColormap:
+    # A cycle as long as uint8 gives each label its own colour. A DirectLabelColormap would too, but its first use
+    # makes napari compile a numba dictionary, for seconds and on the GUI thread.
+    colors = np.frombuffer(bytes.fromhex("00000000" + "".join(color[1:] for color in palette)), np.uint8)
+    return CyclicLabelColormap(colors=colors.reshape(-1, 4) / 255)

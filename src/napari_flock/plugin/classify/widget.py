@@ -23,16 +23,15 @@ from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain
 from napari_flock.plugin.classify import running
 from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.inputs import InputForm, Request
-from napari_flock.plugin.classify.outputs import MODEL_FILES
-from napari_flock.plugin.classify.results import ResultPanel
 from napari_flock.plugin.classify.session import Session, View
-from napari_flock.plugin.dialogs import IMAGE_FILES, ask_file, ask_files, ask_folder
+from napari_flock.plugin.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, ask_files, ask_folder
 from napari_flock.plugin.display import LayerData, image_layers
 from napari_flock.plugin.layers import LayerState, Source, bring_channels_forward, read_layers
 
 if TYPE_CHECKING:
     from napari_flock.pixels.model import PixelModel
     from napari_flock.plugin.classify.folder import FolderDialog
+    from napari_flock.plugin.classify.results import ResultPanel
 
 _WIDTH = 380
 _WITHOUT_IMAGE = (
@@ -122,8 +121,10 @@ class ClassifyWidget(QWidget):
 
     @property
     def results(self) -> ResultPanel:
-        """The lower part of the panel. It is built late, because its plots are slow to import."""
+        """The lower part of the panel. It is built late, because pandas and the plots are slow to import."""
         if self._results is None:
+            from napari_flock.plugin.classify.results import ResultPanel
+
             self._results = ResultPanel(self._viewer, self.worker, self.status)
             self._results.hide()
             self._results.refit_asked.connect(self._refit)
@@ -298,8 +299,9 @@ class ClassifyWidget(QWidget):
 
 
 def _warm_up(progress: Progress, cancel: Event) -> None:
+    """Load what is slow to load while the user is still choosing. A first Classify does the same work anyway."""
+    import_module("napari_flock.plugin.classify.results")
     import_module("napari_flock.pixels.warm_up").warm_up()
-    import_module("pyqtgraph")
 
 
 def _image_name(paths: Sequence[Path]) -> str:

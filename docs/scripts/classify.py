@@ -1,0 +1,94 @@
+"""Take the screenshots of the widget "Classify pixels (DCPSO)": classify.png, scene.png and cohort.png."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from screenshots import open_viewer, pause, save, wait_until
+
+from napari_flock.samples import sample_path
+
+TISSUES = ("CSF", "Grey matter", "White matter")
+
+
+def finish(widget):
+    """Wait for the widget, and stop if it reports an error."""
+    wait_until(lambda: not widget.busy)
+    if widget.status.is_error:
+        raise SystemExit(widget.status.message.text())
+
+
+def name(widget, names):
+    """Name the classes."""
+    for label, text in enumerate(names, 1):
+        widget.results.rename(label, text)
+
+
+def brain(viewer, widget):
+    """Show the sample brain with its three tissues."""
+    viewer.open_sample("napari-flock", "brain")
+    widget.classify()
+    finish(widget)
+    name(widget, TISSUES)
+    save(viewer, "classify.png")
+
+
+def scene(viewer, widget):
+    """Show the sample scene, with its classes merged into green and bare land by their vegetation index."""
+    viewer.open_sample("napari-flock", "scene")
+    widget.classify()
+    finish(widget)
+    for is_green in (True, False):
+        table = widget.session.table
+        index = (table["mean_B08"] - table["mean_B04"]) / (table["mean_B08"] + table["mean_B04"])
+        labels = table["class"][(index > 0.5) == is_green].tolist()
+        widget.results.rename(labels[0], "Vegetation" if is_green else "Bare fields")
+        widget.results.recolor(labels[0], "#009e73" if is_green else "#e69f00")
+        if len(labels) > 1:
+            widget.results.editor.relabel("merge", lambda model, labels=labels: model.merged(labels))
+            finish(widget)
+    widget.results.plots.setCurrentIndex(1)
+    widget.results.editor.layer.opacity = 0.45
+    save(viewer, "scene.png")
+
+
+def write_study(folder):
+    """Write a stand-in study: the sample brain at other intensity scales, with a made-up second contrast."""
+    template = nibabel.load(sample_path("brain")).slicer[::2, ::2, ::2]
+    t1, random = template.get_fdata(), np.random.default_rng(0)
+    for number, gain in enumerate((1, 3.5, 0.8, 12, 2, 6), 1):
+        subject = folder / f"sub-{number:02}" / "anat"
+        subject.mkdir(parents=True)
+        flair = np.interp(t1, (0, 90, 165, 215), (0, 40, 150, 115))
+        volumes = {kind: (v + random.normal(0, 3, v.shape)) * gain for kind, v in (("T1w", t1), ("FLAIR", flair))}
+        for kind, volume in {**volumes, "mask": t1 > 0}.items():
+            image = nibabel.Nifti1Image(volume.astype(np.int16), template.affine)
+            nibabel.save(image, subject / f"sub-{number:02}_{kind}.nii.gz")
+
+
+def cohort(viewer, widget):
+    """Show Run on folder after its first step, with the classes named."""
+    write_study(Path("study"))
+    dialog = widget.show_folder_dialog()
+    dialog.folder.line_edit.value, dialog.output.line_edit.value = "study", "labels"
+    dialog.images.value, dialog.contrasts.value, dialog.inside.value = "*_T1w.nii.gz", "*_FLAIR.nii.gz", "*_mask.nii.gz"
+    dialog.fit()
+    wait_until(lambda: not dialog.worker.busy)
+    finish(widget)
+    name(widget, TISSUES)
+    pause(1)
+    save(viewer, "cohort.png", dialog=dialog)
+
+
+if __name__ == "__main__":
+    viewer, widget = open_viewer("Classify pixels (DCPSO)")
+    brain(viewer, widget)
+    viewer.layers.clear()
+    scene(viewer, widget)
+    viewer.layers.clear()
+    widget.results.plots.setCurrentIndex(0)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        cohort(viewer, widget)
+    viewer.close()
