@@ -108,7 +108,7 @@ class DCPSO(CentroidClusterer):
 
     def _search(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         self._check_parameters(points.shape[1])
-        swarm = Swarm(**{field.name: getattr(self, field.name) for field in fields(Swarm)})
+        swarm = Swarm(**{field.name: getattr(self, field.name) for field in fields(Swarm) if field.name != "tolerance"})
         weights, count = np.ones(points.shape[1]), self.n_clusters
         pool_size = max(self.max_clusters, 2 * (count or 0))
         if self.validity == "auto" or count == 1:

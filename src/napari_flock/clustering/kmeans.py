@@ -8,7 +8,7 @@ import numpy as np
 from napari_flock.compilation import kernel
 
 _MOST_STEPS = 100
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-3
 
 
 def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -55,9 +55,9 @@ def _add_squares(points: np.ndarray, centres: np.ndarray, out: np.ndarray) -> No
 def _keep_least(distances: np.ndarray, labels: np.ndarray, least: np.ndarray) -> None:
     for k in range(1, distances.shape[0]):
         for i in range(distances.shape[1]):
-            closer = distances[k, i] < least[i]
-            labels[i] = k if closer else labels[i]
-            least[i] = distances[k, i] if closer else least[i]
+            # No branch: it would compile to masked stores, which are slow.
+            labels[i] = max(labels[i], np.int32(k * (distances[k, i] < least[i])))
+            least[i] = min(least[i], distances[k, i])
 
 
 @kernel

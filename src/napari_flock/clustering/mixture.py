@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_flock.compilation import kernel
 
+MOST_FEATURES = 8
 _STRIP = 512
 _OWN_SHAPE = 0.5
 _TOLERANCE = 3e-3
@@ -14,7 +15,7 @@ _TOLERANCE = 3e-3
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Gaussians of the given shares (K,), means (K, D) and covariances (K, D, D)."""
+    """Gaussians of the given shares (K,), means (K, D) and covariances (K, D, D), where D is at most 8."""
 
     shares: np.ndarray
     means: np.ndarray
@@ -41,20 +42,21 @@ class Mixture:
 
     def write_costs(self, points: np.ndarray, start: int, out: np.ndarray) -> None:
         """Fill ``out`` (K, n) with the costs of n of the contiguous float32 ``points``, from ``start`` on."""
-        _costs(points, start, *self._terms, np.empty(_STRIP, np.float32), out)
+        _costs(points, start, *self._terms, out)
 
     @property
     def base_costs(self) -> np.ndarray:
         """Each component's cost at its own mean."""
-        return self._terms[2]
+        return self._terms[1]
 
     @cached_property
-    def _terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _terms(self) -> tuple[np.ndarray, np.ndarray]:
         whitening = np.linalg.inv(np.linalg.cholesky(self.covariances))
         bases = -np.log(self.shares) - np.log(whitening.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        half = whitening * np.sqrt(0.5)
-        shifts = -(half @ self.means[:, :, None])[:, :, 0]
-        return half.astype(np.float32, order="C"), shifts.astype(np.float32, order="C"), bases.astype(np.float32)
+        matrices = np.zeros((*self.means.shape, 1 + MOST_FEATURES), np.float32)
+        matrices[:, :, :1] = -whitening @ self.means[:, :, None]
+        matrices[:, :, 1 : 1 + self.means.shape[1]] = whitening
+        return matrices * np.float32(0.5**0.5), bases.astype(np.float32)
 
 
 class MixtureFitter:
@@ -74,7 +76,7 @@ class MixtureFitter:
         powers = np.vstack([np.ones(len(weights)), exact, exact[self._rows] * exact[self._columns]])
         self._powers = (powers * self.weights).T
 
-    def estimate(self, memberships: np.ndarray, own_shape: float = _OWN_SHAPE) -> Mixture:
+    def estimate(self, memberships: np.ndarray) -> Mixture:
         """Return the mixture for the given (K, n_points) memberships."""
         moments = memberships.astype(np.float64) @ self._powers
         shares, size = moments[:, 0] + 1e-12, len(self.points)
@@ -84,7 +86,7 @@ class MixtureFitter:
         own -= means[:, :, None] * means[:, None, :]
         shares = shares / shares.sum()
         pooled = (shares[:, None, None] * own).sum(axis=0)
-        return Mixture(shares, means, own_shape * own + (1 - own_shape) * pooled + self._floor)
+        return Mixture(shares, means, _OWN_SHAPE * own + (1 - _OWN_SHAPE) * pooled + self._floor)
 
     def fit(self, memberships: np.ndarray, steps: int) -> tuple[Mixture, np.ndarray]:
         """Run EM from (K, n_points) memberships; return the mixture and its memberships."""
@@ -111,29 +113,31 @@ def one_hot(labels: np.ndarray, count: int) -> np.ndarray:
 
 
 @kernel
-def _costs(
-    points: np.ndarray,
-    first: int,
-    matrices: np.ndarray,
-    shifts: np.ndarray,
-    bases: np.ndarray,
-    row: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    # Strips stay in the fastest cache, and the loops over pixels vectorise.
-    for start in range(0, out.shape[1], _STRIP):
-        n = min(_STRIP, out.shape[1] - start)
+def _costs(points: np.ndarray, first: int, matrices: np.ndarray, bases: np.ndarray, out: np.ndarray) -> None:
+    """Add up the squares of each whitened feature. A matrix row holds a shift, then weights padded to eight."""
+    last = len(points) - 1
+    for start in range(0, out.shape[1], _STRIP):  # A strip stays in the fastest cache.
+        n, at = min(_STRIP, out.shape[1] - start), first + start
+        x0, x1, x2, x3 = points[0, at:], points[min(1, last), at:], points[min(2, last), at:], points[min(3, last), at:]
+        x4, x5, x6, x7 = (
+            points[min(4, last), at:],
+            points[min(5, last), at:],
+            points[min(6, last), at:],
+            points[last, at:],
+        )
         for k in range(len(bases)):
             cost, base = out[k, start:], bases[k]
             for i in range(n):
                 cost[i] = base
-            for a in range(points.shape[0]):
-                shift = shifts[k, a]
-                for i in range(n):
-                    row[i] = shift
-                for b in range(a + 1):
-                    factor, values = matrices[k, a, b], points[b, first + start :]
+            for row in range(last + 1):
+                m = matrices[k, row]
+                shift, m0, m1, m2, m3, m4, m5, m6, m7 = m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7], m[8]
+                if row < 4:  # The matrix is lower triangular.
                     for i in range(n):
-                        row[i] += factor * values[i]
-                for i in range(n):
-                    cost[i] += row[i] * row[i]
+                        z = shift + m0 * x0[i] + m1 * x1[i] + m2 * x2[i] + m3 * x3[i]
+                        cost[i] += z * z
+                else:
+                    for i in range(n):
+                        z = shift + m0 * x0[i] + m1 * x1[i] + m2 * x2[i] + m3 * x3[i]
+                        z += m4 * x4[i] + m5 * x5[i] + m6 * x6[i] + m7 * x7[i]
+                        cost[i] += z * z

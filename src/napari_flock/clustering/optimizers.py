@@ -29,6 +29,7 @@ class Swarm:
     social: float = 1.49
     max_velocity: float = 4.0
     patience: int = 10
+    tolerance: float = 0.0
 
 
 Draw = Callable[[np.ndarray], np.ndarray]
@@ -47,7 +48,7 @@ def best_subsets(
 ) -> np.ndarray:
     """Return each swarm's best subset, as bool of shape (n_swarms, pool_size).
 
-    The search ends when ``swarm.patience`` iterations in a row bring the swarms no gain of 0.1% on average.
+    It ends when ``swarm.patience`` iterations in a row bring no mean relative gain above ``swarm.tolerance``.
     """
     n_swarms = 1 if counts is None else len(counts)
 
@@ -69,7 +70,7 @@ def best_subsets(
         better = found < least
         with np.errstate(divide="ignore"):
             gain = np.sum((least[better] - found[better]) / np.abs(found[better])) / n_swarms
-        stalled = 0 if gain > 1e-3 else stalled + 1
+        stalled = 0 if gain > swarm.tolerance else stalled + 1
         best[better], least[better] = population[better, values[better].argmin(axis=1)], found[better]
         if stalled >= swarm.patience:
             break

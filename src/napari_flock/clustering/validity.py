@@ -128,7 +128,7 @@ def _sum_least(distances: np.ndarray, subsets: np.ndarray, least: np.ndarray, er
         for k in range(subsets.shape[1]):
             if subsets[subset, k]:
                 for i in range(len(least)):
-                    least[i] = distances[k, i] if distances[k, i] < least[i] else least[i]
+                    least[i] = min(least[i], distances[k, i])
         total = np.float32(0)
         for i in range(len(least)):
             total += least[i]

@@ -7,9 +7,7 @@ import numpy as np
 from napari_flock.clustering.mixture import Mixture
 from napari_flock.pixels.summary import Summary
 
-TUNE = dict(lam=0.35, own=0.5, weak=0.2, tau=0.25)
-
-_PRICE = 0.35
+_PRICE = 0.45
 _CLEAR_GAIN = 0.2
 _MOST_HIDDEN = 0.25
 _TRACE_HIDDEN = 0.05
@@ -17,7 +15,7 @@ _ONLY_NOISE = 0.12
 _DISTINCT = 0.03
 _RESOLVED = 0.25
 _CUT_NOISE = 0.38
-_MULTISPECTRAL = 4
+_LEAST_MULTISPECTRAL = 4
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,7 @@ def weigh(summary: Summary, mixture: Mixture, memberships: np.ndarray) -> Eviden
     """Return the evidence for a mixture on the summary's denoised points."""
     points, weights = summary.clean.points, summary.clean.weights
     labels, surest = memberships.argmax(axis=0), memberships.max(axis=0)
-    at = labels, np.arange(len(labels))
-    fit = -float(summary.clean.estimate(memberships, TUNE["own"]).costs(points)[at] @ weights)
+    fit = -float(mixture.costs(points).min(axis=0) @ weights)
     hidden, unexplained = np.zeros(len(mixture)), 0.0
     if summary.is_spatial:
         # The covariance of a pixel's two opposite neighbours holds structure, and none of the noise.
@@ -110,7 +107,7 @@ def choose_count(
         return Choice.best_of(scores, 0.05, gains[max(scores, key=scores.__getitem__)] > _CLEAR_GAIN)
 
     # Real classes are never quite Gaussian, so each further one has to pay a price.
-    scores = {count: gain - TUNE["lam"] * (count - 1) for count, gain in gains.items()}
+    scores = {count: gain - _PRICE * (count - 1) for count, gain in gains.items()}
     least = min(_least_count(summary, evidence, gains, is_skewed), max(scores))
     best = max((count for count in scores if count >= least), key=scores.__getitem__)
     for count in range(1, least):
@@ -124,12 +121,12 @@ def choose_count(
 def _least_count(summary: Summary, evidence: dict[int, Evidence], gains: dict[int, float], is_skewed: bool) -> int:
     floors = [
         2,
-        min((count for count, item in evidence.items() if item.hidden.max() < TUNE["tau"]), default=2),
+        min((count for count, item in evidence.items() if item.hidden.max() < _MOST_HIDDEN), default=2),
         max(count for count, item in evidence.items() if item.ambiguity.max() < _DISTINCT),
-        _MULTISPECTRAL if len(summary.clean.points) >= _MULTISPECTRAL else 2,
+        _LEAST_MULTISPECTRAL if summary.is_multispectral else 2,
     ]
     # Tissues blend: there is no object on a background, but a dark, a middle and a bright part.
-    if 2 in gains and not is_skewed and gains[2] < TUNE["weak"] and evidence[2].hidden.max() > _TRACE_HIDDEN:
+    if 2 in gains and not is_skewed and gains[2] < _CLEAR_GAIN and evidence[2].hidden.max() > _TRACE_HIDDEN:
         floors.append(3)
     return max(floors)
 

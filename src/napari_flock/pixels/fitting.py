@@ -16,8 +16,10 @@ from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.space import FeatureSpace, fit_space
 from napari_flock.pixels.summary import Summary
 
-_SEARCH_POINTS = 1536
+_SEARCH_POINTS = 1024
 _EM_STEPS = 12
+_EM_STEPS_WHEN_FINE = 3  # A fine partition starts nearer to where EM would take it.
+_FINE = 9
 _ISLAND_POINTS = 8
 _ISLAND_AMBIGUITY = 0.02
 
@@ -64,7 +66,7 @@ def search(
         weights[:_SEARCH_POINTS] / weights[:_SEARCH_POINTS].sum(),
         counts,
         max(settings.max_clusters, counts.max()) + 4,
-        Swarm(optimizer=settings.optimizer, swarm_size=settings.swarm_size, patience=2),
+        Swarm(optimizer=settings.optimizer, swarm_size=settings.swarm_size, patience=2, tolerance=0.02),
         np.random.default_rng(settings.random_state),
         job=job,
     )
@@ -94,12 +96,16 @@ def _by_evidence(
 
 def _shaped(summary: Summary, start: Candidate) -> tuple[Mixture, np.ndarray]:
     labels, _ = nearest(squared_distances(summary.clean.points, start.centres))
-    return summary.clean.fit(one_hot(labels, len(start.centres)), _EM_STEPS)
+    return summary.clean.fit(
+        one_hot(labels, len(start.centres)), _EM_STEPS if len(start.centres) < _FINE else _EM_STEPS_WHEN_FINE
+    )
 
 
 def _for_pixels(summary: Summary, memberships: np.ndarray, start: Candidate) -> Mixture:
     """Return the classes as single pixels show them, or nearest-centre ones if a class would win no pixel."""
     mixture = summary.raw.estimate(memberships)
+    if summary.is_multispectral:  # As in remote sensing's usual classifier: a cover is no less likely for being rare.
+        mixture = replace(mixture, shares=np.full(len(mixture), 1 / len(mixture)))
     winners, _ = nearest(mixture.costs(summary.raw.points))
     return (
         mixture if np.bincount(winners, minlength=len(mixture)).all() else _nearest_centre(start.centres, start.value)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from napari_flock.clustering.mixture import Mixture
+from napari_flock.clustering.mixture import MOST_FEATURES, Mixture
 from napari_flock.errors import InputError
 from napari_flock.pixels.channels import Channels
 from napari_flock.pixels.counting import Choice
@@ -18,7 +18,7 @@ from napari_flock.pixels.misfit import Reference
 from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.preparation import MOST_CHANNELS
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
-from napari_flock.pixels.space import MOST_FEATURES, FeatureSpace
+from napari_flock.pixels.space import FeatureSpace
 
 FORMAT = "napari-flock pixel model"
 FORMAT_VERSION = 1

@@ -14,7 +14,7 @@ from napari_flock.compilation import kernel
 from napari_flock.io.record import ImageRecord
 from napari_flock.pixels.blocks import spatial_axes
 
-STEPS = 4
+STEPS = 3
 _PULL = 3.0  # In nats, from all of a pixel's neighbours together, at a smoothing of 1.
 _NAT = 256
 _SURE = 32
@@ -68,12 +68,22 @@ def contest(
     if counts is not None:
         first *= counts
         second *= counts
-    own, belief = lead.copy(), np.empty(n, np.int16)
-    for _ in range(STEPS if pulls and len(mixture) > 1 else 0):
-        _believe(lead, own, belief)
+    outcome = Contest(first.reshape(shape), second.reshape(shape), lead.reshape(shape))
+    return _smoothed(outcome, pulls) if pulls and len(mixture) > 1 else outcome
+
+
+def _smoothed(outcome: Contest, pulls: dict[int, int]) -> Contest:
+    # Inside a frame of pixels that do not count, every neighbour is a fixed step away in the flat array.
+    shape = [size + 2 * (axis in pulls) for axis, size in enumerate(outcome.lead.shape)]
+    inside = tuple(slice(1, -1) if axis in pulls else slice(None) for axis in range(len(shape)))
+    first, second, own = np.zeros(shape, np.uint8), np.zeros(shape, np.uint8), np.zeros(shape, np.int16)
+    first[inside], second[inside], own[inside] = outcome.first, outcome.second, outcome.lead
+    lead, belief = own.copy(), np.empty(own.size, np.uint8)
+    for _ in range(STEPS):
+        _believe(lead.ravel(), own.ravel(), belief)
         for axis, pull in pulls.items():
-            _lean(first, second, belief, lead, math.prod(shape[axis:]), math.prod(shape[axis + 1 :]), pull)
-    return Contest(first.reshape(shape), second.reshape(shape), lead.reshape(shape))
+            _lean(first.ravel(), second.ravel(), belief, lead.ravel(), math.prod(shape[axis + 1 :]), pull)
+    return Contest(outcome.first, outcome.second, lead[inside])
 
 
 @kernel
@@ -93,13 +103,12 @@ def _two_least(
     for k in range(1, costs.shape[0]):
         label = np.float32(k + 1)
         for i in range(n):
-            cost, low, high, winner, runner = costs[k, i], least[i], next_least[i], best[i], next_best[i]
-            loser, loser_cost = winner if cost < low else label, low if cost < low else cost
-            least[i], best[i] = cost if cost < low else low, label if cost < low else winner
-            next_least[i], next_best[i] = (
-                loser_cost if loser_cost < high else high,
-                loser if loser_cost < high else runner,
-            )
+            cost, low, high = costs[k, i], least[i], next_least[i]
+            # Sums in place of branches, which would compile to slow masked stores.
+            wins, places = np.float32(cost < low), np.float32(cost < high)
+            next_best[i] += places * (label - next_best[i]) + wins * (best[i] - label)
+            best[i] += wins * (label - best[i])
+            least[i], next_least[i] = min(low, cost), min(high, max(low, cost))
     for i in range(n):
         gap = next_least[i] - least[i]
         first[i], second[i] = np.int32(best[i]), np.int32(next_best[i])
@@ -110,21 +119,20 @@ def _two_least(
 def _believe(lead: np.ndarray, own: np.ndarray, belief: np.ndarray) -> None:
     """Turn each lead into a chance out of `_SURE`, by a straight sigmoid, and reset it to the pixel's own."""
     for i in range(len(lead)):
-        belief[i] = min(max(_SURE // 2 + ((lead[i] + 16) >> 5), 0), _SURE)
+        belief[i] = np.int16(min(max(lead[i], np.int16(-2 * _NAT)), np.int16(2 * _NAT)) + 2 * _NAT + 16) >> 5
         lead[i] = own[i]
 
 
 @kernel
-def _lean(
-    first: np.ndarray, second: np.ndarray, belief: np.ndarray, lead: np.ndarray, run: int, stride: int, pull: int
-) -> None:
-    """Add the pull of both neighbours along the axis whose lines are ``run`` long and whose step is ``stride``."""
-    for start in range(0, len(first), run):
-        for side in range(2):
-            here, there = start + side * stride, start + (1 - side) * stride
-            mine, my_next, leads = first[here:], second[here:], lead[here:]
-            theirs, their_next, beliefs = first[there:], second[there:], belief[there:]
-            for i in range(run - stride):
-                for_first = np.int16((theirs[i] == mine[i]) - (theirs[i] == my_next[i]))
-                for_second = np.int16((their_next[i] == mine[i]) - (their_next[i] == my_next[i]))
-                leads[i] += pull * (for_first * beliefs[i] + for_second * (_SURE - beliefs[i]))
+def _lean(first: np.ndarray, second: np.ndarray, belief: np.ndarray, lead: np.ndarray, stride: int, pull: int) -> None:
+    """Add the pull of the two neighbours that lie ``stride`` away."""
+    mine, my_next, leads = first[stride:], second[stride:], lead[stride:]
+    far, far_next, far_belief = first[2 * stride :], second[2 * stride :], belief[2 * stride :]
+    for i in range(len(far)):
+        a, b = mine[i], my_next[i]
+        support = np.int8(belief[i]) * ((first[i] == a) - (first[i] == b)) + np.int8(far_belief[i]) * (
+            (far[i] == a) - (far[i] == b)
+        )
+        support += (_SURE - np.int8(belief[i])) * ((second[i] == a) - (second[i] == b))
+        support += (_SURE - np.int8(far_belief[i])) * ((far_next[i] == a) - (far_next[i] == b))
+        leads[i] += pull * np.int8(support)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from napari_flock.clustering.mixture import MOST_FEATURES
 from napari_flock.compilation import kernel
 from napari_flock.pixels.sampling import Sample
 
-MOST_FEATURES = 8
 _LEAST_ROOT_GAIN = 0.08
 _KNEE = 0.05
 _KNEE_SLOPE = 0.5 / _KNEE**0.5
@@ -61,7 +61,7 @@ class FeatureSpace:
         n = len(flat) // len(stored)
         strides = (len(stored), 1) if interleaved else (1, n)
         terms = (np.ascontiguousarray(term, np.float32) for term in (slope, intercept, self.basis, self.shift))
-        _project(flat, n, *strides, bool(self.takes_root), np.empty(_STRIP, np.float32), out, start, *terms)
+        _project(flat, n, *strides, bool(self.takes_root), np.empty((4, _STRIP), np.float32), out, start, *terms)
 
 
 def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
@@ -117,7 +117,7 @@ def _project(
     pixel_stride: int,
     channel_stride: int,
     takes_root: bool,
-    row: np.ndarray,
+    rows: np.ndarray,
     out: np.ndarray,
     first: int,
     slope: np.ndarray,
@@ -131,15 +131,23 @@ def _project(
             target, value = out[feature, first + start :], -shift[feature]
             for i in range(n):
                 target[i] = value
-        for channel in range(len(slope)):
-            source, a, b = flat[start * pixel_stride + channel * channel_stride :], slope[channel], intercept[channel]
-            for i in range(n):
-                row[i] = source[np.uint64(i * pixel_stride)] * a + b
-            if takes_root:
+        for group in range(0, len(slope), 4):  # Four channels at a time save loads and stores.
+            size = min(4, len(slope) - group)
+            for spare in range(size, 4):
                 for i in range(n):
-                    above = row[i] if row[i] > np.float32(_KNEE) else np.float32(_KNEE)
-                    row[i] = np.sqrt(above) + (row[i] - above) * np.float32(_KNEE_SLOPE)
+                    rows[spare, i] = 0
+            for channel in range(group, group + size):
+                row, source = rows[channel - group], flat[start * pixel_stride + channel * channel_stride :]
+                a, b = slope[channel], intercept[channel]
+                for i in range(n):
+                    row[i] = source[np.uint64(i * pixel_stride)] * a + b
+                if takes_root:
+                    for i in range(n):
+                        above = max(row[i], np.float32(_KNEE))
+                        row[i] = np.sqrt(above) + (row[i] - above) * np.float32(_KNEE_SLOPE)
+            x0, x1, x2, x3 = rows[0], rows[1], rows[2], rows[3]
             for feature in range(len(shift)):
-                target, value = out[feature, first + start :], basis[feature, channel]
+                target, w = out[feature, first + start :], basis[feature, group:]
+                w0, w1, w2, w3 = w[0], w[min(1, size - 1)], w[min(2, size - 1)], w[size - 1]
                 for i in range(n):
-                    target[i] += value * row[i]
+                    target[i] += w0 * x0[i] + w1 * x1[i] + w2 * x2[i] + w3 * x3[i]

@@ -10,6 +10,7 @@ from napari_flock.pixels.space import FeatureSpace
 
 _SIZE = 4096
 _ANCHORS = 24
+_MULTISPECTRAL = 4
 _LEAST_VARIANCE = 1e-5
 
 
@@ -28,7 +29,7 @@ class Summary:
 
     def __init__(self, sample: Sample, space: FeatureSpace) -> None:
         rng = np.random.default_rng(0)
-        self.is_spatial, self.n_channels = sample.is_spatial, len(sample.values)
+        self.is_spatial, self.is_multispectral = sample.is_spatial, len(space.shift) >= _MULTISPECTRAL
         chances = _chances(space.project(sample.denoised), rng)
         kept = np.diff(np.floor(np.cumsum(chances) + 1e-6), prepend=0) > 0
         weights, denoised, patches = 1 / chances[kept], sample.denoised[:, kept], sample.patches[..., kept]
