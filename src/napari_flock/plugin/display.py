@@ -60,8 +60,7 @@ def image_layers(record: ImageRecord, name: str, job: Job | None = None) -> list
     if record.n_channels == 3 and record.data.dtype == np.uint8 and record.axes.endswith("C"):
         return [layer(record.axes, None, rgb=True, contrast_limits=(0, 255))]
     if record.n_channels > MOST_CHANNEL_LAYERS:
-        low, high = np.percentile(limits, [10, 90], axis=0).diagonal()
-        return [layer("C" + axes, None, contrast_limits=(low, high if high > low else low + 1))]
+        return [layer("C" + axes, None, contrast_limits=_shared(limits))]
     names = record.channel_names or [f"channel {number}" for number in range(1, record.n_channels + 1)]
     colors = _channel_colors(record)
     return [
@@ -76,6 +75,16 @@ def image_layers(record: ImageRecord, name: str, job: Job | None = None) -> list
         )
         for channel in range(record.n_channels)
     ]
+
+
+def contrast_of_all_channels(record: ImageRecord) -> tuple[float, float]:
+    """Return contrast limits for one layer that slides through the channels of an image in memory."""
+    return _shared(_contrast(record, record.data))
+
+
+def _shared(limits: list[tuple[float, float]]) -> tuple[float, float]:
+    low, high = np.percentile(limits, [10, 90], axis=0).diagonal().tolist()
+    return low, high
 
 
 def _channel_colors(record: ImageRecord) -> dict[int, str]:

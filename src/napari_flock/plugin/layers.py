@@ -147,7 +147,7 @@ def bring_channels_forward(layers: Sequence[Any], source: Source) -> Source:
     """
     order = [len(source.axes) - 1, *range(len(source.axes) - 1)]
     transform = select_dims(source.placement.transform, order)
-    transform["axis_labels"] = ["channel", *(axis.lower() for axis in source.record.pixel_axes)]
+    transform["axis_labels"] = ["c", *(axis.lower() for axis in source.record.pixel_axes)]
     for layer in layers:
         state = LayerState.of(layer)
         levels = [

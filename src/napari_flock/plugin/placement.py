@@ -1,6 +1,7 @@
 """Where a layer lies in the viewer, and how a result comes to lie exactly on it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ TRANSFORM_KEYS = ("scale", "translate", "rotate", "shear", "affine", "units", "a
 
 def world_matrix(transform: dict[str, Any]) -> np.ndarray:
     """Return the homogeneous matrix from a layer's indices to world coordinates."""
-    physical = Affine(**{key: transform[key] for key in ("scale", "translate", "rotate", "shear")})
-    return np.asarray(transform["affine"]) @ physical.affine_matrix
+    return np.asarray(transform["affine"]) @ _physical(transform).affine_matrix
+
+
+def _physical(transform: dict[str, Any]) -> Affine:
+    return Affine(**{key: transform[key] for key in ("scale", "translate", "rotate", "shear")})
 
 
 def select_dims(transform: dict[str, Any], dims: list[int]) -> dict[str, Any]:
@@ -72,6 +76,12 @@ class Placement:
     def pixel_transform(self) -> dict[str, Any]:
         """Return the transform without the channel dimension."""
         return select_dims(self.transform, self.pixel_dims)
+
+    def shifted(self, start: Sequence[int]) -> "Placement":
+        """Return the placement of a part of the image that begins at these indices of its pixels."""
+        indices = np.zeros(len(self.transform["scale"]))
+        indices[self.pixel_dims] = start
+        return replace(self, transform={**self.transform, "translate": list(_physical(self.transform)(indices))})
 
     def layer_options(self, *, stacked: str | None = None) -> dict[str, Any]:
         """Return the arguments that put `layer_data` on the source; ``stacked`` names an extra first axis."""

@@ -1,6 +1,10 @@
 import numpy as np
 import pytest
-from qtpy.QtWidgets import QPushButton
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QLineEdit, QPushButton
+
+from napari_flock.plugin import commands
+from napari_flock.samples import sample_path
 
 pytestmark = [pytest.mark.viewer, pytest.mark.filterwarnings("error:Private attribute:FutureWarning")]
 
@@ -36,3 +40,24 @@ def test_removing_the_dock_in_mid_run_is_safe(docked, stripes):
     viewer.add_image(np.zeros((5, 5)))
     viewer.layers.clear()
     assert not viewer.window.dock_widgets
+
+
+def test_the_file_menu_opens_an_image_through_the_widget(docked, monkeypatch):
+    monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([str(sample_path("scene"))], ""))
+    commands.open_image()
+    docked.wait()
+    assert len(docked.widget.inputs.chosen_layers()) == 4
+
+
+def test_a_name_is_typed_into_the_table_and_no_key_reaches_napari(docked, stripes):
+    docked.viewer.add_image(stripes()[0])
+    layer, table = docked.press("Classify"), docked.results.table
+    docked.widget.window().show()
+    place = table.visualRect(table.model().index(1, 1)).center()
+    docked.qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=place)
+    docked.qtbot.mouseDClick(table.viewport(), Qt.MouseButton.LeftButton, pos=place)
+    editor = table.findChild(QLineEdit)
+    docked.qtbot.keyClicks(editor, "zone 2")
+    docked.qtbot.keyClick(editor, Qt.Key.Key_Return)
+    docked.qtbot.waitUntil(lambda: layer.features["name"][1] == "zone 2")
+    assert (layer.mode, layer.selected_label, layer.show_selected_label) == ("pan_zoom", 2, True)

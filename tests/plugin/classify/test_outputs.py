@@ -81,3 +81,16 @@ def test_confidence_and_probabilities_lie_on_the_source_and_are_no_input(classif
     assert confidence.data.min() > 0.9
     assert probabilities.data_to_world((0, 4, 6))[1:] == confidence.data_to_world((4, 6)) == (2, 3)
     assert [layer.name for layer in classified.widget.inputs.chosen_layers()] == ["stripes"]
+
+
+def test_of_a_lazy_image_only_the_confidence_in_view_is_computed(panel, stripes, monkeypatch):
+    monkeypatch.setattr("napari_flock.plugin.classify.running.laziness", lambda record: True)
+    monkeypatch.setattr(outputs, "_LARGEST_LAZY_PLANE", 16)
+    image = panel.viewer.add_image(stripes()[0], scale=(2, 3), rotate=30)
+    panel.press("Classify").corner_pixels = np.array([[20, 30], [28, 38]])
+    assert not panel.layer.editable
+    whole = np.asarray(panel.widget.session.result.confidence())
+    panel.press("Show confidence")
+    part = panel.viewer.layers[-1]
+    np.testing.assert_array_equal(part.data, whole[16:32, 26:42])
+    np.testing.assert_allclose(part.data_to_world((0, 0)), image.data_to_world((16, 26)))

@@ -138,3 +138,14 @@ def test_deleting_the_result_in_mid_edit_is_safe(classified):
     classified.viewer.layers.pop()
     assert classified.wait() is None
     assert classified.results.isHidden()
+
+
+def test_a_large_image_shows_its_labels_first_and_counts_them_with_their_painting_later(classified, monkeypatch):
+    monkeypatch.setattr("napari_flock.plugin.classify.session._MOST_VALUES_COUNTED_AT_ONCE", 0)
+    estimates = []
+    classified.results.editor.changed.connect(lambda: estimates.append(classified.layer.metadata["table_is_estimate"]))
+    paint(classified, 3)
+    classified.select(1, 2)
+    classified.press("Merge")
+    assert classified.counted()["pixels"].tolist() == [1919, 961]
+    assert estimates[-2:] == [True, False]

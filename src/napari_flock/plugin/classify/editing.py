@@ -93,6 +93,7 @@ class Partition:
 
     result: Classification
     strokes: tuple[Strokes, ...] = ()
+    _measured: list[pd.DataFrame] = field(default_factory=list, init=False)
 
     @property
     def is_lazy(self) -> bool:
@@ -100,9 +101,10 @@ class Partition:
         return not isinstance(self.result.labels, np.ndarray)
 
     def render(self) -> Any:
-        """Return the data for the layer: a new array to paint on, or a list of lazy levels."""
+        """Return the data for the layer: a new array to paint on, or a lazy one, with its levels if it has any."""
         if self.is_lazy:
-            return _with_overview(self.result.pyramid())
+            levels = self.result.pyramid()
+            return _with_overview(levels) if len(levels) > 1 else levels[0]
         labels = self.result.labels.copy(order="C")
         for strokes in self.strokes:
             labels.reshape(-1)[strokes.indices] = strokes.under(self.result.model)
@@ -120,18 +122,18 @@ class Partition:
         return replace(self, strokes=(*self.strokes, Strokes(self.result.model, indices, labels)))
 
     def table(self, shown: Any, job: Job) -> pd.DataFrame:
-        """Return the exact table of ``shown``."""
+        """Return the exact table of ``shown``. Only the first call takes a pass over the image."""
         from napari_flock.pixels.table import repainted
 
-        if self.is_lazy:
-            return self.result.measure(progress=job.report, cancel=job.cancel)
-        painted = np.flatnonzero(shown != self.result.labels)
+        if not self._measured:
+            self._measured.append(self.result.measure(progress=job.report, cancel=job.cancel))
+        painted = np.empty(0, np.intp) if self.is_lazy else np.flatnonzero(shown != self.result.labels)
         if not painted.size:
-            return self.result.table
+            return self._measured[0]
         if painted.size > _MOST_REPAINTED:
             return self.result.measure(shown, progress=job.report, cancel=job.cancel)
         indices = np.unravel_index(painted, shown.shape)
-        return repainted(self.result.table, self.result.record, indices, self.result.labels[indices], shown[indices])
+        return repainted(self._measured[0], self.result.record, indices, self.result.labels[indices], shown[indices])
 
 
 @dataclass(frozen=True, eq=False)

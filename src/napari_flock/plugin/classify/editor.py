@@ -150,9 +150,10 @@ class Editor(QObject):
 
     def _recount(self) -> None:
         session, layer = self.session, self.layer
-        if session is None or (session.view.partition.is_lazy and not session.is_estimate):
+        if session is None or session.shown(layer).shape != session.source.record.shape:
             return
-        if session.shown(layer).shape != session.source.record.shape:
+        if self.counter.busy:
+            self._timer.start()  # Starting afresh would throw away a long pass at each step of a slider.
             return
         count = session.exact_table(layer)
 

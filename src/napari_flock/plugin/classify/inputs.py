@@ -113,8 +113,7 @@ class InputForm(QWidget):
         layout.setSpacing(0)
         layout.addWidget(self._form)
         layout.addWidget(self.advanced)
-        for box in self.findChildren(QComboBox):
-            _let_shrink(box)
+        _let_shrink(self.masks.native)
 
         self.images.changed.connect(self.show_axes)
         self.masks.changed.connect(self._on_mask_changed)
@@ -130,7 +129,7 @@ class InputForm(QWidget):
         """Return the selected image layers. Channels of one file keep the file's order, however they are stacked."""
         chosen = set(self.images.value)
         layers = [layer for layer in self._viewer.layers if layer.unique_id in chosen]
-        origins = [LayerState.of(layer).origin for layer in layers]
+        origins = [layer.metadata.get(ORIGIN_KEY) for layer in layers]
         channels = [origin.channel for origin in origins if origin and origin.channel is not None]
         if len(channels) == len(layers) and len({id(origin.record) for origin in origins if origin}) == 1:
             return [layers[place] for place in sorted(range(len(layers)), key=channels.__getitem__)]

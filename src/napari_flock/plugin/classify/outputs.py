@@ -7,6 +7,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+import numpy as np
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_flock.execution import Job, Progress
@@ -21,6 +22,7 @@ from napari_flock.plugin.origins import ORIGIN_KEY
 from napari_flock.plugin.saving import LabelsOnScreen
 from napari_flock.workflows.handover import table_name, tables_beside, write_tables_beside
 
+_LARGEST_LAZY_PLANE = 2048
 _LABEL_FILES = f"Label images ({' '.join(f'*{suffix}' for suffix in formats.LABEL_SUFFIXES)})"
 
 
@@ -89,26 +91,40 @@ class Outputs(QWidget):
     def _add_map(self, kind: str, stacked: str | None) -> None:
         if (session := self._editor.session) is None:
             return
-        result, source = session.result, session.source
+        result, source, layer = session.result, session.source, self._editor.layer
+        centre = layer.corner_pixels.mean(axis=0) * layer.downsample_factors[layer.data_level]
 
-        def done(values: Any) -> None:
+        def work(progress: Progress, cancel: Event) -> tuple[Any, list[int] | None]:
+            values = getattr(result, kind)(progress=progress, cancel=cancel)
+            *others, height, width = source.record.shape
+            if isinstance(values, np.ndarray) or max(height, width) <= _LARGEST_LAZY_PLANE:
+                return values, None
+            # napari would compute a whole plane of a lazy array at once, so only what is in view is taken.
+            top, left = (
+                int(np.clip(at - _LARGEST_LAZY_PLANE / 2, 0, max(size - _LARGEST_LAZY_PLANE, 0)))
+                for at, size in zip(centre[-2:], (height, width), strict=True)
+            )
+            part = values[..., top : top + _LARGEST_LAZY_PLANE, left : left + _LARGEST_LAZY_PLANE]
+            return part if others else np.asarray(part), [0] * len(others) + [top, left]
+
+        def done(outcome: tuple[Any, list[int] | None]) -> None:
+            values, start = outcome
+            placement = source.placement if start is None else source.placement.shifted(start)
             self._viewer.add_image(
-                source.placement.layer_data(values),
+                placement.layer_data(values),
                 name=f"{source.name} {kind} ({result.n_clusters} classes)",
                 rgb=False,
                 colormap="magma",
                 contrast_limits=(0, 1),
                 metadata={ORIGIN_KEY: source.result_origin()},
-                **source.placement.layer_options(stacked=stacked),
+                **placement.layer_options(stacked=stacked),
             )
-            if stacked:
-                self._status.show_message("The viewer's top slider goes through the classes; 0 is the first.")
+            notes = ["The viewer's class slider starts at 0, for class 1."] if stacked else []
+            if start is not None:
+                notes.append("The image is large, so the layer covers only the middle of the view.")
+            self._status.show_message(" ".join(notes))
 
-        self._worker.start(
-            lambda progress, cancel: getattr(result, kind)(progress=progress, cancel=cancel),
-            done,
-            step=f"Computing {kind}",
-        )
+        self._worker.start(work, done, step=f"Computing {kind}")
 
     def _save(self, path: Path, work: Callable[[Progress, Event], None]) -> None:
         self._worker.start(work, lambda _: self._on_saved([path]), step="Saving")

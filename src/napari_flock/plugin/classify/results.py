@@ -176,13 +176,13 @@ class ResultPanel(QWidget):
             self.signature_plot.show_classes(session.table, session.view.histogram, self.table.selected_classes())
 
     def _show_note(self, share_counted: float = 0.0) -> None:
-        session, text = self.editor.session, ""
+        session, notes = self.editor.session, []
+        if session is not None and session.is_estimate:
+            notes.append(f"The table is an estimate until every pixel is counted ({share_counted:.0%} done).")
         if session is not None and session.view.partition.is_lazy:
-            text = "This layer cannot be painted: the image is so large that labels are computed as you look at them."
-            if session.is_estimate:
-                text = f"The table is an estimate until every pixel is counted ({share_counted:.0%} done). {text}"
-        self.note.setText(text)
-        self.note.setVisible(bool(text))
+            notes.append("This layer cannot be painted: the image is so large that labels are computed as you look.")
+        self.note.setText(" ".join(notes))
+        self.note.setVisible(bool(notes))
 
     def _enable(self) -> None:
         session, is_free = self.editor.session, not self._worker.busy
@@ -209,7 +209,7 @@ def _classes(count: int) -> str:
 
 
 def _verdict(session: Session) -> str:
-    if session.result.poor_fit:
+    if session.view.poor_fit:
         return "Poor fit: this image is unlike those from which the classes were learned. Check it before you use it."
     return session.classes.model.verdict
 

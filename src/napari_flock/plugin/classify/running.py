@@ -20,6 +20,7 @@ from napari_flock.plugin.layers import Source
 if TYPE_CHECKING:
     from napari_flock.pixels.model import PixelModel
 
+_LARGEST_TEXTURE = 16384
 _COPIES_OF_LABELS = 4
 """An edit holds the model's labels and the layer's, old and new."""
 
@@ -43,6 +44,8 @@ def view_of(record: ImageRecord, rule: PixelModel | dict[str, Any], job: Job) ->
 
 
 def laziness(record: ImageRecord) -> bool | None:
-    """Return True for an image that is larger than memory, and else None, which leaves it to the pixel count."""
+    """Return True for an image too large for memory or for one texture, and else None: the pixel count decides."""
+    if max(record.shape[-2:]) > _LARGEST_TEXTURE and math.prod(record.shape) > _LARGEST_TEXTURE**2 // 4:
+        return True
     per_pixel = max(record.n_channels * np.dtype(record.data.dtype).itemsize, _COPIES_OF_LABELS)
     return True if math.prod(record.shape) * per_pixel > psutil.virtual_memory().total else None

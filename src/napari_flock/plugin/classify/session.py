@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _SESSION_KEY = "napari_flock_session"
 _N_LABELS = 256
+_MOST_VALUES_COUNTED_AT_ONCE = 1 << 27
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,16 +31,19 @@ class View:
     partition: Partition
     data: Any
     table: pd.DataFrame
+    is_estimate: bool
+    poor_fit: bool
     histogram: tuple[Any, Any] | None
 
     @classmethod
     def of(cls, partition: Partition, job: Job) -> View:
-        """Work it out. The table of a lazy result is the estimate."""
+        """Work it out. The labels of a large image do not wait for its table, which is an estimate at first."""
         result, data = partition.result, partition.render()
-        if not partition.is_lazy:
-            result.measure(progress=job.report, cancel=job.cancel)  # Kept by the result, for every later stroke.
-        table = result.estimated_table if partition.is_lazy else partition.table(data, job)
-        return cls(partition, data, table, result.histogram() if result.record.n_channels == 1 else None)
+        record = result.record
+        is_estimate = partition.is_lazy or math.prod(record.shape) * record.n_channels > _MOST_VALUES_COUNTED_AT_ONCE
+        table = result.estimated_table if is_estimate else partition.table(data, job)
+        histogram = result.histogram() if record.n_channels == 1 else None
+        return cls(partition, data, table, is_estimate, result.poor_fit, histogram)
 
 
 class Session:
@@ -104,6 +109,7 @@ class Session:
             metadata={**self._metadata(), _SESSION_KEY: self},
         )
         self._layer_id, self._layer_name = layer.unique_id, layer.name
+        layer.editable = not self.view.partition.is_lazy
         layer.events.paint.connect(self._on_paint)
         return layer
 
@@ -114,9 +120,7 @@ class Session:
 
     def exact_table(self, layer: Any) -> Callable[[Job], pd.DataFrame]:
         """Return a function, for a worker, that gives the exact table of what is on screen."""
-        partition, shown, classes, table = self.view.partition, self.shown(layer), self.classes, self.table
-        if partition.is_lazy and not self.is_estimate:
-            return lambda job: table
+        partition, shown, classes = self.view.partition, self.shown(layer), self.classes
         return lambda job: classes.described(partition.table(shown, job))
 
     def is_untouched(self, layer: Any) -> bool:
@@ -132,6 +136,7 @@ class Session:
         mode = layer.mode
         layer.editable = False  # This empties napari's own undo history, whose labels mean something else now.
         layer.data = self.source.placement.layer_data(view.data)
+        layer.editable = not view.partition.is_lazy
         layer.mode = mode
 
     def describe(self, layer: Any) -> None:
@@ -153,7 +158,7 @@ class Session:
             layer.show_selected_label = len(labels) == 1
 
     def _take(self, view: View) -> None:
-        self.view, self.is_estimate = view, view.partition.is_lazy
+        self.view, self.is_estimate = view, view.is_estimate
         self.table = self.classes.described(view.table)
 
     def _on_paint(self) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from magicgui.widgets import PushButton
 from qtpy.QtCore import QEvent, QSize, Qt, QTimer
 from qtpy.QtWidgets import QFrame, QMenu, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
@@ -25,7 +26,7 @@ from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.inputs import InputForm, Request
 from napari_flock.plugin.classify.session import Session, View
 from napari_flock.plugin.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, ask_files, ask_folder
-from napari_flock.plugin.display import LayerData, image_layers
+from napari_flock.plugin.display import LayerData, contrast_of_all_channels, image_layers
 from napari_flock.plugin.layers import LayerState, Source, bring_channels_forward, read_layers
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class ClassifyWidget(QWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
-        self._viewer = napari_viewer
+        self._viewer, self._is_closed = napari_viewer, False
         self._needed: set[Hashable] = set()
         self._results: ResultPanel | None = None
         self._folder_dialog: FolderDialog | None = None
@@ -109,9 +110,14 @@ class ClassifyWidget(QWidget):
 
     def changeEvent(self, event: QEvent) -> None:
         """Stop all work when the dock is closed, of which the loss of its parent is the only sign."""
-        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
-            for worker in self.findChildren(Worker):
-                worker.cancel()
+        if event.type() == QEvent.Type.ParentChange:
+            self._is_closed = self.parent() is None
+            if self._is_closed:
+                self._attach(None)
+                for worker in self.findChildren(Worker):
+                    worker.cancel()
+            else:
+                self._on_layers_changed()
         super().changeEvent(event)
 
     @property
@@ -205,15 +211,19 @@ class ClassifyWidget(QWidget):
             self.status.show_error("The image layer changed meanwhile, so the result was dropped. Classify again.")
             return
         source = source.following(layers[0])
-        if (
-            source.placement.channel_dim == layers[0].ndim - 1
-            and self._viewer.dims.order[-1] == self._viewer.dims.ndim - 1
-        ):
-            source = bring_channels_forward(layers, source)
-            self._viewer.reset_view()
-            self.inputs.show_axes()
-            self.status.show_message("napari had taken the bands for columns. They are now on a slider.")
+        dims = self._viewer.dims
+        if source.placement.channel_dim == layers[0].ndim - 1 and dims.ndim - 1 in dims.displayed:
+            source = self._bring_channels_forward(layers, source)
         self._add_result(Session(source, request.layer_ids, view, is_applied=is_applied), keep=request.mask_id)
+
+    def _bring_channels_forward(self, layers: Sequence[Any], source: Source) -> Source:
+        source = bring_channels_forward(layers, source)
+        if source.record.nodata is not None and isinstance(source.record.data, np.ndarray):
+            layers[0].contrast_limits = contrast_of_all_channels(source.record)  # napari's take in the nodata value.
+        self._viewer.reset_view()
+        self.inputs.show_axes()
+        self.status.show_message("napari had taken the channels for columns. They are now on a slider.")
+        return source
 
     def _refit(self, settings: dict[str, Any]) -> None:
         if (session := self.session) is None:
@@ -233,7 +243,7 @@ class ClassifyWidget(QWidget):
             if (other := Session.of(layer)) is not None and other.source_ids == session.source_ids
         ]
         for layer, other in earlier:
-            if layer.unique_id != keep and other.is_untouched(layer):
+            if layer.unique_id != keep and not other.is_applied and other.is_untouched(layer):
                 self._viewer.layers.remove(layer)
             else:
                 layer.visible = False
@@ -278,10 +288,12 @@ class ClassifyWidget(QWidget):
 
     def _on_active_changed(self) -> None:
         layer = self._viewer.layers.selection.active
-        if layer is not None and Session.of(layer) is not None:
+        if layer is not None and Session.of(layer) is not None and not self._is_closed:
             self._attach(layer)
 
     def _on_layers_changed(self) -> None:
+        if self._is_closed:
+            return
         self.inputs.reset_choices()
         self.hint.setText(_WITHOUT_RESULT if self.inputs.images.choices else _WITHOUT_IMAGE)
         if any(self._layer(key) is None for key in self._needed):
