@@ -48,7 +48,7 @@ def tiff(**options):
 
 NIFTI = (
     lambda path, pixels: nibabel.Nifti1Image(pixels.reshape(48, -1, pixels.shape[-1]).T, np.eye(4)).to_filename(path),
-    lambda path: np.array(nibabel.load(path).dataobj),
+    lambda path: np.asarray(nibabel.load(path, mmap=False).dataobj),
 )
 PICTURE = (
     lambda path, pixels: Image.fromarray(np.dstack(pixels >> 4).astype(np.uint8)).save(path, compress_level=1),
@@ -88,7 +88,7 @@ def row(path, own_reader, work):
 
 def rows(work):
     rng = np.random.default_rng(0)
-    for side in (256, 2560):
+    for side in (256, 1792):
         patches = rng.integers(0, 4, (side // 32, side // 32)).repeat(32, 0).repeat(32, 1)
         pixels = (rng.integers(500, 3500, (3, 4))[:, patches] + rng.normal(0, 40, (3, side, side))).astype(np.uint16)
         for name, (write, read) in FORMATS.items():

@@ -28,6 +28,12 @@ def test_a_pixel_across_the_date_line_is_as_large_as_any_other():
     np.testing.assert_allclose(across, elsewhere)
 
 
+@pytest.mark.parametrize(("name", "expected"), [("Site grid", (0.01, "ha")), ("Arbitrary", (1, "pixels"))])
+def test_a_local_grid_has_the_size_that_it_states(name, expected):
+    grid = MapGrid(f'LOCAL_CS["{name}",UNIT["metre",1]]', (10, 0, 0, 0, -10, 0), (2, 2))
+    assert Geometry(map=grid).pixel_measure() == expected
+
+
 def test_projected_areas_follow_rotation_and_feet():
     assert measure(32632, (6, 8, 0, 8, -6, 0)) == (pytest.approx(0.01), "ha")
     assert measure(2264, (100, 0, 0, 0, -100, 0))[0] == pytest.approx(30.48006**2 / 1e4)

@@ -89,6 +89,11 @@ def test_any_nodata_value(tmp_path, dtype, tag, stored, missing):
     assert (0 if valid is None else np.count_nonzero(~valid)) == missing
 
 
+def test_zero_is_nodata_in_the_band_files_of_a_product(tmp_path):
+    names = ("T32UMV_20240601T103021_B02_10m.tif", "LC08_L1TP_195025_20130707_20170503_01_T1_B4.TIF", "mine_B02.tif")
+    assert [read_image(save(tmp_path / name, PIXELS[0])).nodata for name in names] == [(0,), (0,), None]
+
+
 def test_a_fourth_band_tagged_as_alpha_is_kept_unless_it_is_alpha(tmp_path):
     pixels = np.concatenate([PIXELS, PIXELS[:1]]).astype(np.uint8)
     assert read_image(save(tmp_path / "infrared.tif", pixels)).n_channels == 4
@@ -195,5 +200,5 @@ def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path):
     (tmp_path / "a.vrt").write_text(
         '<VRTDataset rasterXSize="2000000" rasterYSize="2000000"><VRTRasterBand dataType="Byte" band="1"/></VRTDataset>'
     )
-    with pytest.raises(InputError, match="the most is 1,099,511,627,776 pixels"):
+    with pytest.raises(InputError, match="the most is 274,877,906,944 pixels"):
         read_image(tmp_path / "a.vrt")

@@ -80,6 +80,13 @@ def test_a_fourth_axis_is_time_if_it_has_a_unit_of_time(tmp_path, time_unit, axe
     np.testing.assert_array_equal(nibabel.load(tmp_path / "out.nii").dataobj, image.dataobj if time_unit else VOXELS)
 
 
+def test_a_pair_of_header_and_image_is_not_taken_for_envi(tmp_path):
+    nibabel.Nifti1Pair(VOXELS, OBLIQUE).to_filename(tmp_path / "a.img")
+    for name in ("a.img", "a.hdr"):
+        write_labels(tmp_path / "out.nii", (record := read_image(tmp_path / name)).data, record)
+        np.testing.assert_array_equal(nibabel.load(tmp_path / "out.nii", mmap=False).dataobj, VOXELS)
+
+
 def test_a_single_slice_keeps_its_shape(tmp_path):
     for voxels in (VOXELS[..., 0], VOXELS[..., :1]):
         record = read_image(save(tmp_path / "a.nii.gz", voxels))

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 from napari_flock.errors import Cancelled, InputError, StorageError
-from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows import single
 from napari_flock.workflows.batch import fit_inputs, run_batch
@@ -168,7 +167,7 @@ def test_separate_classes_have_no_shared_lookup_table(data, out):
 def test_other_channels_are_refused_by_name(data, model, out):
     inputs = find_inputs(data / "*_T1w.nii.gz", contrasts=[data / "*_mask.nii.gz"])
     assert "(T1w, FLAIR)" in run_batch(inputs, out, model=model).failures["sub-02"]
-    assert PixelModel.load(out / "model.json").channel_names == ("T1w", "FLAIR")
+    assert not out.exists()
 
 
 def test_a_full_disk_stops_the_run_with_one_message(data, model, out, monkeypatch):
@@ -179,7 +178,7 @@ def test_a_full_disk_stops_the_run_with_one_message(data, model, out, monkeypatc
     monkeypatch.setattr(nibabel.Nifti1Image, "to_filename", full)
     with pytest.raises(StorageError, match=r"Cannot write .*out.sub-01_dseg.nii.gz: No space left"):
         run_batch(subjects(data)[:1], out, model=model)
-    assert [path.name for path in out.iterdir() if "batch" not in path.name] == ["model.json"]
+    assert not out.exists()
 
 
 def test_a_fault_in_one_image_does_not_stop_the_rest(data, model, out, monkeypatch):

@@ -59,6 +59,12 @@ def test_band_files_are_one_scene_however_they_are_named(tmp_path):
     assert len(find_inputs(tmp_path / "june")) == len(find_inputs(list((tmp_path / "june").iterdir()))) == 1
 
 
+def test_an_envi_pair_counts_once_by_either_name(tmp_path):
+    touch(tmp_path, "a.hdr", "a.img", "b.hdr", "b")
+    for images in (tmp_path, tmp_path / "*", tmp_path / "*.hdr"):
+        assert [each.name for each in find_inputs(images)] == ["a", "b"]
+
+
 def test_a_plates_wells_are_not_bands(tmp_path):
     for well in ("B02", "B03"):
         tifffile.imwrite(tmp_path / f"plate_{well}.tif", np.zeros((4, 4), np.uint8))

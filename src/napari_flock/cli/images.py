@@ -174,7 +174,8 @@ def _run_many(
     save_model: Path | None,
     shared: bool,
 ) -> None:
-    from napari_flock.workflows.batch import MODEL, run_batch
+    from napari_flock.workflows.batch import run_batch
+    from napari_flock.workflows.report import MODEL
 
     chosen: dict[str, Any] = {"settings": rule, "shared": shared} if isinstance(rule, Settings) else {"model": rule}
     if options["table"] is not None:

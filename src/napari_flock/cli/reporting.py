@@ -16,7 +16,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def say(text: str) -> None:
     """Print a result."""
-    print(_printable(text), flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(_printable(text).encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def warn(text: str) -> None:

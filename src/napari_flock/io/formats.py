@@ -36,7 +36,7 @@ def stem(path: StrPath) -> str:
 def label_suffix(source: StrPath) -> str:
     """Return the suffix of the format in which people expect the labels of ``source``."""
     found = suffix(source)
-    if found in NIFTI or is_dicom(Path(source)):
+    if is_nifti(Path(source)) or is_dicom(Path(source)):
         return ".nii.gz"
     if is_zarr(Path(source)):
         return ".ome.zarr"
@@ -69,16 +69,25 @@ def is_dicom(path: Path) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
-def envi_header(path: Path) -> Path | None:
+def header_beside(path: Path) -> Path | None:
     """Return the header that lies beside a raw raster, if there is one."""
-    names = (base + ending for base in (path.stem, path.name) for ending in (".hdr", ".HDR"))
-    return next((header for header in map(path.with_name, names) if header.is_file()), None)
+    headers = (path.parent / (base + ending) for base in (path.stem, path.name) for ending in (".hdr", ".HDR"))
+    return next(filter(os.path.isfile, headers), None)
+
+
+def is_nifti(path: Path) -> bool:
+    """Whether ``path`` is a NIfTI file, or one of a NIfTI pair, which has the same suffixes as ENVI's."""
+    header = header_beside(path) if suffix(path) in (".img", ".hdr") else None
+    if header is None or not os.access(header, os.R_OK):
+        return suffix(path) in NIFTI
+    with header.open("rb") as file:
+        return file.read(348)[344:] == b"ni1\0"
 
 
 def is_image_file(path: Path) -> bool:
     """Whether a file met in a folder is an image. An ENVI pair counts once, by its data file."""
     if suffix(path) in RAW or not path.suffix:
-        return suffix(path) != ".hdr" and path.is_file() and (suffix(path) == ".img" or bool(envi_header(path)))
+        return suffix(path) != ".hdr" and path.is_file() and (suffix(path) == ".img" or bool(header_beside(path)))
     return bool(suffix(path)) and not path.is_dir()
 
 

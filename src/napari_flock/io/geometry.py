@@ -73,11 +73,13 @@ class MapGrid:
         from rasterio.warp import transform
 
         crs = CRS.from_wkt(self.crs)
-        if not (crs.is_geographic or crs.is_projected):
+        # GDAL stands in a local system called "unnamed" or "Arbitrary", in metres, where a file gives none.
+        local = re.match(r'(LOCAL_CS|ENGCRS)\["(?!unnamed"|Arbitrary")', self.crs)
+        if not (crs.is_geographic or crs.is_projected or local) or crs.units_factor[0] == "unknown":
             return None
         a, b, c, d, e, f = self.transform
         factor = crs.units_factor[1]  # To radians or to metres.
-        if crs.is_projected and crs.to_dict().get("proj") not in ("merc", "webmerc", "eqc"):
+        if local or (crs.is_projected and crs.to_dict().get("proj") not in ("merc", "webmerc", "eqc")):
             return (math.hypot(b, e) * factor, math.hypot(a, d) * factor), abs(a * e - b * d) * factor**2
 
         # Three corners of the middle pixel of each row: its origin, the next column's and the next row's.

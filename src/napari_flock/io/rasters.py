@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ _BYTES_PER_OPENING = 8 << 20
 _STRIP_ROWS = 64
 # Programs mark missing floats with the type's limit, and round it or get its type wrong in the nodata tag.
 _EXTREME = 3.39e38
+# The band files of Sentinel-2 and Landsat products are filled with 0, and often have no tag that says so.
+_ZERO_FILLED = re.compile(r"(T\d\d[A-Z]{3}_\d{8}T\d{6}|L[COTEM]0\d_L[12]\w+)_B\d")
 
 # Here a raster without a place is normal. A filter for one call would not be thread-safe.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -50,7 +53,7 @@ def read_raster(path: Path) -> ImageRecord:
             arrays[0],
             "CYX",
             channel_names=names,
-            nodata=_nodata(dataset),
+            nodata=_nodata(dataset) or ((0,) if dataset.count == 1 and _ZERO_FILLED.match(path.name) else None),
             valid=rearranged(_bands(path, dataset, None, mask=True), (1, 2)) if masked else None,
             value_scale=dataset.scales if scaled else None,
             value_offset=dataset.offsets if scaled else None,

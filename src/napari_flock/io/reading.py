@@ -22,7 +22,7 @@ from napari_flock.io.record import ImageRecord, Window
 EAGER_BYTES = 256 << 20
 """An image up to this size is read into memory at once."""
 
-MOST_PIXELS = 1 << 40
+MOST_PIXELS = 1 << 38
 MOST_CHANNELS = 4096
 
 
@@ -149,7 +149,7 @@ def _open(path: Path, series: int | None, *, indexed: bool = False) -> ImageReco
             return read_dicom(path, series)
         if not path.is_file():
             raise InputError(f"{path} is not an image file, an OME-Zarr or a DICOM series.")
-        if suffix in formats.NIFTI:
+        if formats.is_nifti(path):
             from napari_flock.io.volumes import read_nifti
 
             return read_nifti(path)
@@ -162,7 +162,7 @@ def _open(path: Path, series: int | None, *, indexed: bool = False) -> ImageReco
             from napari_flock.io.photos import read_photo
 
             return read_photo(path, indexed=indexed)
-        elif not suffix and formats.envi_header(path) is None:
+        elif not suffix and formats.header_beside(path) is None:
             raise InputError(f"{path} is not in a format that can be read: {', '.join(formats.IMAGE_SUFFIXES)}.")
         from napari_flock.io.rasters import read_raster
 

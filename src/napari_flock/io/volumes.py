@@ -27,7 +27,7 @@ _GRID_FIELDS = (
 def read_nifti(path: Path) -> ImageRecord:
     """Open a NIfTI file: lazily, unless it is gzipped and so cannot be read in parts."""
     image: Any = nibabel.load(path)
-    if not isinstance(image, nibabel.Nifti1Image):
+    if not isinstance(image, nibabel.Nifti1Pair):
         raise InputError(f"{path} holds surface data, not a volume.")
     header = image.header
     proxy: Any = image.dataobj
@@ -41,7 +41,7 @@ def read_nifti(path: Path) -> ImageRecord:
     if path.name.lower().endswith(".gz"):
         stored: Any = _gunzipped(path, proxy.offset, stored_shape, dtype)
     else:
-        stored = Mapped(path, proxy.offset, stored_shape, dtype)
+        stored = Mapped(Path(proxy.file_like), proxy.offset, stored_shape, dtype)
     if proxy.dtype.names:
         stored = rearranged(stored, (4, 0, 1, 2, 3))
 

@@ -1,19 +1,15 @@
 """Many images into one folder: labels, the model, a table of class sizes and sheets of overlays."""
 
 import errno
-import itertools
 import math
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
-from PIL import Image
 
 from napari_flock import __version__
 from napari_flock.errors import Cancelled, FlockError, InputError, StorageError
@@ -21,70 +17,17 @@ from napari_flock.execution import Job, Progress, connected
 from napari_flock.io import formats
 from napari_flock.io.atomic import replacing
 from napari_flock.io.record import ImageRecord
-from napari_flock.io.spreadsheet import write_csv
 from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows import handover, overlays
 from napari_flock.workflows.inputs import Input
 from napari_flock.workflows.ledger import Ledger, digest, stamp
+from napari_flock.workflows.report import MODEL, BatchReport, summarise
 from napari_flock.workflows.single import label_image
-
-MODEL = "model.json"
 
 # Up to this size whole inputs run side by side; larger ones take turns, and their blocks are spread.
 _MOST_BYTES_SIDE_BY_SIDE = 64 << 20
 _NOTHING_CAN_BE_WRITTEN = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
-
-
-@dataclass
-class BatchReport:
-    """What a batch did.
-
-    Attributes
-    ----------
-    folder : Path
-        Where the outputs are.
-    model : PixelModel or None
-        The shared model; None if each image had its own, or if no image could be read.
-    written, resumed : list of Path
-        The label files written now, and those that an earlier run had finished.
-    failures : dict
-        The message for each input that has no labels, by its name.
-    poor_fits : list of str
-        The names of the inputs that the model fits poorly.
-    table : pandas.DataFrame
-        A row for each image and class, as in ``volumes.csv`` or ``areas.csv``.
-    summaries : list of Path
-        The tables and sheets written.
-    """
-
-    folder: Path
-    model: PixelModel | None = None
-    written: list[Path] = field(default_factory=list)
-    resumed: list[Path] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
-    poor_fits: list[str] = field(default_factory=list)
-    table: pd.DataFrame = field(default_factory=pd.DataFrame)
-    summaries: list[Path] = field(default_factory=list)
-
-    def outcome(self) -> str:
-        """Say what is in the folder now."""
-        done = len(self.written) + len(self.resumed)
-        earlier = f" ({len(self.resumed)} by an earlier run)" if self.resumed else ""
-        lines = [f"Labelled {done} of {done + len(self.failures)} images in {self.folder}{earlier}."]
-        if self.summaries:
-            lines.append(f"Also there: {', '.join(path.name for path in self.summaries)}.")
-        if self.poor_fits:
-            lines.append(f"The model fits these poorly; check their overlays: {', '.join(self.poor_fits)}.")
-        return "\n".join(lines)
-
-    def failure_lines(self) -> list[str]:
-        """Say why each failed input has no labels."""
-        return [f"Failed: {name}: {message}" for name, message in self.failures.items()]
-
-    def summary(self) -> str:
-        """Return the outcome and the failures as plain text."""
-        return "\n".join([self.outcome(), *self.failure_lines()])
 
 
 def fit_inputs(
@@ -187,9 +130,8 @@ def run_batch(
     settings, ledger = settings or Settings(), Ledger(Path(folder).absolute())
     outputs = _output_names(inputs, suffix, ledger.folder)
     sources = {each.name: _fingerprint(each) for each in inputs}
-    fitted_on: dict[str, Any] = {}
     if model is None and shared:
-        model, fitted_on = _earlier_model(ledger, settings, sources, overwrite)
+        model = _earlier_model(ledger, settings, sources, overwrite)
     if not overwrite:
         _refuse_conflicts(ledger, outputs, sources, _key(model or settings) if model or not shared else None)
     fresh = not ledger.folder.exists()
@@ -202,11 +144,10 @@ def run_batch(
             if model is None and shared:
                 model, report.failures = fit_inputs(inputs, settings, **job.part(0, 0.35).keywords())
                 used = {name: source for name, source in sources.items() if name not in report.failures}
-                fitted_on, job = {"settings": _key(settings), "sources": used}, job.part(0.35, 1)
-            report.model, key = model, _key(model or settings)
-            if model is not None and (ledger.facts(MODEL) or {}).get("rule") != key:
-                with ledger.writing(MODEL, {"rule": key, **fitted_on}) as path:
+                with ledger.writing(MODEL, {"rule": _key(model), "settings": _key(settings), "sources": used}) as path:
                     model.save(path)
+                job = job.part(0.35, 1)
+            report.model, key = model, _key(model or settings)
             tasks = []
             for each in inputs:
                 wanted = {"rule": key, "source": sources[each.name]}
@@ -220,7 +161,7 @@ def run_batch(
                 else:
                     report.failures[task.image.name] = failure
             job.report(0.97, "Writing tables")
-            _summarise(report, ledger, key)
+            summarise(report, ledger, key)
             ledger.sweep([*outputs.values(), MODEL, *(path.name for path in report.summaries)])
             job.report(1.0, "Writing tables")
     finally:
@@ -258,18 +199,16 @@ def _key(rule: PixelModel | Settings) -> str:
     return digest([__version__, asdict(rule) if isinstance(rule, Settings) else rule.to_json()])
 
 
-def _earlier_model(
-    ledger: Ledger, settings: Settings, sources: dict[str, str], overwrite: bool
-) -> tuple[PixelModel | None, dict[str, Any]]:
-    """Return the model that an earlier run fitted here, if it is this run's too, and what it was fitted on.
+def _earlier_model(ledger: Ledger, settings: Settings, sources: dict[str, str], overwrite: bool) -> PixelModel | None:
+    """Return the model that an earlier run fitted here, if it is this run's too.
 
     Inputs that were added or mended since then get the same classes, unless everything may be overwritten.
     """
     facts = ledger.facts(MODEL) or {}
     used = facts.get("sources", {})
     if facts.get("settings") == _key(settings) and (used == sources if overwrite else used.items() <= sources.items()):
-        return PixelModel.load(ledger.folder / MODEL), {"settings": facts["settings"], "sources": used}
-    return None, {}
+        return PixelModel.load(ledger.folder / MODEL)
+    return None
 
 
 def _refuse_conflicts(ledger: Ledger, outputs: dict[str, str], sources: dict[str, str], key: str | None) -> None:
@@ -344,60 +283,3 @@ def _label(ledger: Ledger, rule: PixelModel | Settings, job: Job, task: _Task) -
             "misfit": float(result.misfit),
             "poor_fit": bool(result.poor_fit),
         }
-
-
-def _summarise(report: BatchReport, ledger: Ledger, key: str) -> None:
-    """Write the tables and sheets, for every image that this model has labelled in the folder."""
-    earlier = ledger.every()
-    done = {
-        facts["image"]: (output, facts)
-        for output, facts in earlier.items()
-        if facts.get("rule") == key and "rows" in facts and facts["image"] not in report.failures
-    }
-    if not done:
-        return
-    report.poor_fits = [name for name, (_, facts) in done.items() if facts["poor_fit"]]
-    report.table = pd.DataFrame(
-        {"image": name, **row, "misfit": facts["misfit"], "poor_fit": facts["poor_fit"]}
-        for name, (_, facts) in done.items()
-        for row in facts["rows"]
-    )
-    tables = {
-        table: report.table[[done[name][1]["table"] == table for name in report.table["image"]]].dropna(
-            axis=1, how="all"
-        )
-        for table in sorted({facts["table"] for _, facts in done.values()})
-    }
-    legend = []
-    if report.model is not None:
-        report.summaries.append(report.folder / MODEL)
-        legend = list(zip(report.model.names, report.model.colors, strict=True))
-        tables[handover.LOOKUP] = handover.lookup_table(report.model.names, report.model.colors)
-    for name, table in tables.items():
-        with ledger.writing(name, {"rule": key}) as path:
-            write_csv(table, path)
-        report.summaries.append(report.folder / name)
-
-    worst_first = iter(sorted(done.values(), key=lambda pair: not pair[1]["poor_fit"]))
-    for number in range(1, math.ceil(len(done) / overlays.TILES_ON_A_SHEET) + 1):
-        tiles = [
-            overlays.Tile(facts["image"], _thumbnail(ledger.note(output, ".png")), facts["poor_fit"])
-            for output, facts in itertools.islice(worst_first, overlays.TILES_ON_A_SHEET)
-        ]
-        name = "overlays.png" if number == 1 else f"overlays-{number}.png"
-        with ledger.writing(name, {"rule": key}) as path:
-            overlays.sheet(tiles, legend).save(path, compress_level=3)
-        report.summaries.append(report.folder / name)
-
-    # An untouched summary of other classes would be taken for this run's.
-    for name, facts in earlier.items():
-        if "rows" not in facts and report.folder / name not in report.summaries:
-            (ledger.folder / name).unlink()
-
-
-def _thumbnail(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as picture:
-            return picture.convert("RGB")
-    except OSError:
-        return Image.new("RGB", (overlays.TILE_SIZE,) * 2)

@@ -159,7 +159,7 @@ def _matches(pattern: StrPath) -> list[Match]:
 
 
 def _is_image(path: Path) -> bool:
-    return formats.is_image_file(path) or formats.is_dicom(path)
+    return formats.is_image_file(path) or formats.suffix(path) == ".hdr" or formats.is_dicom(path)
 
 
 def _joined(image: Input, role: str, pattern: StrPath, paths: list[Path]) -> Input:
@@ -177,7 +177,9 @@ def _images(sources: Sequence[StrPath], taken: set[Path], stack: bool) -> list[t
     """Return each image as the match by which it is paired, and its files."""
     named = [match for text in sources for match in (_matches(text) if is_pattern(text) else [Match(Path(text))])]
     if len(named) > 1:
-        named = [match for match in named if not _is_passed_over(match.path, taken)]
+        raw = (match.path for match in named if formats.suffix(match.path) != ".hdr")
+        headers = {formats.header_beside(path) for path in raw if formats.suffix(path) in (*formats.RAW, "")}
+        named = [match for match in named if match.path not in headers and not _is_passed_over(match.path, taken)]
     found: list[tuple[Match, list[Path]]] = []
     if stack:
         files = [file for match in named for file in _stacked_files(match.path, taken)]
@@ -200,7 +202,7 @@ def _images(sources: Sequence[StrPath], taken: set[Path], stack: bool) -> list[t
 
 def _is_passed_over(path: Path, taken: set[Path]) -> bool:
     """Whether a wide pattern or a folder has swept up a mask, a contrast, a side file or an earlier output."""
-    beside = path.name.lower().endswith((".aux.xml", ".ovr", ".hdr", ".json", "_mtl.txt"))
+    beside = path.name.lower().endswith((".aux.xml", ".ovr", ".tfw", ".json", "_mtl.txt"))
     return beside or path.resolve() in taken or is_output(path)
 
 
@@ -258,7 +260,9 @@ def _is_band(path: Path) -> bool:
 
 def _names(found: Sequence[tuple[Match, list[Path]]]) -> list[str]:
     """Name each image by its file, with as much of its path as it takes to differ, also in letter case."""
-    paths = [Path(os.path.abspath(files[0])) for _, files in found]  # noqa: PTH100 (a link keeps its own name)
+    # Links keep their own names. Bytes that are no text could not go into a table.
+    absolute = (os.path.abspath(files[0]) for _, files in found)  # noqa: PTH100
+    paths = [Path(re.sub("[\ud800-\udfff]", "_", path)) for path in absolute]
     full = [formats.stem(path) for path in paths]
     names = []
     for path, stem, (_, files) in zip(paths, full, found, strict=True):
