@@ -149,10 +149,13 @@ class _OneBlasThread:
         self._lock = threading.Lock()
         self._inside = 0
         self._controller: Any = None
+        self._knows_scipy = False
 
     def __enter__(self) -> None:
         with self._lock:
-            self._controller = self._controller or ThreadpoolController()
+            # SciPy brings a BLAS of its own, which a controller made before its import does not know.
+            if self._controller is None or (not self._inside and self._knows_scipy != ("scipy.linalg" in sys.modules)):
+                self._controller, self._knows_scipy = ThreadpoolController(), "scipy.linalg" in sys.modules
             if not self._inside:
                 self._limit = self._controller.limit(limits=1, user_api="blas")
             self._inside += 1

@@ -76,7 +76,7 @@ class MixtureFitter:
         powers = np.vstack([np.ones(len(weights)), exact, exact[self._rows] * exact[self._columns]])
         self._powers = (powers * self.weights).T
 
-    def estimate(self, memberships: np.ndarray) -> Mixture:
+    def estimate(self, memberships: np.ndarray, own_shape: float = _OWN_SHAPE) -> Mixture:
         """Return the mixture for the given (K, n_points) memberships."""
         moments = memberships.astype(np.float64) @ self._powers
         shares, size = moments[:, 0] + 1e-12, len(self.points)
@@ -86,7 +86,7 @@ class MixtureFitter:
         own -= means[:, :, None] * means[:, None, :]
         shares = shares / shares.sum()
         pooled = (shares[:, None, None] * own).sum(axis=0)
-        return Mixture(shares, means, _OWN_SHAPE * own + (1 - _OWN_SHAPE) * pooled + self._floor)
+        return Mixture(shares, means, own_shape * own + (1 - own_shape) * pooled + self._floor)
 
     def fit(self, memberships: np.ndarray, steps: int) -> tuple[Mixture, np.ndarray]:
         """Run EM from (K, n_points) memberships; return the mixture and its memberships."""

@@ -90,12 +90,11 @@ def rate_counts(points: np.ndarray, found: dict[int, Candidate]) -> dict[int, Ca
     """Rate refined partitions by Xie-Beni; the value is infinite for too few clusters, or for a tiny one.
 
     K centres span at most K - 1 directions, so strong principal components set a floor on K, as far as they
-    stand above the scatter that remains inside the clusters of the finest partition.
+    stand well above the weakest, which is taken for noise.
     """
     weights = np.ones(points.shape[1])
-    finest = found[max(found)]
     variances = np.linalg.svd(points - points.mean(axis=1, keepdims=True), compute_uv=False) ** 2
-    strong = (variances > _STRONG_COMPONENT * variances.sum()) & (variances > finest.value)
+    strong = (variances > _STRONG_COMPONENT * variances.sum()) & (variances > 3 * variances[-1])
     floor = min(int(strong.sum()) + 1, max(found))
     rated = {}
     for count, candidate in found.items():

@@ -1,6 +1,7 @@
 """The one record in which every image travels, and the boundary at which arrays become one."""
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -106,15 +107,24 @@ class ImageRecord:
         stored = stored[None] if channel < 0 else np.moveaxis(stored, channel, 0)
         values = np.asarray(stored).astype(stored.dtype.newbyteorder("="), copy=False)
 
-        tests = [] if self.valid is None else [np.asarray(load(self.valid[window])) != 0]
+        valid = None
+        for test in self._tests(window, stored, values):
+            valid = test if valid is None else np.logical_and(valid, test, out=valid)
+        return values, valid
+
+    def _tests(self, window: Window, stored: np.ndarray, values: np.ndarray) -> Iterator[np.ndarray]:
+        if self.valid is not None:
+            yield np.asarray(load(self.valid[window])) != 0
         if np.ma.is_masked(stored):
-            tests.append(~np.ma.getmaskarray(stored).any(axis=0))
+            yield np.logical_not(np.ma.getmaskarray(stored).any(axis=0))
         if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-            tests.append(finite.all(axis=0))
-        if self.nodata is not None:
-            with np.errstate(over="ignore"):  # A nodata value may lie outside the dtype's range.
-                tests += [band != gap for band, gap in zip(values, self.nodata, strict=True) if gap is not None]
-        return values, np.logical_and.reduce(tests) if tests else None
+            yield np.asarray(finite.all(axis=0))
+        for band, gap in zip(values, self.nodata or (), strict=False):
+            if gap is not None:
+                with np.errstate(over="ignore"):  # A nodata value may lie outside the dtype's range.
+                    # Against a float, every integer of the band would first be converted to one.
+                    differs = band != (int(gap) if values.dtype.kind in "iu" and float(gap).is_integer() else gap)
+                yield differs
 
     def masked(self, mask: Any) -> "ImageRecord":
         """Return the record in which only the pixels count that count here and in ``mask``.

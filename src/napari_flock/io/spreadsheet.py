@@ -25,7 +25,7 @@ def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         if temporary.suffix.lower() == ".tsv":
             safe.to_csv(temporary, index=False, sep="\t", na_rep="n/a")
         else:
-            safe.to_csv(temporary, index=False, encoding="utf-8-sig")
+            safe.to_csv(temporary, index=False, encoding="utf-8-sig", lineterminator="\r\n")
 
 
 def unguard(text: str) -> str:

@@ -55,11 +55,11 @@ class Block:
         return Block, (record, self.core, self.padded, cut)
 
 
-def block_shape(record: ImageRecord, halo: int = 0) -> tuple[int, ...]:
+def block_shape(record: ImageRecord, halo: int = 0, least_edge: int = 0) -> tuple[int, ...]:
     """Return the shape of a whole block: one frame long, and large enough that the margin stays a small part."""
     sizes = [size for size, axis in zip(record.shape, record.pixel_axes, strict=True) if axis != "T"]
     edge = _VOLUME_EDGE if len(sizes) == 3 and min(sizes) > 8 else _PLANE_EDGE
-    edge *= max(1, math.ceil(2 * halo / edge))
+    edge *= max(1, math.ceil(max(2 * halo, least_edge) / edge))
     return tuple(1 if axis == "T" else edge for axis in record.pixel_axes)
 
 
@@ -72,11 +72,11 @@ def block_at(record: ImageRecord, core: Window, halo: int) -> Block:
     return Block(record, core, padded)
 
 
-def blocks_of(record: ImageRecord, halo: int = 0) -> list[Block]:
+def blocks_of(record: ImageRecord, halo: int = 0, least_edge: int = 0) -> list[Block]:
     """Return the blocks that cover the image, row by row."""
     cuts = [
         [slice(start, min(start + step, size)) for start in range(0, size, step)]
-        for size, step in zip(record.shape, block_shape(record, halo), strict=True)
+        for size, step in zip(record.shape, block_shape(record, halo, least_edge), strict=True)
     ]
     return [block_at(record, core, halo) for core in itertools.product(*cuts)]
 

@@ -148,8 +148,11 @@ class Classification:
     def misfit(self) -> float:
         """How unlike this image is to those that the model was fitted on: near 0 if alike, above 1 if a poor fit."""
         model = self.model
-        mixture = model.found.partitions[model.chosen_count]
-        return model.reference.misfit(self._sample_features, mixture, same_makeup=model.levels is not None)
+        features, mixture = (
+            model.found.space.project(self._prepared.corrected.values),
+            model.found.partitions[model.chosen_count],
+        )
+        return model.reference.misfit(features, mixture, same_makeup=model.levels is not None)
 
     @property
     def poor_fit(self) -> bool:
@@ -260,12 +263,11 @@ class Classification:
         return result
 
     @cached_property
-    def _sample_features(self) -> np.ndarray:
-        return self.model.found.space.project(self._prepared.corrected.values)
-
-    @cached_property
     def _sample_labels(self) -> np.ndarray:
-        return self.model._classes.of_points(self._sample_features)
+        sample = self._prepared.corrected  # The median of a pixel's neighbours stands in for smoothing.
+        return self.model._classes.of_points(
+            self.model.found.space.project(sample.denoised if self.settings.smoothing else sample.values)
+        )
 
     def _labeller(self, record: ImageRecord) -> Labeller:
         model, prepared = self.model, self._prepared

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flock.clustering.mixture import Mixture
+from napari_flock.clustering.mixture import Mixture, one_hot
 from napari_flock.pixels.summary import Summary
 
 _PRICE = 0.45
@@ -12,6 +12,8 @@ _CLEAR_GAIN = 0.2
 _MOST_HIDDEN = 0.25
 _TRACE_HIDDEN = 0.05
 _ONLY_NOISE = 0.12
+_LEAST_SHAPE = 0.01
+_RIM = -0.2
 _DISTINCT = 0.03
 _RESOLVED = 0.25
 _CUT_NOISE = 0.38
@@ -26,6 +28,8 @@ class Evidence:
     ----------
     fit : float
         Mean log-likelihood of a pixel in its own class, in nats. Overlap between classes lowers it.
+    free_fit : float
+        The same for classes that do not pool their shapes.
     density : float
         Mean log-likelihood under the whole mixture. Overlap does not lower it.
     hidden : ndarray of shape (K,)
@@ -34,13 +38,27 @@ class Evidence:
         The share of the variance inside the classes that is structure, and not noise.
     ambiguity : ndarray of shape (K,)
         For each class, the chance that a pixel of it belongs to another.
+    has_rim : bool
+        Whether some class is just the step between two others, so that its pixels' neighbours lie on either side.
     """
 
     fit: float
+    free_fit: float
     density: float
     hidden: np.ndarray
     unexplained: float
     ambiguity: np.ndarray
+    has_rim: bool
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether every class can be told from the others."""
+        return not self.has_rim and self.ambiguity.max() < _RESOLVED
+
+    @property
+    def cuts_noise(self) -> bool:
+        """Whether some class is no more than a part of another's scatter."""
+        return self.ambiguity.max() > _CUT_NOISE
 
 
 @dataclass(frozen=True)
@@ -82,24 +100,30 @@ def weigh(summary: Summary, mixture: Mixture, memberships: np.ndarray) -> Eviden
         means = mixture.means.astype(np.float32)[labels].T
         left = ((before - means) * (after - means)).sum(axis=(0, 1)) * weights
         hidden = np.bincount(labels, left, len(mixture)) / max((before * after).sum(axis=(0, 1)) @ weights, 1e-3)
-        scatter = len(before) * ((summary.raw.points - means) ** 2).sum(axis=0) @ weights
-        unexplained = float(left.sum() / max(scatter, 1e-3))
-    return Evidence(fit, fit - float(np.log(surest) @ weights), hidden, unexplained, ambiguity(memberships, weights))
+        scatter = np.bincount(
+            labels, len(before) * ((summary.raw.points - means) ** 2).sum(axis=0) * weights, len(mixture)
+        )
+        unexplained = float(mixture.shares @ (np.bincount(labels, left, len(mixture)) / np.maximum(scatter, 1e-9)))
+    overlap = -float(np.log(surest) @ weights)
+    free = summary.clean.estimate(one_hot(labels, len(mixture)), own_shape=1.0)
+    return Evidence(
+        fit,
+        -float(free.shares @ free.base_costs),
+        fit + overlap,
+        hidden,
+        unexplained,
+        ambiguity(memberships, weights),
+        bool((hidden < _RIM * mixture.shares).any()),
+    )
 
 
-def choose_count(
-    summary: Summary, mixtures: dict[int, Mixture], evidence: dict[int, Evidence], is_skewed: bool
-) -> Choice:
+def choose_count(summary: Summary, evidence: dict[int, Evidence], is_skewed: bool) -> Choice:
     """Choose among partitions by count; the first has one class."""
     gains = {count: item.fit - evidence[1].fit for count, item in evidence.items()}
     top = max(gains, key=gains.__getitem__)
     # Flat classes and noise: the likeliest partition is the true one, however little its last class adds.
-    if (
-        top > 1
-        and top + 1 in evidence
-        and evidence[top].unexplained < _ONLY_NOISE
-        and (evidence[top].ambiguity.max() < _RESOLVED < _CUT_NOISE < evidence[top + 1].ambiguity.max())
-    ):
+    is_flat = evidence[top].is_resolved and evidence[top].unexplained < _ONLY_NOISE
+    if top > 1 and is_flat and top + 1 in evidence and evidence[top + 1].cuts_noise:
         return Choice.best_of(gains, 0.05, True)
     if not summary.is_spatial or len(evidence) == 1:
         price = 0.01 + 3 * len(summary.clean.points) / len(summary.brightness)  # Above what chance gives a class.
@@ -109,12 +133,17 @@ def choose_count(
     # Real classes are never quite Gaussian, so each further one has to pay a price.
     scores = {count: gain - _PRICE * (count - 1) for count, gain in gains.items()}
     least = min(_least_count(summary, evidence, gains, is_skewed), max(scores))
-    best = max((count for count in scores if count >= least), key=scores.__getitem__)
-    for count in range(1, least):
-        if count in scores:
-            scores[count] = min(scores[count], scores[best] - _PRICE / 2 * (least - count))
-    has_modes = evidence[best].density - evidence[1].density > 0.02
-    is_clear = is_skewed or gains[best] > _CLEAR_GAIN or (has_modes and _edge_contrast(summary, mixtures[best]) > 1.5)
+    # Beside a large, flat class, any split seems to gain, for it narrows the pooled shape. Free shapes set a ceiling.
+    most = max(
+        (count for count in scores if count >= least),
+        key=lambda count: evidence[count].free_fit - 0.75 * _PRICE * count,
+    )
+    best = max((count for count in scores if least <= count <= most), key=scores.__getitem__)
+    for count in scores:
+        if not least <= count <= most:
+            scores[count] = min(scores[count], scores[best] - _PRICE / 2 * abs(count - best))
+    has_modes = evidence[best].density - evidence[1].density > _LEAST_SHAPE
+    is_clear = (is_skewed or has_modes or gains[best] > _CLEAR_GAIN) and not summary.is_gradient
     return Choice.best_of(scores, _PRICE, is_clear)
 
 
@@ -122,19 +151,14 @@ def _least_count(summary: Summary, evidence: dict[int, Evidence], gains: dict[in
     floors = [
         2,
         min((count for count, item in evidence.items() if item.hidden.max() < _MOST_HIDDEN), default=2),
-        max(count for count, item in evidence.items() if item.ambiguity.max() < _DISTINCT),
+        max(
+            count
+            for count, item in evidence.items()
+            if count == 1 or (item.is_resolved and item.ambiguity.max() < _DISTINCT)
+        ),
         _LEAST_MULTISPECTRAL if summary.is_multispectral else 2,
     ]
     # Tissues blend: there is no object on a background, but a dark, a middle and a bright part.
     if 2 in gains and not is_skewed and gains[2] < _CLEAR_GAIN and evidence[2].hidden.max() > _TRACE_HIDDEN:
         floors.append(3)
     return max(floors)
-
-
-def _edge_contrast(summary: Summary, mixture: Mixture) -> float:
-    """Return how many times larger than usual the step between neighbours is where their classes differ."""
-    own, weights = summary.raw.points, summary.raw.weights
-    steps = np.linalg.norm(summary.around - own, axis=1)
-    labels = mixture.costs(own).argmin(axis=0)
-    crossing = weights * [mixture.costs(other).argmin(axis=0) != labels for other in summary.around]
-    return float((steps * crossing).sum() / (crossing.sum() * (steps @ weights).mean() + 1e-12))

@@ -75,12 +75,18 @@ def search(
 def _by_evidence(
     summary: Summary, starts: dict[int, Candidate], is_skewed: bool, job: Job
 ) -> tuple[dict[int, Mixture], Choice]:
-    mixtures, memberships, evidence = {}, {}, {}
+    memberships, evidence = {}, {}
     for done, (count, start) in enumerate(starts.items()):
         job.report(done / len(starts), "Shaping classes")
-        mixtures[count], memberships[count] = _shaped(summary, start)
-        evidence[count] = weigh(summary, mixtures[count], memberships[count])
-    choice = choose_count(summary, mixtures, evidence, is_skewed)
+        mixture, memberships[count] = _shaped(summary, start)
+        evidence[count] = weigh(summary, mixture, memberships[count])
+    # Least squared error may cut a large class and join two small ones, where the next count has them all.
+    for count in reversed(starts):
+        if count + 1 in starts and evidence[count].cuts_noise and evidence[count + 1].fit > evidence[count].fit:
+            trial = summary.clean.fit(_without_a_cut(memberships[count + 1], summary.clean.weights), 1)
+            if (weighed := weigh(summary, *trial)).is_resolved and weighed.fit > evidence[count].fit:
+                memberships[count], evidence[count] = trial[1], weighed
+    choice = choose_count(summary, evidence, is_skewed)
 
     # A small class adds little to any score, however distinct it is. Those that the finest partition has
     # found join the chosen one, and each finer one that lacks them.
@@ -99,6 +105,15 @@ def _shaped(summary: Summary, start: Candidate) -> tuple[Mixture, np.ndarray]:
     return summary.clean.fit(
         one_hot(labels, len(start.centres)), _EM_STEPS if len(start.centres) < _FINE else _EM_STEPS_WHEN_FINE
     )
+
+
+def _without_a_cut(memberships: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the memberships with the two classes joined that overlap most."""
+    overlap = (memberships * weights) @ memberships.T / (memberships @ weights + 1e-12)
+    kept, joined = np.unravel_index((overlap - 2 * np.eye(len(overlap))).argmax(), overlap.shape)
+    memberships = memberships.copy()
+    memberships[kept] += memberships[joined]
+    return np.delete(memberships, joined, axis=0)
 
 
 def _for_pixels(summary: Summary, memberships: np.ndarray, start: Candidate) -> Mixture:
@@ -126,8 +141,13 @@ def _with_islands(summary: Summary, memberships: np.ndarray, islands: list[np.nd
     for island in islands:
         host = memberships[(memberships @ island).argmax()]
         if host @ (island * fitter.weights) < 0.5 * host @ fitter.weights:
-            trial = posteriors(fitter.estimate(np.vstack([memberships * ~island, island])).costs(fitter.points))
-            if ambiguity(trial, fitter.weights)[-1] < 5 * _ISLAND_AMBIGUITY:
+            mixture = fitter.estimate(np.vstack([memberships * ~island, island]))
+            trial, widths = posteriors(mixture.costs(fitter.points)), mixture.covariances.trace(axis1=1, axis2=2)
+            # A few scattered outliers stand apart as well, but only a class is as tight as the others.
+            if (
+                ambiguity(trial, fitter.weights)[-1] < 5 * _ISLAND_AMBIGUITY
+                and widths[-1] < 1.25 * widths @ mixture.shares
+            ):
                 memberships = trial
     return memberships
 

@@ -133,5 +133,5 @@ def assemble(
 ) -> np.ndarray:
     """Fill ``out``, whose last axes are the image's, with ``function`` of each block."""
     for block, part in zip(blocks, job.map(function, blocks, step), strict=True):
-        out[(..., *block.core)] = part
+        out[(slice(None),) * (out.ndim - len(block.core)) + block.core] = part
     return out

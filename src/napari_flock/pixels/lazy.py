@@ -20,17 +20,17 @@ def lazily(
     import dask.array as da
 
     chunks = da.core.normalize_chunks((*leading, *block_shape(record, halo)), (*leading, *record.shape))
-    meta = np.empty((0,) * len(chunks), dtype)
+    meta: np.ndarray = np.empty((0,) * len(chunks), dtype)
     return da.map_blocks(
         _Chunk(function, record, halo), name=f"flock-{uuid.uuid4().hex}", chunks=chunks, dtype=dtype, meta=meta
     )
 
 
-@dataclass(frozen=True, eq=False)
 class _Chunk:
-    function: Callable[[Block], np.ndarray]
-    record: ImageRecord
-    halo: int
+    """Not a dataclass, in which dask would find a dask image and make every chunk depend on all of it."""
+
+    def __init__(self, function: Callable[[Block], np.ndarray], record: ImageRecord, halo: int) -> None:
+        self.function, self.record, self.halo = function, record, halo
 
     def __call__(self, block_id: tuple[int, ...] = ()) -> np.ndarray:
         shape = self.record.shape

@@ -7,7 +7,7 @@ import numpy as np
 from napari_flock.clustering.mixture import Mixture
 
 _FAR = 3.0
-_RESHAPED = 0.3
+_RESHAPED = 0.25
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from napari_flock.pixels.blocks import Block, block_at, blocks_of, spatial_axes,
 
 SAMPLE_SIZE = 16_384
 _MOST_PIXELS_READ = 2**25
+_FILE_TILE = 1024
 _FEW_LEVELS = 32
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -74,9 +75,11 @@ class Sample:
     @cached_property
     def denoised(self) -> np.ndarray:
         """The median of each pixel and its neighbours, if they are related at all. It has no hot pixels."""
-        if not self.is_spatial:
-            return self.values
-        rows = list(self.patches)
+        return self.median(self.patches)
+
+    def median(self, patches: np.ndarray) -> np.ndarray:
+        """Return `denoised` for any transform of the patches."""
+        rows = list(patches if self.is_spatial else patches[:1])
         for done in range(len(rows) // 2 + 1):  # Half a bubble sort: several times as fast as np.median.
             for at in range(len(rows) - 1 - done):
                 rows[at : at + 2] = np.minimum(rows[at], rows[at + 1]), np.maximum(rows[at], rows[at + 1])
@@ -89,11 +92,12 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
     Of a very large image only some blocks are read, evenly spread; all are if those hold too little.
     """
     every = blocks_of(record)
-    wanted = max(1, _MOST_PIXELS_READ // window_size(every[0].core))
-    if len(every) > wanted:
-        # A margin would reach into, and so decode, the file's neighbouring tiles.
+    if math.prod(record.shape) > _MOST_PIXELS_READ:
+        # Whole tiles of a file, with no margin to reach into the next, so that few are decoded.
+        tiles = blocks_of(record, least_edge=_FILE_TILE if len(spatial_axes(record)) == 2 else 0)
+        wanted = max(1, len(tiles) * _MOST_PIXELS_READ // math.prod(record.shape))
         starts = np.arange(wanted) + np.arange(wanted) * _GOLDEN % 1
-        blocks = [every[int(start * len(every) / wanted)] for start in starts]
+        blocks = [tiles[int(start * len(tiles) / wanted)] for start in starts]
     else:
         blocks = [block_at(record, block.core, 1) for block in every]
 
@@ -103,7 +107,7 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
 
     n_read = sum(window_size(block.core) for block in blocks)
     parts = gather(blocks, n_read, job.part(0, 0.5))
-    if len(blocks) < len(every) and sum(count for _, count in parts) < SAMPLE_SIZE:
+    if n_read < math.prod(record.shape) and sum(count for _, count in parts) < SAMPLE_SIZE:
         blocks, n_read = every, math.prod(record.shape)
         parts = gather(blocks, n_read, job.part(0.5, 0.75))
     n_valid = sum(count for _, count in parts)
@@ -164,7 +168,7 @@ def _sample_block(
         around = np.where(valid[tuple(around)], around, where[:, None])
     patches = np.moveaxis(values[(slice(None), *around)], 0, 1).astype(np.float64, order="C")
     positions = [unit_position(where[axis] + block.padded[axis].start, shape[axis]) for axis in axes]
-    return Sample(patches, np.reshape(positions, (len(axes), size)), ~patches.any(axis=1)), count
+    return Sample(patches, np.reshape(positions, (len(axes), size)), np.logical_not(patches.any(axis=1))), count
 
 
 def unit_position(index: np.ndarray, size: int) -> np.ndarray:

@@ -43,7 +43,7 @@ class Shading:
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """Return the (1 or n_channels, n) factors that correct pixels at ``positions`` (n_axes, n)."""
-        terms = _terms((positions - self.centre[:, None]) / self.spread[:, None])
+        terms = polynomial_terms((positions - self.centre[:, None]) / self.spread[:, None])
         return self._factors(self.coefficients[(slice(None), *_powers(len(positions)).T)] @ terms)
 
     def on_grid(self, positions: list[np.ndarray]) -> np.ndarray:
@@ -69,7 +69,7 @@ def estimate_shading(sample: Sample, setting: str, *, is_scene: bool) -> Shading
     centre, spread = sample.positions.mean(axis=1), 2 * sample.positions.std(axis=1) + 1e-9
     positions = (sample.positions - centre[:, None]) / spread[:, None]
     order = np.lexsort(np.floor(2 * positions / _CELL + 0.5))
-    terms = _terms(positions[:, order])
+    terms = polynomial_terms(positions[:, order])
     intensities = sample.denoised if n_axes == 3 and few else sample.denoised.mean(axis=0, keepdims=True)
     powers = _powers(n_axes)
     fields, tightenings = zip(*(_fit(row[order], terms, powers.sum(axis=1) > 1) for row in intensities), strict=True)
@@ -110,6 +110,7 @@ def _powers(n_axes: int) -> np.ndarray:
     return np.array([p for p in itertools.product(range(_DEGREE + 1), repeat=n_axes) if sum(p) <= _DEGREE])
 
 
-def _terms(positions: np.ndarray) -> np.ndarray:
+def polynomial_terms(positions: np.ndarray) -> np.ndarray:
+    """Return the (n_terms, n) terms of a cubic at ``positions`` (n_axes, n), the constant first."""
     powers = _powers(len(positions))
     return np.prod([polyvander(along, _DEGREE).T[powers[:, at]] for at, along in enumerate(positions)], axis=0)

@@ -64,7 +64,7 @@ def contest(
         if counts is None or counts[run].any():
             costs = room[: len(mixture) * (run.stop - start)].reshape(len(mixture), -1)
             mixture.write_costs(features, start, costs)
-            _two_least(costs, *scratch, first[run], second[run], lead[run])
+            _two_least(costs, scratch, first[run], second[run], lead[run])
     if counts is not None:
         first *= counts
         second *= counts
@@ -89,15 +89,12 @@ def _smoothed(outcome: Contest, pulls: dict[int, int]) -> Contest:
 @kernel
 def _two_least(
     costs: np.ndarray,
-    least: np.ndarray,
-    next_least: np.ndarray,
-    best: np.ndarray,
-    next_best: np.ndarray,
+    scratch: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
     lead: np.ndarray,
 ) -> None:
-    n = costs.shape[1]
+    n, least, next_least, best, next_best = costs.shape[1], scratch[0], scratch[1], scratch[2], scratch[3]
     for i in range(n):
         least[i], next_least[i], best[i], next_best[i] = costs[0, i], np.inf, 1, 1
     for k in range(1, costs.shape[0]):

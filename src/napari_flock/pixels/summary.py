@@ -6,6 +6,7 @@ from napari_flock.clustering.kmeans import nearest, squared_distances
 from napari_flock.clustering.mixture import MixtureFitter
 from napari_flock.clustering.search import renewed_pool
 from napari_flock.pixels.sampling import Sample
+from napari_flock.pixels.shading import polynomial_terms
 from napari_flock.pixels.space import FeatureSpace
 
 _SIZE = 4096
@@ -33,12 +34,14 @@ class Summary:
         chances = _chances(space.project(sample.denoised), rng)
         kept = np.diff(np.floor(np.cumsum(chances) + 1e-6), prepend=0) > 0
         weights, denoised, patches = 1 / chances[kept], sample.denoised[:, kept], sample.patches[..., kept]
+        self._positions = sample.positions[:, kept]
         self.brightness = denoised.mean(axis=0)
 
         # Spread over their rounding step, the grey levels of a quiet background cannot pass for classes.
         dither = sample.rounding[:, None] * rng.uniform(-0.5, 0.5, denoised.shape)
-        clean, raw = space.project(denoised + dither), space.project(patches[0] + dither)
-        around = np.array([space.project(values) for values in patches[1:]]).reshape(-1, *clean.shape)
+        features = np.array([space.project(values + dither) for values in patches])
+        # A median taken band by band would shift an edge pixel in every band, enough to make a class of edges.
+        clean, raw, around = sample.median(features), features[0], features[1:]
         # A hot pixel lies farther from its median than the whole image is wide; it would blow up its class.
         reach = 9 * np.average((clean**2).sum(axis=0), weights=weights) + _LEAST_VARIANCE
         raw, self.around = (
@@ -48,6 +51,14 @@ class Summary:
         least = _LEAST_VARIANCE * np.eye(len(clean))
         self.clean = MixtureFitter(clean, weights, least + self._noise(raw))
         self.raw = MixtureFitter(raw, weights, least)
+
+    @property
+    def is_gradient(self) -> bool:
+        """Whether a smooth function of position explains all but noise, or all but a trace."""
+        terms, points = polynomial_terms(self._positions), self.clean.points
+        residual = points - points @ terms.T @ np.linalg.pinv(terms @ terms.T) @ terms
+        noise = ((self.around - self.raw.points) ** 2).sum(axis=1).mean() / 2
+        return bool((residual**2).sum(axis=0).mean() < max(0.5 * noise, 0.01))
 
     def _noise(self, raw: np.ndarray) -> np.ndarray | float:
         """Return the covariance below which a class would be tighter than the image's quietest half."""

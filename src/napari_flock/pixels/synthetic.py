@@ -1,5 +1,6 @@
 """Images whose classes are known, and the check of a result against them, in the manner of Omran's SIGT."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -45,7 +46,7 @@ def synthetic_image(
     gaps = {"separated": [_APART], "overlapping": [_CLOSE], "mixed": [_CLOSE, _APART]}.get(kind)
     if gaps is None:
         raise InputError(f"kind is {kind!r}; choose from separated, overlapping, mixed.")
-    if not 1 <= n_classes <= min(MOST_CLASSES, np.prod(shape) // 4) or n_channels < 1:
+    if not 1 <= n_classes <= min(MOST_CLASSES, math.prod(shape) // 4) or n_channels < 1:
         raise InputError(
             f"Cannot make {n_classes} classes in {n_channels} channels of shape {shape}; the most is {MOST_CLASSES}."
         )

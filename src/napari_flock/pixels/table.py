@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from napari_flock.compilation import kernel
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.record import ImageRecord
@@ -26,12 +27,12 @@ def measure(
     """Return the table of ``labels``, which may be painted or lazy, by a pass over the image."""
     if tuple(labels.shape) != record.shape:
         raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image's pixels have {record.shape}.")
-    labelled = ImageRecord(labels, record.pixel_axes, geometry=record.geometry)
-    if not means:
-        return measure(labelled, labels, names, colors, job, means=True).iloc[:, :-1]
-    pairs = list(zip(blocks_of(_unmasked(record)), blocks_of(labelled), strict=True))
-    totals = sum(job.map(partial(_block_totals, record.geometry.pixel_measure()[0]), pairs, "Measuring classes"))
-    return _table(record, _in_real_units(record, np.asarray(totals)), names, colors)
+    labelled = blocks_of(ImageRecord(labels, record.pixel_axes))
+    pairs = list(zip(blocks_of(_unmasked(record)) if means else [None] * len(labelled), labelled, strict=True))
+    totals = reduce(
+        np.add, job.map(partial(_block_totals, record.geometry.pixel_measure()[0]), pairs, "Measuring classes")
+    )
+    return _table(record, _in_real_units(record, totals) if means else totals, names, colors)
 
 
 def estimate(
@@ -77,12 +78,15 @@ def _unmasked(record: ImageRecord) -> ImageRecord:
     return replace(record, valid=None)  # A pixel that is painted outside the mask has values too.
 
 
-def _block_totals(size: float | np.ndarray, pair: tuple[Block, Block]) -> np.ndarray:
+def _block_totals(size: float | np.ndarray, pair: tuple[Block | None, Block]) -> np.ndarray:
     image, labelled = pair
-    (values, valid), labels = image.read(), labelled.read()[0][0]
+    labels = labelled.read()[0][0]
+    values, valid = (np.empty(0), None) if image is None else image.read()
     if isinstance(size, np.ndarray):
-        row = image.record.pixel_axes.index("Y")
-        size = np.broadcast_to(size[image.core[row]].reshape(-1, *[1] * (labels.ndim - row - 1)), labels.shape).ravel()
+        row = labelled.record.pixel_axes.index("Y")
+        size = np.broadcast_to(
+            size[labelled.core[row]].reshape(-1, *[1] * (labels.ndim - row - 1)), labels.shape
+        ).ravel()
     return _totals(labels.ravel(), values, None if valid is None else valid.ravel(), size)
 
 
@@ -91,14 +95,27 @@ def _totals(labels: np.ndarray, values: np.ndarray, valid: np.ndarray | None, si
         raise InputError(
             f"Labels run from {labels.min()} to {labels.max()}; classes are numbered from 1 to {_LABELS - 1}."
         )
-    labels = labels.astype(np.intp)
-    count = partial(np.bincount, minlength=_LABELS)
-    pixels, readable = count(labels), labels if valid is None else labels * valid
-    sizes = count(labels, size) if isinstance(size, np.ndarray) else pixels * size
-    sums = [count(readable, band.ravel()) for band in values]
-    totals = np.column_stack([pixels, sizes, pixels if valid is None else count(readable), *sums]).astype(float)
+    labels = labels.astype(np.uint8)
+
+    def total(by: np.ndarray, amounts: np.ndarray | None) -> np.ndarray:
+        sums = np.zeros((4, _LABELS))
+        _add_by_label(by, np.empty(0) if amounts is None else amounts.astype(float, order="C").ravel(), sums)
+        return sums.sum(axis=0)
+
+    pixels, readable = total(labels, None), labels if valid is None else labels * valid
+    sizes = total(labels, size) if isinstance(size, np.ndarray) else pixels * size
+    with np.errstate(invalid="ignore"):  # Label 0 may hold anything.
+        sums = [total(readable, band) for band in values]
+    totals = np.column_stack([pixels, sizes, pixels if valid is None else total(readable, None), *sums])
     totals[0] = 0
     return totals
+
+
+@kernel
+def _add_by_label(labels: np.ndarray, amounts: np.ndarray, sums: np.ndarray) -> None:
+    """Add up ``amounts``, or count if there are none, in four rows by turns so that equal labels do not queue."""
+    for i in range(len(labels)):
+        sums[i & 3, labels[i]] += amounts[i] if len(amounts) else 1.0
 
 
 def _in_real_units(record: ImageRecord, totals: np.ndarray) -> np.ndarray:
@@ -125,7 +142,7 @@ def _table(record: ImageRecord, totals: np.ndarray, names: Sequence[str], colors
     if (size := _size_column(record)) is not None:
         columns[size] = totals[:, _SIZE]
     readable = np.where(totals[:, _READABLE] > 0, totals[:, _READABLE], np.nan)
-    for at in range(record.n_channels):
+    for at in range(totals.shape[1] - _SUMS):
         name = f"mean_{record.channel_names[at] if record.channel_names else at + 1}"
         columns[f"{name}_{at + 1}" if name in columns else name] = totals[:, _SUMS + at] / readable
     return pd.DataFrame(columns)
