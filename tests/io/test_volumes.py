@@ -1,3 +1,4 @@
+import gzip
 import tempfile
 from pathlib import Path
 
@@ -119,6 +120,17 @@ def test_a_truncated_volume_is_refused(tmp_path, name, keep):
     path = save(tmp_path / name)
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(InputError, match="truncated"):
+        read_image(path)
+
+
+def test_gzip_in_several_members_is_read_and_a_flipped_bit_is_not(tmp_path):
+    plain, path = save(tmp_path / "a.nii").read_bytes(), tmp_path / "a.nii.gz"
+    path.write_bytes(gzip.compress(plain[:600]) + gzip.compress(plain[600:]))
+    np.testing.assert_array_equal(read_image(path).data, VOXELS.T[:, ::-1])
+    damaged = bytearray(gzip.compress(plain, 0))
+    damaged[-50] ^= 1
+    path.write_bytes(damaged)
+    with pytest.raises(InputError, match="damaged"):
         read_image(path)
 
 

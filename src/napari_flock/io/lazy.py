@@ -30,6 +30,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FlockError:
         raise
+    except EOFError as error:
+        raise truncated(path, "its compressed data end early") from error
     except MemoryError as error:
         raise InputError(f"Cannot read {path}: it does not fit in memory.") from error
     except (PermissionError, FileNotFoundError) as error:

@@ -74,17 +74,18 @@ def _gunzipped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype)
             f"{path} unpacks to {size / 2**30:,.0f} GiB, and a gzipped file is read whole, up to "
             f"{MOST_GZIPPED_BYTES >> 30} GiB. Unpack it to .nii, which is read in parts."
         )
-    buffer = np.empty(size, np.uint8)
-    with gzip.open(path) as file:
-        file.seek(offset)
-        try:
-            done = sum(file.readinto(buffer[start : start + 2**22].data) for start in range(0, size, 2**22))
+    buffer, packed = np.empty(offset + size, np.uint8), path.read_bytes()
+    if int.from_bytes(packed[-4:], "little") == len(buffer):  # One member, of the right length: the usual file.
+        import imagecodecs  # Three times as fast as gzip.
+
+        done = len(imagecodecs.gzip_decode(packed, out=buffer))
+    else:
+        with gzip.open(io.BytesIO(packed)) as file:
+            done = sum(file.readinto(buffer[start : start + 2**22].data) for start in range(0, len(buffer), 2**22))
             file.read(1)  # Reaching the end checks the checksum, which nibabel leaves unread.
-        except EOFError as error:
-            raise truncated(path, "its compressed data end early") from error
-    if done < size:
-        raise truncated(path, f"it has {done:,} of its {size:,} bytes of voxels")
-    return buffer.view(dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
+    if done < len(buffer):
+        raise truncated(path, f"it unpacks to {done:,} of its {len(buffer):,} bytes")
+    return np.require(buffer[offset:].view(dtype).reshape(shape), dtype.newbyteorder("="), "A")
 
 
 def upright(
