@@ -38,4 +38,6 @@ def label_image(
         # Reading them back is far cheaper than working them out again.
         written = read_image(target, lazy=True)
         labels = written.data if tuple(written.data.shape) == record.shape else labels
-    return result, result.measure(labels, means=False, progress=job.part(0.95, 1).report, cancel=job.cancel)
+    table = result.measure(labels, means=False, progress=job.part(0.95, 1).report, cancel=job.cancel)
+    # Sums over blocks leave noise in the last digits: 357.097 would be written as 357.09699999999987.
+    return result, table.map(lambda cell: float(f"{cell:.12g}") if isinstance(cell, float) else cell)
