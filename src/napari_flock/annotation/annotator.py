@@ -1,6 +1,7 @@
 """`Annotator`: a folder of images, its labels and their model."""
 
 import threading
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -66,18 +67,24 @@ class Annotator(Suggesting):
         )
 
     def browse(
-        self, label: str | None = None, *, status: Status | Sequence[Status] | None = None, text: str = ""
+        self,
+        label: str | None = None,
+        *,
+        status: Status | Sequence[Status] | None = None,
+        subfolder: str = "",
+        text: str = "",
     ) -> np.ndarray:
-        """Return the places in `paths` of the images that have a status on a label and ``text`` in their path.
+        """Return the places in `paths` of the images with a status on a label, in a subfolder, and with ``text``.
 
-        Letter case is ignored. Text that ends in a slash names a subfolder.
+        The text may stand anywhere in the path, in any letter case.
         """
         catalogue, text = self.catalogue, text.strip().replace("\\", "/")
         chosen = np.ones(len(catalogue), bool)
+        if subfolder:
+            chosen &= np.asarray(pc.starts_with(catalogue.path_array, f"{subfolder.rstrip('/')}/"))
         if text:
-            found = pc.match_substring(catalogue.path_array, f"/{text}" if text[-1] == "/" else text, ignore_case=True)
-            found = pc.or_(found, pc.starts_with(catalogue.path_array, text, ignore_case=True))
-            chosen = found.to_numpy(zero_copy_only=False)
+            paths = pc.utf8_normalize(catalogue.path_array, "NFD") if not text.isascii() else catalogue.path_array
+            chosen &= np.asarray(pc.match_substring(paths, unicodedata.normalize("NFD", text), ignore_case=True))
         if label is not None and status is not None:
             chosen = chosen & np.isin(self.statuses(label), status)
         return np.flatnonzero(chosen)

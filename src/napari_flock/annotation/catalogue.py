@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from napari_flock.annotation.cache import Cache
@@ -60,7 +61,7 @@ class Catalogue:
         data = cache.read(self._name) or b""
         saved = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)
         self.digests = np.append(saved["digest"], UNKNOWN)[positions(self.keys ^ listing.stamps, saved["key"])]
-        self._n_saved = np.count_nonzero(self.digests)
+        self._n_saved = int(np.count_nonzero(self.digests))
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -74,6 +75,14 @@ class Catalogue:
     def path_array(self) -> pa.Array:
         """The paths, for work on all of them at once that leaves other threads running."""
         return pa.array(self.paths, pa.large_string())
+
+    @cached_property
+    def subfolders(self) -> list[str]:
+        """Every folder that has images in or below it, the topmost first."""
+        parents = pc.unique(pc.replace_substring_regex(self.path_array, "/?[^/]*$", "", max_replacements=1))
+        levels = (parent.split("/") for parent in parents.to_pylist() if parent)
+        names = {"/".join(parts[: depth + 1]) for parts in levels for depth in range(len(parts))}
+        return sorted(names, key=lambda name: (name.count("/"), name))
 
     def readable(self) -> np.ndarray:
         """Return a mask of the files that have given no trouble."""

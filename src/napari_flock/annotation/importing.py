@@ -118,7 +118,7 @@ def _name_labels(rows: pd.DataFrame, known: list[str]) -> None:
             problems[text] = str(error)
     for text, problem in problems.items():
         _reject(rows, rows["label"] == text, problem)
-    rows["label"] = rows["label"].map(names).fillna(rows["label"])
+    rows["label"] = rows["label"].map(lambda text: names.get(text, text))
 
 
 def _reject_conflicts(project: Labelling, standing: Standing, rows: pd.DataFrame) -> None:

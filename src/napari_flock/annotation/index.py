@@ -190,4 +190,4 @@ def _told_apart(keys: np.ndarray) -> np.ndarray:
 
 def _checksum(path: Path) -> int:
     with path.open("rb") as file:
-        return int(hashlib.file_digest(file, xxhash.xxh3_64).hexdigest(), 16)  # type: ignore[arg-type]
+        return int(hashlib.file_digest(file, xxhash.xxh3_64).hexdigest(), 16)

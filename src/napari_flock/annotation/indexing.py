@@ -99,10 +99,15 @@ class Indexing(Labelling):
             index.complete(job, first=np.concatenate([np.empty(0, int), *marked]))
             self._register_twins()
 
+    @property
+    def looks_split(self) -> bool:
+        """Whether channels seem to be saved as separate files, and are not joined."""
+        return not self.join_channels and looks_split_by_channel(self.catalogue.paths)
+
     def notes(self) -> list[str]:
         """Return what a person should know about how the folder was read, in plain sentences."""
         notes, index = [], self._current_index()
-        if not self.join_channels and looks_split_by_channel(self.catalogue.paths):
+        if self.looks_split:
             notes.append("Channels seem to be saved as separate files. Join them to label each image once.")
         if index is not None and isinstance(source := index.source, TableVectors):
             if source.unmatched:

@@ -127,6 +127,12 @@ class Journal:
             numbers.append(number)
         return np.array(numbers, np.int64)
 
+    def last_label(self) -> str | None:
+        """Return the label that was marked last."""
+        with self.reading():
+            done = (action for action in reversed(self._ledger.actions.values()) if action.state == State.DONE)
+            return next((label for action in done for label in action.marks), None)
+
     def next_undo(self) -> str | None:
         """Return the title of the action that `undo` would take back."""
         with self.reading():

@@ -141,7 +141,8 @@ class Labelling(Journal):
             if written.any():
                 action.title = f"Mark {written.sum():,} for “{label}”"
                 self.add_marks(action, standing, label, files[written], values[written])
-                action.edits.append(("page", label, int(written.sum()), int((values[written] == 1).sum()), mode))
+                answered, hits = (int(np.count_nonzero(values[written] >= least)) for least in (0, 1))
+                action.edits.append(("page", label, answered, hits, mode))
         return [paths[at] for at in np.flatnonzero((now != before) & (now != wanted) & (before != wanted))]
 
     def marks(self, label: str) -> dict[str, bool]:

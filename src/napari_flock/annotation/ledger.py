@@ -80,14 +80,15 @@ class Ledger:
 
     def _apply(self, action: Action) -> None:
         labels = self.labels
+        for edit in action.edits:
+            if edit[0] == "add":
+                labels.setdefault(str(edit[1]), LabelLog())
         for name, entries in action.marks.items():
             labels.setdefault(name, LabelLog()).marks.append(entries)
         for name, entries in action.predictions.items():
             labels.setdefault(name, LabelLog()).predictions.append(entries)
         for edit in action.edits:
             match edit:
-                case ("add", str(name)):
-                    labels.setdefault(name, LabelLog())
                 case ("remove", str(name)):
                     labels.pop(name, None)
                 case ("rename", str(old), str(new)) if new not in labels:

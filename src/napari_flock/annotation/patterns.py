@@ -62,7 +62,8 @@ def _compiled(pattern: str) -> tuple[str, list[str]]:
         return r"(?s)^(?:(?P<subfolder>.*)/)?[^/]*$", [SUBFOLDER]
     if "(?P<" in pattern:
         return pattern, []
-    pieces, names = [], []
+    pieces: list[str] = []
+    names: list[str] = []
     for name, stars, character in _TOKEN.findall(pattern.strip().replace("\\", "/").strip("/")):
         if character in ("{", "}") or not (name.strip() or stars or character):
             raise InputError(f"In “{pattern}”, each pair of braces must hold one name, as in {_EXAMPLE}.")

@@ -60,7 +60,8 @@ class Listing:
 
 def scan(folder: Path, *, join_channels: bool, skip: Path, job: Job) -> Listing:
     """List the pictures in and below ``folder``, but for those in the folder ``skip``."""
-    paths, sizes, stamps, problems = [], [], [], {}
+    paths, sizes, stamps = [], [], []
+    problems: dict[str, str] = {}
     for path, status in walk(folder, problems, skip):
         paths.append(path)
         sizes.append(status.st_size)

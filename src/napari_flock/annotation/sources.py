@@ -189,7 +189,7 @@ class TableVectors:
         self.unmatched = int(np.count_nonzero(files < 0))
         self.slots = np.full(len(catalogue), -1)
         self.slots[files[files >= 0]] = np.flatnonzero(files >= 0)
-        self.cache = catalogue.cache.below(f"table-{xxhash.xxh3_64_hexdigest(np.ascontiguousarray(self._values))}")
+        self.cache = catalogue.cache.below(f"table-{xxhash.xxh3_64_hexdigest(np.ascontiguousarray(self._values).data)}")
 
     def keys(self, files: np.ndarray) -> np.ndarray:
         """Return numbers that are equal only where the files' vectors are."""

@@ -63,7 +63,7 @@ class State(enum.IntEnum):
 
 @dataclass
 class Action:
-    """One step that can be undone: entries for some labels, then edits."""
+    """One step that can be undone: new labels, entries for some labels, then the other edits."""
 
     title: str
     marks: dict[str, np.ndarray] = field(default_factory=dict)

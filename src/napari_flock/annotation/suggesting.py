@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import WORKING_SIDE
 from napari_flock.io.pictures import load_picture
-from napari_flock.ranking.audit import Audit, draw_audit
+from napari_flock.ranking.audit import Audit, Estimate, Interval, draw_audit
 from napari_flock.ranking.ranker import MODES, Ranker
 
 _RANKERS_KEPT = 2
@@ -40,15 +40,22 @@ class AuditSample:
 
     paths: list[str]
     _audit: Audit
+    _below: frozenset[str]
 
-    def estimate(self, answers: Mapping[str, bool]) -> Any:
+    def estimate(self, answers: Mapping[str, bool]) -> Estimate:
         """Return ``precision``, ``unfound`` and ``missed``, each with a ``value`` and a 95% ``low`` and ``high``.
 
-        They are the share of true positives above the threshold, the positives among all the images that were
-        unmarked when the sample was drawn, and those of them below the threshold.
+        They are the share of true positives above the threshold, the positives that neither the marks nor these
+        answers have found, and those of them that lie below the threshold.
         """
         rows = dict(zip(self.paths, self._audit.rows.tolist(), strict=True))
-        return self._audit.estimate({rows[path]: answer for path, answer in answers.items() if path in rows})
+        estimate = self._audit.estimate({rows[path]: answer for path, answer in answers.items() if path in rows})
+        found = {path for path in rows if answers.get(path)}
+        unfound, missed = (
+            Interval(*(max(0.0, bound - len(known)) for bound in interval))
+            for interval, known in ((estimate.unfound, found), (estimate.missed, found & self._below))
+        )
+        return replace(estimate, unfound=unfound, missed=missed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +99,7 @@ class Suggesting(Indexing):
         super().__init__(folder, **options)
         self.scoring = scoring
         self._rankers: dict[str, tuple[View, Ranker]] = {}
+        self._last_scores: tuple[View, np.ndarray, Scores] | None = None
         self._ranking = threading.RLock()
 
     def suggest(
@@ -179,9 +187,17 @@ class Suggesting(Indexing):
     def scores(self, label: str, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Scores:
         """Score every unmarked image. Above 0.5, the model takes it for a yes."""
         with self._trained(label, wait=True, job=Job(progress, cancel)) as found:
-            rows = np.flatnonzero(~found.excluded(found.statuses >= Status.NO))
-            values = found.ranker.scores(rows, progress=progress, cancel=cancel)
-        return Scores(found.view.files[rows], values, self.catalogue.paths)
+            marks = np.where(found.statuses >= Status.NO, found.statuses, 0)
+            last = self._last_scores
+            if last is None or last[0] is not found.view or not np.array_equal(last[1], marks):
+                rows = np.flatnonzero(~found.excluded(marks > 0))
+                values = found.ranker.scores(rows, progress=progress, cancel=cancel)
+                last = self._last_scores = (
+                    found.view,
+                    marks,
+                    Scores(found.view.files[rows], values, self.catalogue.paths),
+                )
+        return last[2]
 
     def audit(
         self,
@@ -198,25 +214,23 @@ class Suggesting(Indexing):
         if not len(scores.files):
             raise InputError(f"Every image is marked for “{label}”, so there is nothing left to audit.")
         drawn = draw_audit(scores.files, scores.values, threshold=threshold, size=size, random_state=random_state)
-        return AuditSample(self._paths(drawn.rows), drawn)
+        below = np.intersect1d(drawn.rows, scores.files[scores.values <= threshold])
+        return AuditSample(self._paths(drawn.rows), drawn, frozenset(self._paths(below)))
 
     def predict(
         self,
         label: str,
         *,
         threshold: float = 0.5,
-        scores: Scores | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> int:
         """Label every unmarked image by its score, as one action. Returns how many are predicted yes.
 
-        Predictions replace earlier ones, never train the model, and give way to any mark. ``scores`` saves
-        computing them again.
+        Predictions replace earlier ones, never train the model, and give way to any mark.
         """
         self._check_threshold(threshold)
-        if scores is None or scores.all_paths is not self.catalogue.paths:
-            scores = self.scores(label, progress=progress, cancel=cancel)
+        scores = self.scores(label, progress=progress, cancel=cancel)
         return self._predict(label, scores.files, scores.values > threshold, scores.values, "Label the rest")
 
     @staticmethod

@@ -62,9 +62,11 @@ class Thumbnails:
             keep_thumbnail(catalogue.cache, digest, picture, size)
         return picture
 
-    def scale(self, job: Job) -> IntensityScale:
+    def scale(self, job: Job, *, refit: bool = False) -> IntensityScale:
         """Return the folder's contrast, which is fitted once."""
         with self._lock:
+            if refit:
+                return self._fit(job)
             if self._scale is None and (saved := self.catalogue.cache.read(self._contrast_name)):
                 with suppress(InputError):
                     self._scale = IntensityScale.from_bytes(bytes(saved))
@@ -73,7 +75,7 @@ class Thumbnails:
     def take_sample(self, job: Job, *, refit: bool) -> list[np.ndarray]:
         """Return thinned pictures from all over the folder, the same each time, having fitted the contrast."""
         with self._lock:
-            self._fit(job) if refit else self.scale(job)
+            self.scale(job, refit=refit)
             sample, self._sample = self._sample or self._load_sample(job), []
         return sample
 

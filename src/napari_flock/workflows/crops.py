@@ -147,7 +147,8 @@ def crop_objects(
     from skimage.measure import label as connected_pieces
 
     record = _checked(as_record(image, channel_axis=channel_axis, time_axis=time_axis), size or 8)
-    job, axes, found = Job(progress, cancel, "threads"), record.pixel_axes, []
+    job, axes = Job(progress, cancel, "threads"), record.pixel_axes
+    found: list[tuple[int, tuple[slice, ...], np.ndarray]] = []
     if tuple(objects.shape) != record.shape or objects.dtype.kind not in "biu":
         raise InputError(
             f"The objects must be whole numbers of the image's shape {record.shape}, "
@@ -159,15 +160,16 @@ def crop_objects(
     for frame in range(n_frames):
         job.report(0.2 * frame / n_frames, "Finding objects")
         values = load(objects[tuple(slice(frame, frame + 1) if axis == "T" else slice(None) for axis in axes)])
-        pieces = connected_pieces(values if value is None else values == value)
+        chosen = values if value is None else values == value
+        pieces = connected_pieces(chosen.squeeze(axes.index("T")) if "T" in axes else chosen).reshape(values.shape)
         large = np.bincount(pieces.ravel())[1:] >= min_pixels
         _check_count(len(found) + int(large.sum()), "Raise the least size, or smooth the labels.")
         boxes = ndimage.find_objects(pieces)
         for piece in np.flatnonzero(large).tolist():
             mask = pieces[boxes[piece]] == piece + 1
             own = int(values[boxes[piece]].flat[mask.argmax()])
-            box = (slice(frame, frame + 1) if a == "T" else s for a, s in zip(axes, boxes[piece], strict=True))
-            found.append((own, tuple(box), mask))
+            box = tuple(slice(frame, frame + 1) if a == "T" else s for a, s in zip(axes, boxes[piece], strict=True))
+            found.append((own, box, mask))
     if not found:
         raise InputError(
             f"The labels hold no object of {min_pixels} pixels or more{f' in class {value}' * bool(value)}."
@@ -241,7 +243,7 @@ def _write(record: ImageRecord, crops: list[_Crop], folder: Path, name: str, job
         crops = [crop for crop, digest in zip(crops, digests, strict=True) if digest is not None]
         if not crops:
             raise InputError("The image has no valid pixel to cut.")
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             "digests": np.array([digest for digest in digests if digest is not None], np.int64),
             "boxes": np.array([[(part.start, part.stop) for part in crop.box] for crop in crops], np.int64),
         }

@@ -1,0 +1,171 @@
+"""The menu of the open folder, and the line that tells of anything amiss with it."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from qtpy.QtWidgets import QMenu, QPushButton, QWidget
+
+from napari_flock.annotation.location import PROJECT_NAME, remember_project
+from napari_flock.plugin import dialogs
+from napari_flock.plugin.annotate.forms import Report
+from napari_flock.plugin.annotate.label_bar import menu_text
+from napari_flock.plugin.annotate.session import Session
+from napari_flock.plugin.annotate.tab import button, row
+from napari_flock.plugin.background import Worker, plain_label
+
+if TYPE_CHECKING:
+    from napari_flock.annotation.annotator import Annotator
+
+FEATURES = {
+    "deep": "Deep (best; one download of 88 MB)",
+    "classic": "Classic colour and texture (quick)",
+    "words": "Visual words",
+}
+_FLAGS = {
+    "missing": "The file has gone. Its marks are kept, and return with it.",
+    "changed": "The file has other content than when it was marked. Mark it again under Review.",
+}
+
+Offer = tuple[str, Callable[[], object]]
+
+
+class Notice(QWidget):
+    """A sentence with buttons that put the matter right. It takes no room while there is nothing to say."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.text = plain_label()
+        self.buttons: list[QPushButton] = [button("", "", partial(self._take, place)) for place in range(2)]
+        self._offers: tuple[Offer, ...] = ()
+        self.setLayout(row(self.text, *self.buttons, button("✕", "Hide this note.", self.hide)))
+        self.hide()
+
+    def tell(self, text: str, *offers: Offer) -> None:
+        """Show a sentence, with up to two things to do about it."""
+        self.text.setText(text)
+        self._offers = offers
+        for place, offered in enumerate(self.buttons):
+            offered.setText(offers[place][0] if place < len(offers) else "")
+            offered.setToolTip("")
+            offered.setVisible(place < len(offers))
+        self.show()
+
+    def _take(self, place: int) -> None:
+        self.hide()
+        self._offers[place][1]()
+
+
+class FolderMenu(QMenu):
+    """How the folder is read and where its project is. Others add their actions to ``extras``."""
+
+    def __init__(self, session: Session, notice: Notice, parent: QWidget, extras: Callable[[QMenu], None]) -> None:
+        super().__init__(parent)
+        self._session, self._notice, self._parent, self._extras = session, notice, parent, extras
+        self._checker = Worker(self)
+        self._checker.failed.connect(session.failed)
+        self.aboutToShow.connect(self.fill)
+        session.opened.connect(self._check)
+        session.indexing_ended.connect(self._on_indexing_ended)
+
+    def fill(self) -> None:
+        """List the actions as things stand."""
+        session, annotator = self._session, self._session.annotator
+        assert annotator is not None
+        self.clear()
+        self.addAction(menu_text(f"{annotator.folder.name}: {len(annotator.catalogue):,} images")).setEnabled(False)
+        self._extras(self)
+        self.addSeparator()
+        self.addAction("Look for new and changed files", session.reopen)
+        self.addAction("List files that are left out or flagged…", self.list_problems)
+        _tick(self, "Join channel files (_ch1, _ch2) into one image", annotator.join_channels, self.toggle_joining)
+        features = self.addMenu("Compare images by")
+        for kind, text in FEATURES.items():
+            _tick(features, text, annotator.features == kind, partial(session.reopen, features=kind))
+        _tick(features, "My own table of features…", annotator.features not in FEATURES, self.ask_table)
+        features.addSeparator()
+        features.addAction("Deep, with weights from a folder…", self.ask_weights)
+        features.addAction("Fit the contrast anew and index again", partial(session.reopen, rebuild=True))
+        self.addAction("Use a project kept elsewhere…", self.ask_project)
+
+    def toggle_joining(self) -> None:
+        """Count channel files as one image, or stop doing so."""
+        assert self._session.annotator is not None
+        self._session.reopen(join_channels=not self._session.annotator.join_channels)
+
+    def ask_table(self) -> None:
+        """Rank by the user's own features."""
+        if path := dialogs.ask_file(self._parent, "Choose a table of features", "Tables (*.csv *.tsv *.parquet *.npz)"):
+            self._session.reopen(features=path)
+
+    def ask_weights(self) -> None:
+        """Use deep features without downloading."""
+        if path := dialogs.ask_folder(self._parent, "Choose the folder with DINOv2-small's model.safetensors"):
+            self._session.reopen(features="deep", weights=path)
+
+    def ask_project(self) -> None:
+        """Open or start a project in another place, and find it there from now on."""
+        if path := dialogs.ask_folder(self._parent, "Choose a project's folder, or an empty one for a new project"):
+            project = path / PROJECT_NAME if (path / PROJECT_NAME).is_dir() else path
+            self._session.reopen(project=project)
+
+    def list_problems(self) -> None:
+        """Show the files that cannot be used, and the marked ones that have gone or changed."""
+
+        def done(reasons: dict[str, str]) -> None:
+            table = pd.DataFrame({"path": list(reasons), "reason": list(reasons.values())})
+            text = "The other images are not affected." if reasons else "Every file can be used, and none is flagged."
+            Report(self._parent, "Files left out or flagged", text, table).open()
+
+        self._session.run("Listing", lambda annotator, **_: _reasons(annotator), done)
+
+    def _on_indexing_ended(self, outcome: str) -> None:
+        session = self._session
+        if outcome == "done":
+            self._check()
+            return
+        self._checker.cancel()
+        classic: Offer = ("Use classic", partial(session.reopen, features="classic"))
+        if outcome == "offline":
+            self._notice.tell("Deep features are not available.", classic, ("Find weights…", self.ask_weights))
+        elif session.annotator is not None and session.annotator.features not in FEATURES:
+            self._notice.tell("The table of features is not in use.", ("Choose a table…", self.ask_table), classic)
+        else:
+            self._notice.tell("Indexing has stopped, so not every image is ranked.", ("Resume", session.index))
+
+    def _check(self) -> None:
+        annotator, chosen = self._session.annotator, self._session.options.get("project")
+        assert annotator is not None
+
+        def work(*_: Any) -> tuple[bool, int, list[str]]:
+            if chosen:
+                remember_project(annotator.folder, Path(chosen))
+            return annotator.looks_split, len(_reasons(annotator)), annotator.notes()
+
+        def done(found: tuple[bool, int, list[str]]) -> None:
+            split, troubled, notes = found
+            if annotator.project != annotator.folder / PROJECT_NAME:
+                notes.append(f"The marks are kept in {annotator.project}")
+            if split:
+                self._notice.tell("Each channel seems to be a file of its own.", ("Join them", self.toggle_joining))
+            elif troubled:
+                text = " ".join([f"Files left out or flagged: {troubled:,}.", *notes])
+                self._notice.tell(text, ("List them", self.list_problems))
+            elif notes:
+                self._notice.tell(" ".join(notes))
+            else:
+                self._notice.hide()
+
+        self._checker.start(work, done)
+
+
+def _reasons(annotator: "Annotator") -> dict[str, str]:
+    return {path: _FLAGS[flag] for path, flag in annotator.flagged().items()} | annotator.problems
+
+
+def _tick(menu: QMenu, text: str, ticked: bool, chosen: Callable[[], object]) -> None:
+    action = menu.addAction(text, chosen)
+    action.setCheckable(True)
+    action.setChecked(ticked)

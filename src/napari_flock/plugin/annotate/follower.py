@@ -1,0 +1,130 @@
+"""The current image in the viewer, in layers that are used again and again."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from qtpy.QtCore import QObject, QTimer
+
+from napari_flock.io.pictures import load_stack
+from napari_flock.plugin.background import Worker
+
+if TYPE_CHECKING:
+    from napari_flock.features.scale import IntensityScale
+
+_KEY = "napari_flock_preview"
+_MOST_LAYERS = 8
+_SETTLE_MILLISECONDS = 120
+
+_Plan = list[tuple[np.ndarray, dict[str, Any]]]
+
+
+def is_preview(layer: Any) -> bool:
+    """Tell whether a layer is one of the follower's."""
+    return _KEY in layer.metadata and layer.source.parent is None  # A duplicate has the metadata too.
+
+
+class Follower(QObject):
+    """Loads pictures in the background and shows each in full. It touches no layer but its own."""
+
+    def __init__(self, viewer: Any, parent: QObject) -> None:
+        super().__init__(parent)
+        self.worker = Worker(self)
+        self._viewer = viewer
+        self._wanted: tuple[list[str], str, IntensityScale, bool] | None = None
+        self._steps: list[Any] = []
+        self._settle, self._stepper = QTimer(self), QTimer(self)
+        self._settle.setSingleShot(True)
+        self._settle.timeout.connect(self._load)
+        self._stepper.timeout.connect(self._step)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a picture is on its way."""
+        return self._settle.isActive() or self.worker.busy or bool(self._steps)
+
+    def show(self, files: list[str], name: str, scale: "IntensityScale", *, asked: bool) -> None:
+        """Show a picture. Unless it was ``asked`` for, not over layers that the user is looking at."""
+        layers = list(self._viewer.layers)
+        if asked or not layers or any(map(is_preview, layers)):
+            self._wanted = files, name, scale, asked
+            self._settle.start(0 if asked else _SETTLE_MILLISECONDS)
+
+    def _load(self) -> None:
+        assert self._wanted is not None
+        files, name, scale, asked = self._wanted
+        self.worker.start(lambda *_: _plan(load_stack(files), name, scale), lambda plan: self._apply(plan, asked))
+
+    def _apply(self, plan: _Plan, asked: bool) -> None:
+        """Line up a step for each layer; napari takes too long over several for one turn of the event loop."""
+        own = self._own()
+        wanted = [options["metadata"][_KEY] for _, options in plan]
+        is_new = asked or not all(key in own and own[key].data.shape == plan[0][0].shape for key in wanted)
+        self._steps = [lambda key=key: self._remove(key) for key in own if key not in wanted]
+        self._steps += [lambda part=part: self._put(*part) for part in plan]
+        if is_new:
+            self._steps.append(lambda: self._frame(wanted[0]))
+        self._stepper.start(0)
+
+    def _step(self) -> None:
+        if self._steps:
+            self._steps.pop(0)()
+        else:
+            self._stepper.stop()
+
+    def _own(self) -> dict[Any, Any]:
+        return {layer.metadata[_KEY]: layer for layer in self._viewer.layers if is_preview(layer)}
+
+    def _remove(self, key: Any) -> None:
+        if (layer := self._own().get(key)) is not None:
+            self._viewer.layers.remove(layer)
+
+    def _put(self, data: np.ndarray, options: dict[str, Any]) -> None:
+        layer = self._own().get(options["metadata"][_KEY])
+        if layer is None:
+            self._viewer.add_image(data, **options)
+        else:
+            layer.data, layer.name = data, options["name"]
+
+    def _frame(self, key: Any) -> None:
+        viewer, layer = self._viewer, self._own().get(key)
+        if layer is None:
+            return
+        whole, part = (np.diff(extent.world[:, -2:], axis=0) + 1 for extent in (viewer.layers.extent, layer.extent))
+        viewer.reset_view()
+        if len(self._own()) < len(viewer.layers):
+            viewer.camera.center = tuple(layer.extent.world.mean(axis=0)[-2:])
+            viewer.camera.zoom *= float((whole / part).min())
+
+
+def _plan(stack: np.ndarray, name: str, scale: "IntensityScale") -> _Plan:
+    """Return each layer's data and options, from a (planes, channels, height, width) stack."""
+    from napari_flock.features.scale import composite
+
+    count = stack.shape[1]
+    if count == scale.n_channels or {count, scale.n_channels} == {1, 3}:
+        limits = np.resize(scale.limits(stack[0]).T, (count, 2))
+    else:
+        limits = np.tile([np.nanmin(stack), np.nanmax(stack) + 1e-6], (count, 1))
+    channels = np.moveaxis(stack if len(stack) > 1 else stack[0], -3, 0)
+
+    def layer(part: int, data: np.ndarray, span: Any, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        span = tuple(map(float, span))
+        key = (part, count, stack.dtype.str, channels.ndim, span)  # Layers with one key differ only in their data.
+        return data, {"name": name, "rgb": False, "contrast_limits": span, "metadata": {_KEY: key}, **options}
+
+    if count == 3 and stack.dtype == np.uint8:
+        return [layer(0, np.ascontiguousarray(np.moveaxis(channels, 0, -1)), limits[0], rgb=True)]
+    if count == 1 or count > _MOST_LAYERS:
+        return [layer(0, channels[0] if count == 1 else channels, np.median(limits, axis=0))]
+    colors = np.eye(3) if count == 3 else composite(np.eye(count, dtype=np.float32)[:, None])[:, 0].T
+    return [
+        layer(
+            channel,
+            channels[channel],
+            limits[channel],
+            name=f"channel {channel + 1} · {name}",
+            colormap="#{:02x}{:02x}{:02x}".format(*np.rint(255 * color / color.max()).astype(int)),
+            blending="additive" if channel else "translucent_no_depth",
+        )
+        for channel, color in enumerate(colors)
+    ]

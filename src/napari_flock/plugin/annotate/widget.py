@@ -1,0 +1,334 @@
+"""The dock widget: it lays out the panel's parts and keeps its keys from reaching napari."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import ComboBox
+from qtpy.QtCore import QEvent, QSize, Qt
+from qtpy.QtGui import QKeyEvent, QKeySequence
+from qtpy.QtWidgets import QMenu, QTabBar, QVBoxLayout, QWidget
+
+from napari_flock.plugin import dialogs
+from napari_flock.plugin.annotate.cropping import Cropping
+from napari_flock.plugin.annotate.find_tab import FindTab
+from napari_flock.plugin.annotate.finish_tab import FinishTab
+from napari_flock.plugin.annotate.folder_menu import FEATURES, FolderMenu, Notice
+from napari_flock.plugin.annotate.follower import Follower
+from napari_flock.plugin.annotate.grid import Grid
+from napari_flock.plugin.annotate.groups_tab import GroupsTab
+from napari_flock.plugin.annotate.hits import HitsPlot
+from napari_flock.plugin.annotate.label_bar import LabelBar
+from napari_flock.plugin.annotate.loader import ThumbnailLoader
+from napari_flock.plugin.annotate.marking import Marking
+from napari_flock.plugin.annotate.review_tab import ReviewTab
+from napari_flock.plugin.annotate.session import Session
+from napari_flock.plugin.annotate.sheet import Sheet
+from napari_flock.plugin.annotate.tab import Tab, button, row
+from napari_flock.plugin.annotate.transfer import Transfer
+from napari_flock.plugin.annotate.view_settings import ViewSettings
+from napari_flock.plugin.background import StatusRow, plain_label, plain_tooltip
+
+_WELCOME = (
+    "Label a folder of images without looking at them all.\n\n"
+    "1. Choose the folder. Its subfolders count too.\n"
+    "2. Name what you look for, and click the images that fit.\n"
+    "3. Submit. Each page brings the likeliest of the rest.\n\n"
+    "Marks are saved at once, in a hidden folder beside the images. The images are never changed."
+)
+_KEYS = (
+    "Yes: click, Y · No: right-click, N · Skip: Ctrl-click, S · Many: drag, Shift\n"
+    "All: A · None: Esc · Move: arrows · Submit: Enter\n"
+    "Undo: Ctrl+Z · Redo: Ctrl+Y · Open: double-click, V · More like it: L"
+)
+_LEAST_PAGE = 8
+
+
+class AnnotateWidget(QWidget):
+    """Labels a folder of images page by page."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__()
+        self.session = session = Session(self)
+        self.loader = ThumbnailLoader(self)
+        self.grid = Grid(self.loader)
+        self.follower = Follower(napari_viewer, self)
+        self.cropping = Cropping(session, napari_viewer, self, self.open_folder)
+        self.transfer = Transfer(session, self)
+        self.find_tab = FindTab(session, napari_viewer, self._current_path)
+        self.groups_tab, self.review_tab, self.finish_tab = (
+            GroupsTab(session, self.loader),
+            ReviewTab(session),
+            FinishTab(session),
+        )
+        self._tabs: list[Tab] = [self.find_tab, self.groups_tab, self.review_tab, self.finish_tab]
+        self.view = ViewSettings()
+        self.marking = Marking(session, self.grid, lambda: self._tabs[self.tab_bar.currentIndex()], self._page_size)
+        self.notice = Notice()
+        self.indexing_status, self.status = StatusRow(session.indexer), StatusRow(session.tasks)
+        self.welcome, self.workspace = self._build_welcome(), self._build_workspace()
+        self.workspace.hide()
+        layout = _column(self, self.welcome, self.workspace, self.notice, self.status, self.indexing_status)
+        layout.setContentsMargins(4, 4, 4, 2)
+        layout.setStretch(0, 1)
+        layout.setStretch(1, 1)
+        self._connect()
+
+    def sizeHint(self) -> QSize:
+        """Ask for room for the grid from the start, since a dock does not grow later."""
+        return QSize(480, 600)
+
+    def open_folder(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Open a folder and index it in the background. ``options`` are `Annotator`'s."""
+        if self.session.annotator is None:
+            options.setdefault("features", self.features.value or None)
+        self.session.open(Path(path), **options)
+
+    def choose_folder(self) -> None:
+        """Ask for a folder, and open it."""
+        question = "Some ticks have not been submitted. Leave them behind?"
+        if any(self.session.ticks.values()) and not dialogs.ask_yes_no(self, "Annotate folder", question):
+            return
+        if path := dialogs.ask_folder(self, "Choose a folder of images"):
+            self.open_folder(path)
+
+    def submit(self) -> None:
+        """Record the page. Before there is a label, make the one whose name has been typed."""
+        if self.session.labels:
+            self.marking.submit()
+            self.grid.setFocus()
+        elif self.label_bar.name.text().strip():
+            self.label_bar.add(self.label_bar.name.text(), self.marking.submit)
+        else:
+            self.status.show_error("First type a name for what you look for, in the box at the top.")
+            self.label_bar.name.setFocus()
+
+    def event(self, event: QEvent) -> bool:
+        """Claim the keys that napari's menus would otherwise take as shortcuts."""
+        if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.ShortcutOverride and self._is_ours(event):
+            event.accept()
+            return True
+        return bool(super().event(event))
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Act on a key that no control has used. None goes on to napari."""
+        event.accept()
+        key, control = event.key(), event.modifiers() & Qt.KeyboardModifier.ControlModifier
+        # What a text box leaves over, such as Enter, was not meant for the grid.
+        if self.workspace.isHidden() or self._is_typing():
+            return
+        if event.matches(QKeySequence.StandardKey.Undo):
+            self.marking.undo()
+        elif control and key in (Qt.Key.Key_Y, Qt.Key.Key_Z):
+            self.marking.redo()
+        elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            if not event.isAutoRepeat():
+                self.submit()
+        elif key == Qt.Key.Key_L:
+            self.find_tab.like_current()
+            self.tab_bar.setCurrentIndex(0)
+        else:
+            self.grid.handle_key(event)
+
+    def keyReleaseEvent(self, event: QKeyEvent) -> None:
+        """Keep releases from napari too."""
+        event.accept()
+
+    def _build_welcome(self) -> QWidget:
+        self.choose_button = button("Choose a folder…", "A folder of TIFF, PNG or JPEG images.", self.choose_folder)
+        self.choose_button.setMinimumHeight(36)
+        kinds = [("As last time, or else deep", ""), *((text, kind) for kind, text in FEATURES.items())]
+        self.features = ComboBox(choices=kinds, tooltip="No image leaves this computer, whichever you choose.")
+        caption = plain_label("Features")
+        caption.setMinimumWidth(0)
+        cut = button("Cut a layer into a folder…", "Tiles of an image, or its objects.", self.cropping.ask_and_cut)
+        welcome = QWidget()
+        layout = _column(
+            welcome, self.choose_button, plain_label(_WELCOME), row(caption, self.features, stretch=1), cut
+        )
+        layout.setSpacing(10)
+        layout.addStretch()
+        return welcome
+
+    def _build_workspace(self) -> QWidget:
+        self.label_bar = LabelBar(self.session)
+        self.folder_menu = FolderMenu(self.session, self.notice, self, self._add_folder_actions)
+        self.folder_button = button("Folder ", "")
+        self.folder_button.setMenu(self.folder_menu)
+        self.export_menu = QMenu(self)
+        self.transfer.fill_export_menu(self.export_menu)
+        self.export_menu.addAction("A Labels layer on the image that was cut", self.cropping.return_labels)
+        self.export_button = button("Export ", "Tables, counts, copies, or the trained label.")
+        self.export_button.setMenu(self.export_menu)
+        self.submit_button = button("Submit", "Save this page and show the next (Enter).", self.submit)
+        self.submit_button.setStyleSheet("QPushButton { font-weight: bold; }")
+        self.all_button = button("Select all", "Tick every image yes (A), or no (Shift+A).", self.grid.tick_all)
+        self.undo_button, self.redo_button = (
+            button("Undo", "", self.marking.undo),
+            button("Redo", "", self.marking.redo),
+        )
+        self.view_button = button("View", "Page and thumbnail size, channels and brightness.")
+        self.view_button.setCheckable(True)
+        self.tab_bar = QTabBar()
+        self.tab_bar.setDrawBase(False)
+        for name in ("Find", "Groups", "Review", "Finish"):
+            self.tab_bar.addTab(name)
+        self.hint, self.tally, self.keys, self.hits = plain_label(), plain_label(), plain_label(_KEYS), HitsPlot()
+        self.hint.setWordWrap(False)
+        for small in (self.keys, self.tally):
+            small.setStyleSheet("font-size: 11px;")
+        actions = (self.submit_button, self.all_button, self.undo_button, self.redo_button)
+        for control in (*actions, self.view_button, self.tab_bar):
+            control.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        standing = row(self.tally, self.hits)
+        standing.setStretch(1, 1)
+        workspace = QWidget()
+        layout = _column(
+            workspace,
+            row(self.label_bar, self.folder_button, self.export_button),
+            row(*actions),
+            self.hint,
+            row(self.tab_bar, self.view_button),
+            self.view,
+            *self._tabs,
+            self.grid,
+            standing,
+            self.keys,
+        )
+        layout.setStretchFactor(self.grid, 1)
+        self.view.hide()
+        for tab in self._tabs[1:]:
+            tab.hide()
+        workspace.setFocusProxy(self.grid)
+        return workspace
+
+    def _connect(self) -> None:
+        session = self.session
+        session.opened.connect(self._on_opened)
+        session.indexing_ended.connect(self._on_indexing_ended)
+        session.said.connect(self.status.show_message)
+        for failure in (session.failed, self.grid.refused, self.follower.worker.failed):
+            failure.connect(self.status.show_error)
+        self.marking.summarised.connect(self._on_summarised)
+        self.grid.changed.connect(self._update_actions)
+        self.grid.current_changed.connect(self._follow)
+        self.grid.opened.connect(lambda file: self._follow(file, asked=True))
+        self.label_bar.switched.connect(self._on_label_switched)
+        self.label_bar.named.connect(self._on_named)
+        self.tab_bar.currentChanged.connect(self._on_tab_changed)
+        self.view_button.toggled.connect(self.view.setVisible)
+        self.view.look_changed.connect(self._on_look_changed)
+        self.view.page_changed.connect(self.marking.refresh)
+        self.view_button.toggled.connect(self._on_view_toggled)
+
+    def _add_folder_actions(self, menu: QMenu) -> None:
+        menu.addAction("Open another folder…", self.choose_folder)
+        menu.addAction("Cut a layer into a folder…", self.cropping.ask_and_cut)
+        menu.addSeparator()
+        self.transfer.fill_import_menu(menu)
+
+    def _on_opened(self) -> None:
+        annotator, scale = self.session.annotator, self.session.scale
+        assert annotator is not None
+        assert scale is not None
+        self.grid.show_sheet(Sheet.empty("Preparing the first page…"))
+        self.view.set_channel_count(scale.n_channels)
+        self.loader.set_source(annotator.thumbnails, scale)
+        self._on_look_changed()
+        self.folder_button.setToolTip(plain_tooltip(f"{annotator.folder}\nMarks are kept in {annotator.project}"))
+        for tab in self._tabs:
+            tab.reset()
+        self.status.show_message("")
+        self.welcome.hide()
+        self.workspace.show()
+        self.grid.setFocus()
+
+    def _on_indexing_ended(self) -> None:
+        sheet = self.grid.sheet
+        if not len(sheet) and not self.session.writer.busy:
+            self.marking.refresh()
+
+    def _on_summarised(self) -> None:
+        summary = self.marking.summary
+        self.label_bar.show_labels(list(summary.rivals))
+        self.hits.show_pages(summary.pages)
+        if tally := summary.tally:
+            predicted = tally.predicted_yes + tally.predicted_no
+            rest = f"{tally.predicted_yes:,} predicted yes · " * bool(predicted)
+            rest += f"{tally.undecided + tally.changed:,} undecided"
+            self.tally.setText(f"Marked: {tally.yes:,} yes · {tally.no:,} no\n{rest}")
+        self._update_actions()
+
+    def _update_actions(self) -> None:
+        sheet, summary = self.grid.sheet, self.marking.summary
+        self.hint.setText(self.marking.hint() if len(sheet) or sheet.ticks else " ")
+        self.submit_button.setEnabled(bool(sheet.ticks or (sheet.rest_is_no and sheet.seen)))
+        self.all_button.setEnabled(len(sheet) > 0)
+        for control, local, saved in (
+            (self.undo_button, sheet.can_undo, summary.undo),
+            (self.redo_button, sheet.can_redo, summary.redo),
+        ):
+            control.setEnabled(bool(local or saved))
+            control.setToolTip(plain_tooltip("The last tick" if local else saved or ""))
+
+    def _on_label_switched(self) -> None:
+        for tab in self._tabs:
+            tab.reset()
+        self.marking.refresh()
+        self.grid.setFocus()
+
+    def _on_named(self) -> None:
+        self.status.show_message("")
+        self.marking.summarise()
+        self.grid.setFocus()
+
+    def _on_tab_changed(self, current: int) -> None:
+        for place, tab in enumerate(self._tabs):
+            tab.setVisible(place == current)
+        self.status.show_message("")
+        self.grid.show_sheet(Sheet.empty("Working…"))
+        self.marking.refresh()
+        self.grid.setFocus()
+
+    def _on_view_toggled(self, shown: bool) -> None:
+        if not shown and not self.view.page_size.value and len(self.grid.sheet) < self._page_size():
+            self.marking.refresh(True)
+
+    def _on_look_changed(self) -> None:
+        self.loader.set_look(self.view.look)
+        self.grid.lay_out()
+
+    def _follow(self, file: int, *, asked: bool = False) -> None:
+        annotator, scale = self.session.annotator, self.session.scale
+        if annotator is not None and scale is not None and (asked or self.view.follow.value):
+            name = annotator.catalogue.paths[file].rpartition("/")[2]
+            self.follower.show(annotator.catalogue.listing.files(file), name, scale, asked=asked)
+
+    def _page_size(self) -> int:
+        for part in (self, self.workspace):  # The grid's size must be that of the controls now on show.
+            part.layout().activate()
+        return int(self.view.page_size.value or max(_LEAST_PAGE, self.grid.capacity))
+
+    def _current_path(self) -> str | None:
+        return self.grid.sheet.path(self.grid.current) if len(self.grid.sheet) else None
+
+    def _is_typing(self) -> bool:
+        focus = self.focusWidget()
+        return (
+            focus is not None
+            and focus.isVisible()
+            and (focus.inherits("QLineEdit") or focus.inherits("QAbstractSpinBox"))
+        )
+
+    def _is_ours(self, event: QKeyEvent) -> bool:
+        keys, held = Qt.Key, Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier
+        return not event.modifiers() & held or event.key() in (keys.Key_Z, keys.Key_Y, keys.Key_A)
+
+
+def _column(parent: QWidget, *parts: Any) -> QVBoxLayout:
+    layout = QVBoxLayout(parent)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(3)
+    for part in parts:
+        layout.addWidget(part) if isinstance(part, QWidget) else layout.addLayout(part)
+    return layout

@@ -1,0 +1,99 @@
+import struct
+import zlib
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+
+from napari_flock import FlockError
+from napari_flock.io.pictures import decode_picture, load_picture, load_stack
+
+RANDOM = np.random.default_rng(0)
+RGB = RANDOM.integers(256, size=(20, 30, 3), dtype=np.uint8)
+DEEP = RANDOM.integers(60000, size=(4, 20, 30), dtype=np.uint16)
+
+
+def first(array):
+    return np.moveaxis(np.asarray(array), -1, 0)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_16_bit_png_keeps_its_depth_and_channels(count):
+    picture = decode_picture([imagecodecs.png_encode(np.moveaxis(DEEP[:count], 0, -1).copy())])
+    np.testing.assert_array_equal(picture, DEEP[:count], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (DEEP, {"imagej": True, "metadata": {"axes": "CYX"}}),
+        (DEEP, {"photometric": "minisblack", "byteorder": ">"}),
+        (DEEP, {"photometric": "minisblack", "metadata": None}),
+        (np.moveaxis(DEEP, 0, -1), {"photometric": "rgb"}),
+        (np.moveaxis(DEEP, 0, -1), {"photometric": "minisblack"}),
+    ],
+)
+def test_tiff_channels_however_they_are_stored(tmp_path, data, options):
+    tifffile.imwrite(tmp_path / "a.tif", data, **options)
+    np.testing.assert_array_equal(load_picture(tmp_path / "a.tif"), DEEP, strict=True)
+
+
+def test_a_stack_is_projected_past_its_gaps(tmp_path):
+    stack = RANDOM.random((5, 2, 20, 30), np.float32)
+    stack[0, 0, 0, 0] = np.nan
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})
+    np.testing.assert_array_equal(load_stack(tmp_path / "a.tif"), stack)
+    np.testing.assert_array_equal(load_picture(tmp_path / "a.tif"), np.nanmax(stack, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("P", "png"), ("P", "gif"), ("P", "tif"), ("CMYK", "tif"), ("CMYK", "jpg"), ("1", "tif")]
+)
+def test_colour_models_look_as_pillow_shows_them(tmp_path, mode, suffix):
+    Image.fromarray(RGB).convert(mode).save(tmp_path / f"a.{suffix}")
+    with Image.open(tmp_path / f"a.{suffix}") as saved:
+        expected = first(saved.convert("RGB"))
+    assert np.abs(load_picture(tmp_path / f"a.{suffix}").astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_what_is_transparent_does_not_show(tmp_path, suffix):
+    alpha = np.full((20, 30, 1), 255, np.uint8)
+    alpha[:10] = 0
+    Image.fromarray(np.dstack([RGB, alpha])).save(tmp_path / f"a.{suffix}")
+    np.testing.assert_array_equal(load_picture(tmp_path / f"a.{suffix}"), first(np.where(alpha, RGB, 255)))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation(tmp_path, orientation):
+    image = Image.fromarray(RGB)
+    image.getexif()[274] = orientation
+    image.save(tmp_path / "a.png", exif=image.getexif())
+    tifffile.imwrite(tmp_path / "a.tif", RGB, extratags=[(274, "H", 1, orientation)])
+    for name in ("a.png", "a.tif"):
+        np.testing.assert_array_equal(load_picture(tmp_path / name), first(ImageOps.exif_transpose(image)))
+
+
+def test_shrinking_keeps_the_type_and_the_brightness(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[0])
+    small = load_picture(tmp_path / "a.tif", at_least=10)
+    assert (small.shape, small.dtype) == ((1, 10, 15), np.uint16)
+    assert small.mean() == pytest.approx(DEEP[0].mean(), abs=1)
+
+
+def test_a_huge_picture_is_refused_from_its_header():
+    png = bytearray(imagecodecs.png_encode(RGB))
+    png[16:24] = struct.pack(">II", 50_000, 50_000)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    with pytest.raises(FlockError, match="150 megapixels"):
+        decode_picture([bytes(png)])
+
+
+def test_files_cut_short_and_unlike_channels_are_named():
+    for content in (imagecodecs.png_encode(RGB), imagecodecs.jpeg8_encode(RGB), imagecodecs.tiff_encode(RGB)):
+        with pytest.raises(FlockError, match=r"damaged|not a picture"):
+            decode_picture([content[: len(content) // 2]])
+    with pytest.raises(FlockError, match="differ in size"):
+        decode_picture([imagecodecs.png_encode(RGB), imagecodecs.png_encode(RGB[:5])])

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from napari_flock import Annotator, FlockError
+from napari_flock.io.pictures import load_picture, load_stack
+from napari_flock.workflows.crops import crop_objects, cut_tiles, labels_from_crops
+
+IMAGE = np.random.default_rng(0).integers(60000, size=(40, 50, 2), dtype=np.uint16)
+
+
+def test_tiles_keep_their_pixels_and_their_labels_come_back(tmp_path):
+    assert cut_tiles(IMAGE, tmp_path / "tiles", size=16, channel_axis=-1) == 12
+    corner, edge = "tile_y00000_x00016.tif", "tile_y00032_x00048.tif"
+    np.testing.assert_array_equal(load_picture(tmp_path / "tiles" / corner), IMAGE[:16, 16:32].transpose(2, 0, 1))
+    np.testing.assert_array_equal(load_picture(tmp_path / "tiles" / edge), IMAGE[-16:, -16:].transpose(2, 0, 1))
+    (tmp_path / "tiles" / corner).rename(tmp_path / "tiles" / "renamed.tif")
+    with Annotator(tmp_path / "tiles") as annotator:
+        annotator.mark("a", yes=["renamed.tif", edge])
+        annotator.mark("b", yes=[edge], no=["renamed.tif"])
+        labels, names, counts = labels_from_crops(annotator)
+    expected = np.zeros((40, 50))
+    expected[:16, 16:32], expected[32:, 48:] = 1, 3
+    np.testing.assert_array_equal(labels, expected)
+    assert (names, counts) == (["a", "b", "a + b"], [1, 0, 1])
+
+
+def test_tiles_with_no_valid_pixel_are_left_out(tmp_path):
+    image = np.ones((3, 32, 32), np.float32)
+    image[0], image[1, :16] = np.nan, np.nan
+    assert cut_tiles(image, tmp_path / "tiles", size=16, channel_axis=None) == 6
+
+
+def test_objects_are_centred_and_come_back_in_their_own_shape(tmp_path):
+    objects = np.zeros((40, 50), np.uint8)
+    objects[:4, :4] = objects[20:26, 20:26] = objects[35, 45] = 2
+    objects[22:24, 22:24], objects[30:36, 5:11] = 0, 1
+    assert crop_objects(IMAGE, objects, tmp_path / "cells", value=2, channel_axis=-1) == 2
+    with Annotator(tmp_path / "cells") as annotator:
+        at_edge, ring = (load_picture(annotator.folder / path) for path in annotator.paths)
+        np.testing.assert_array_equal(at_edge[0, 6:10, 6:10], IMAGE[:4, :4, 0])
+        np.testing.assert_array_equal(ring[1], IMAGE[15:31, 15:31, 1])
+        annotator.mark("ring", yes=annotator.paths[1:])
+        labels = labels_from_crops(annotator).labels
+    assert labels.sum() == 32
+    np.testing.assert_array_equal(labels[20:26, 20:26], objects[20:26, 20:26] // 2)
+
+
+def test_objects_in_a_time_series_of_volumes_are_stacks(tmp_path):
+    image, objects = np.ones((2, 9, 30, 30), np.float32), np.zeros((2, 9, 30, 30), int)
+    objects[:, 2:5, 10:14, 10:14] = 7
+    assert crop_objects(image, objects, tmp_path / "cells", channel_axis=None, time_axis=0) == 2
+    with Annotator(tmp_path / "cells") as annotator:
+        assert load_stack(annotator.folder / annotator.paths[0]).shape == (3, 1, 16, 16)
+        annotator.mark("late", yes=annotator.paths[1:])
+        np.testing.assert_array_equal(labels_from_crops(annotator).labels, [0 * objects[0], objects[1] // 7])
+
+
+def test_refusals_leave_nothing_behind(tmp_path):
+    huge = np.broadcast_to(np.uint8(0), (60_000, 60_000))
+    with pytest.raises(FlockError, match="limit is 1,000,000"):
+        cut_tiles(huge, tmp_path / "a", size=8)
+    with pytest.raises(FlockError, match="Cut tiles instead"):
+        crop_objects(huge, huge, tmp_path / "a")
+    with pytest.raises(FlockError, match="shape"):
+        crop_objects(IMAGE, np.ones((3, 3), int), tmp_path / "a", channel_axis=-1)
+    with pytest.raises(FlockError, match="no object"):
+        crop_objects(IMAGE, np.zeros((40, 50), int), tmp_path / "a", channel_axis=-1)
+    assert not any(tmp_path.iterdir())
+    (tmp_path / "mine.txt").touch()
+    with pytest.raises(FlockError, match="not empty"):
+        cut_tiles(IMAGE, tmp_path, channel_axis=-1)
+    with Annotator(tmp_path) as annotator, pytest.raises(FlockError, match="was not cut"):
+        labels_from_crops(annotator)
