@@ -6,12 +6,11 @@ import time
 from pathlib import Path
 
 # napari reads this on import; a script must neither use nor change the settings of whoever runs it.
-_SETTINGS = tempfile.TemporaryDirectory()
-os.environ["NAPARI_CONFIG"] = str(Path(_SETTINGS.name, "settings.yaml"))
+os.environ["NAPARI_CONFIG"] = ""
 
-import napari  # noqa: E402
-from PIL import Image, ImageOps  # noqa: E402
-from qtpy.QtCore import QEventLoop, QTimer  # noqa: E402
+import napari
+from PIL import Image, ImageOps
+from qtpy.QtCore import QEventLoop, QTimer
 
 IMAGES = Path(__file__).resolve().parents[1] / "images"
 

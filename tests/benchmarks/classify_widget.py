@@ -149,7 +149,7 @@ def session(start):
     with stalls.watch("First view of lazy labels, 65,536 x 65,536 x 3 (26 GB)"):
         widget.classify()
         finish()
-        viewer.screenshot(flash=False)
+        pause(0.02)  # For the canvas to draw them.
 
 
 def huge_pyramid():

@@ -4,6 +4,9 @@ import sys
 import numpy as np
 import pytest
 
+# napari's viewer fixture resets its settings. An empty path keeps them in memory, away from the real ones.
+os.environ["NAPARI_CONFIG"] = ""
+
 HAS_DISPLAY = sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 if not HAS_DISPLAY:
     os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")

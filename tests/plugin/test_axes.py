@@ -18,6 +18,8 @@ from napari_flock.plugin.axes import guess_roles, letters_of
         ((30, 40, 200, 300), "TZYX"),
         ((2, 3, 40, 200, 300), "TCZYX"),
         ((5, 40, 3, 200, 300), "TZCYX"),
+        ((1, 5, 1, 200, 300), "TCZYX"),
+        ((1, 1, 10, 200, 300), "TCZYX"),
         ((1, 1, 1, 200, 300), "TCZYX"),
     ],
 )

@@ -44,16 +44,17 @@ def guess_roles(shape: Sequence[int], known: Sequence[str | None], *, is_one_cha
     Of the others, the last three are space and a fourth is time.
     """
     roles = list(known)
-    if "channel" not in roles and len(shape) > 2 and (not is_one_channel or len(shape) > 4):
-        free = [axis for axis, role in enumerate(roles) if role is None]
-        short = [axis for axis in free if 1 < shape[axis] <= _MOST_CHANNELS_GUESSED]
-        leading = [axis for axis in (free if len(shape) > 4 else short) if axis < len(shape) - 2]
+    if "channel" not in roles and len(shape) > 2 and not (is_one_channel and len(shape) < 5):
+        short = [axis for axis, size in enumerate(shape) if roles[axis] is None and 1 < size <= _MOST_CHANNELS_GUESSED]
+        leading = [axis for axis in short if axis < len(shape) - 2]
         if len(shape) - 1 in short and shape[-1] < shape[-2]:
             roles[-1] = "channel"
+        elif len(shape) == 5 and roles[1:3] == [None, None]:
+            # OME's order, TCZYX, unless the lengths speak for ImageJ's, TZCYX.
+            is_imagej = shape[2] < shape[1] and (shape[1] > _MOST_CHANNELS_GUESSED or 1 < shape[2] <= 4 < shape[1])
+            roles[2 if is_imagej else 1] = "channel"
         elif leading:
-            # A five-axis image is TCZYX or TZCYX, whatever its number of frames.
-            candidates = [axis for axis in leading if axis or len(shape) < 5] or leading
-            roles[min(candidates, key=lambda axis: shape[axis])] = "channel"
+            roles[min(leading, key=lambda axis: shape[axis])] = "channel"
     for axis in reversed(range(len(shape))):
         if roles[axis] is None:
             roles[axis] = "space" if roles.count("space") < 3 else "time"

@@ -11,7 +11,6 @@ def button(text: str, tip: str, pressed: Callable[[], object] | None = None) -> 
     """Return a button with a tooltip."""
     made = QPushButton(text)
     made.setToolTip(plain_tooltip(tip))
-    made.setAutoDefault(False)
     if pressed is not None:
         made.clicked.connect(lambda *_: pressed())
     return made

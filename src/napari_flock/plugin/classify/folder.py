@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, FileEdit, LineEdit
 from qtpy.QtCore import QTimer, Signal
-from qtpy.QtWidgets import QDialog, QPlainTextEdit, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QDialog, QPlainTextEdit, QPushButton, QVBoxLayout, QWidget
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
@@ -104,7 +104,7 @@ class FolderDialog(QDialog):
         )
         self.model.line_edit.native.setPlaceholderText("none")
         self.output: Any = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Output folder")
-        self.overwrite = CheckBox(text="Replace earlier results")
+        self.overwrite = CheckBox(text="Overwrite earlier results")
         self._fields = [
             self.images,
             self.contrasts,
@@ -116,7 +116,6 @@ class FolderDialog(QDialog):
         ]
         self.listing = QPlainTextEdit()
         self.listing.setReadOnly(True)
-        self.listing.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self.fit_button = button(
             "1. Find classes in all images", "Pool pixels from every image, with the panel's settings.", self.fit
         )
@@ -134,6 +133,8 @@ class FolderDialog(QDialog):
         layout.addWidget(form([*targets, ("", self.overwrite.native)]))
         layout.addWidget(self.run_button)
         layout.addWidget(self.status)
+        for each in self.findChildren(QPushButton):
+            each.setAutoDefault(False)  # Enter ends a pattern, and must press nothing.
         self.resize(520, 600)
 
         self._timer = QTimer(self)

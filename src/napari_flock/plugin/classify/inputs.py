@@ -23,7 +23,7 @@ from napari_flock.plugin.masks import MaskChoice, Outlines
 from napari_flock.plugin.origins import ORIGIN_KEY
 
 _MOST_ROWS = 3
-_AXES_IN_A_ROW = 3
+_LETTERS_IN_A_THIRD = 10
 _NO_MASK = "none"
 
 
@@ -222,9 +222,10 @@ class InputForm(QWidget):
             box = ComboBox()
             _let_shrink(box.native)
             box.changed.connect(self._on_axes_changed)
-            self._axes_row.layout().addWidget(box.native, *divmod(len(self.axes), _AXES_IN_A_ROW))
             self.axes.append(box)
+        is_wordy = any(len(f"{role} {size}") > _LETTERS_IN_A_THIRD for role, size in zip(roles, sizes, strict=True))
         for axis, box in enumerate(self.axes):
+            self._axes_row.layout().addWidget(box.native, *divmod(axis, 2 if is_wordy else 3))
             box.native.setVisible(axis < len(roles))
             if axis < len(roles):
                 with box.changed.blocked():

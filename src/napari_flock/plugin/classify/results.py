@@ -215,7 +215,8 @@ def _verdict(session: Session) -> str:
 
 
 def _left_out(session: Session) -> str:
-    share = 1 - session.table["pixels"].sum() / math.prod(session.source.record.shape)
+    counted = session.table["pixels"].sum() / math.prod(session.source.record.shape)
+    share = session.result.left_out if session.is_estimate else 1 - counted
     if share <= 0:
         return "No pixel is left out."
     return f"{'Under 0.1%' if share < 0.001 else format(share, '.1%')} left out; shares are of the rest."

@@ -296,6 +296,8 @@ class ClassifyWidget(QWidget):
             return
         self.inputs.reset_choices()
         self.hint.setText(_WITHOUT_RESULT if self.inputs.images.choices else _WITHOUT_IMAGE)
+        if not len(self._viewer.layers) and not self.busy:
+            self.status.show_message("")
         if any(self._layer(key) is None for key in self._needed):
             self.worker.cancel()
             self.status.show_message("Stopped, because the layer was deleted.")
