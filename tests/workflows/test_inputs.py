@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from napari_flock.errors import InputError
 from napari_flock.io.formats import folded
+from napari_flock.io.reading import read_image
 from napari_flock.workflows.inputs import find_inputs
 from tests.benchmarks.generated import write_scene
 
@@ -57,6 +58,25 @@ def test_band_files_are_one_scene_however_they_are_named(tmp_path):
         assert sorted(each.name for each in inputs) == ["T32UMV_july", "T32UMV_june"]
         assert all(len(each.files) == 4 and each.exclude.parent == each.files[0].parent for each in inputs)
     assert len(find_inputs(tmp_path / "june")) == len(find_inputs(list((tmp_path / "june").iterdir()))) == 1
+
+
+def test_sentinel_products_are_one_scene_each(tmp_path):
+    for date in ("20240601T103021", "20240711T103021"):
+        write_scene(tmp_path / date, 64, bands=("B02", "B04", "B11"))
+        for path in (tmp_path / date).iterdir():
+            metres = 10 if "B0" in path.name else 20
+            folder = tmp_path / f"S2A_MSIL2A_{date}_N0510.SAFE/GRANULE/L2A_T32UMV/IMG_DATA/R{metres}m"
+            folder.mkdir(parents=True, exist_ok=True)
+            path.rename(folder / f"{path.stem.replace('cloud', 'SCL')}_{metres}m.tif")
+    for images in (tmp_path, tmp_path / "*.SAFE"):
+        for masks in ("**/*_SCL_20m.tif", "*.SAFE/**/*_SCL_20m.tif", "*/GRANULE/*/IMG_DATA/R20m/*SCL*"):
+            inputs = find_inputs(images, exclude=tmp_path / masks)
+            assert [each.exclude.name for each in inputs] == [f"{each.name}_SCL_20m.tif" for each in inputs]
+    assert (
+        inputs[1].open().channel_names
+        == read_image(inputs[1].files[0].parents[4]).channel_names
+        == ("B02", "B04", "B11")
+    )
 
 
 def test_an_envi_pair_counts_once_by_either_name(tmp_path):

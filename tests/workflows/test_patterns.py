@@ -65,6 +65,8 @@ def test_any_depth_survives_a_loop_of_links(tmp_path):
 LAYOUTS = [
     ("{0}_T1.nii", "{0}_mask.nii", "*_T1.nii", "*_mask.nii"),
     ("t1/{0}.nii", "masks/{0}.nii", "t1/*.nii", "masks/*.nii"),
+    ("t1/{0}.nii", "masks/{0}.nii.gz", "t1/*", "masks/*"),
+    ("{0}_T1.nii", "{0}_mask_v2.nii", "*_T1*", "*mask*"),
     ("{0}/t1.nii", "{0}/mask.nii", "*/t1.nii", "*/mask.nii"),
     ("image_{0}.tif", "mask_{0}.tif", "image_*.tif", "mask_*.tif"),
     ("sub-{0}/anat/sub-{0}_T1w.nii", "masks/sub-{0}_mask.nii", "sub-*/anat/*_T1w.nii", "masks/sub-*_mask.nii"),

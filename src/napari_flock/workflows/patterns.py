@@ -89,13 +89,16 @@ def pair(images: Sequence[Match], companions: Sequence[Match]) -> list[list[Path
     if any(exact) or not companions:
         return exact
     places = _places([image.path for image in images])
-    image_columns, companion_columns = [], []
+    image_columns: list[list[str | None]] = []
+    companion_columns = []
     for column, depth in enumerate(companions[0].depths):
         readings = [
             [each.words[column] for each in companions],
-            [each.captures[column].strip("_-. ") for each in companions],
+            [formats.stem(each.captures[column]).strip("_-. ") for each in companions],
         ]
-        if any(readings[1]):
+        # The last star of *_mask* only stands for an ending that all share.
+        ending = image_columns and len(set(readings[1])) == 1 and formats.suffix(companions[0].captures[column])
+        if any(readings[1]) and not ending:
             _, _, texts, found = max(
                 (
                     (len(set(texts) & set(found)), place == ("folder", depth), texts, found)
@@ -128,4 +131,5 @@ def _places(paths: Sequence[Path]) -> dict[tuple[str, int], list[str | None]]:
             places["start", position][index], places["word", position][index] = stem[: word.end()], word.group()
         for depth, folder in enumerate(path.absolute().parent.parts[::-1], 1):
             places["folder", depth][index] = folder.casefold()
+            places["folder's stem", depth][index] = Path(folder).stem.casefold()
     return places
