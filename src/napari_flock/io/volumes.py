@@ -78,7 +78,7 @@ def _gunzipped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype)
     if int.from_bytes(packed[-4:], "little") == len(buffer):  # One member, of the right length: the usual file.
         import imagecodecs  # Three times as fast as gzip.
 
-        done = len(imagecodecs.gzip_decode(packed, out=buffer))
+        done = len(imagecodecs.gzip_decode(packed, out=buffer.data))
     else:
         with gzip.open(io.BytesIO(packed)) as file:
             done = sum(file.readinto(buffer[start : start + 2**22].data) for start in range(0, len(buffer), 2**22))
