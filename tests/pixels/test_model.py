@@ -126,7 +126,7 @@ def test_a_cohort_shares_tissues_across_scanners(brain):
     assert (first.labels == second.labels[::-1]).mean() > 0.997
     assert not second.poor_fit
     assert not third.poor_fit
-    assert model.apply(np.where(brain > 0, 1.2 * brain.max() - brain, 0)).poor_fit
+    assert model.apply(np.where(brain > 0, brain + 400, 0)).poor_fit
 
 
 def test_a_flooded_date_shows_more_water_and_is_no_poor_fit(small):

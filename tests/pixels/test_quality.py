@@ -42,6 +42,13 @@ def test_flat_colours_are_the_classes(levels):
     np.testing.assert_array_equal(classify(np.array(levels, np.uint8)[truth - 1]).labels, truth)
 
 
+@pytest.mark.parametrize(("count", "n_channels"), [(3, 1), (3, 4), (3, 20), (6, 2)])
+def test_a_stair_of_stripes_is_neither_shading_nor_skew(count, n_channels, rng):
+    truth = np.tile(np.arange(60) * count // 60 + 1, (48, 1))
+    image = rng.normal(truth[..., None] * np.linspace(60, 20, n_channels), 2).astype(np.uint16)
+    np.testing.assert_array_equal(classify(image, channel_axis=-1).labels, truth)
+
+
 def test_scattered_classes_are_not_smoothed(rng):
     truth = rng.integers(1, 5, (100, 100))
     assert (classify(rng.normal(truth * 7.0)).labels == truth).mean() > 0.999
@@ -140,16 +147,16 @@ def test_a_lake_on_a_five_hundredth_of_the_scene_is_kept(rng):
     assert purity(labels, truth) > 0.99
 
 
-@pytest.mark.parametrize("trouble", ["hot", "saturated", "cloud", "thermal", "dead band"])
+@pytest.mark.parametrize("trouble", ["hot", "saturated", "fill", "cloud", "thermal", "dead band"])
 def test_outliers_and_units_do_not_swallow_classes(trouble, rng):
     image, truth = land(rng)
     clear = np.ones(truth.shape, bool)
     if trouble == "hot":
         clear = rng.random(truth.shape) > 0.01
         image[~clear, 2] = 65535
-    elif trouble == "saturated":
+    elif trouble in ("saturated", "fill"):
         clear[:60, :90] = False
-        image[~clear] = 65535
+        image[~clear] = 65535 if trouble == "saturated" else -3e38
     elif trouble == "cloud":
         cover = np.clip(blobs(rng, truth.shape, 15) - 1, 0, 1)[..., None]
         image, clear = image * (1 - cover) + rng.normal(1000, 30, image.shape) * cover, cover[..., 0] == 0

@@ -1,13 +1,13 @@
 """The channels that a model expects, and matching an image's to them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from napari_flock.errors import InputError
-from napari_flock.io.record import ImageRecord, load
+from napari_flock.io.channels import picked
+from napari_flock.io.record import ImageRecord
 
 
 @dataclass(frozen=True)
@@ -36,29 +36,8 @@ class Channels:
 
     def matched(self, record: ImageRecord) -> ImageRecord:
         """Return the image with its channels in this order."""
-        order = self.order_in(Channels.of(record), record.path)
-        if order == sorted(order):
-            return record
-        per_channel = {
-            name: getattr(record, name) for name in ("channel_names", "nodata", "value_scale", "value_offset")
-        }
-        data, *levels = (_Reordered(level, record.axes.index("C"), order) for level in (record.data, *record.levels))
-        reordered: dict[str, Any] = {
-            name: values and tuple(values[at] for at in order) for name, values in per_channel.items()
-        }
-        return replace(record, data=data, levels=tuple(levels), **reordered)
+        return picked(record, self.order_in(Channels.of(record), record.path))
 
     def __str__(self) -> str:
         counted = f"{self.count} channel{'s' * (self.count != 1)}"
         return f"{counted} ({', '.join(self.names)})" if self.names else counted
-
-
-class _Reordered:
-    """An array with its channels in another order, for windows that take every channel."""
-
-    def __init__(self, source: Any, axis: int, order: list[int]) -> None:
-        self.source, self.axis, self.order = source, axis, order
-        self.shape, self.dtype = source.shape, source.dtype
-
-    def __getitem__(self, window: tuple[slice, ...]) -> np.ndarray:
-        return load(self.source[window]).take(self.order, axis=self.axis)

@@ -123,7 +123,8 @@ def choose_count(summary: Summary, evidence: dict[int, Evidence], is_skewed: boo
     top = max(gains, key=gains.__getitem__)
     # Flat classes and noise: the likeliest partition is the true one, however little its last class adds.
     is_flat = evidence[top].is_resolved and evidence[top].unexplained < _ONLY_NOISE
-    if top > 1 and is_flat and top + 1 in evidence and evidence[top + 1].cuts_noise:
+    is_last = any(item.cuts_noise for count, item in evidence.items() if top < count <= top + 2)
+    if top > 1 and is_flat and (is_last or not summary.is_spatial):
         return Choice.best_of(gains, 0.05, True)
     if not summary.is_spatial or len(evidence) == 1:
         price = 0.01 + 3 * len(summary.clean.points) / len(summary.brightness)  # Above what chance gives a class.

@@ -66,6 +66,7 @@ class _Normalisation(_Part):
     takes_root: bool
     basis: list[list[_Feature]]
     shift: list[_Feature] = Field(min_length=1, max_length=MOST_FEATURES)
+    gaps: list[list[float]] | None
 
 
 class _Reference(_Part):
@@ -160,6 +161,7 @@ def _model(file: _File) -> PixelModel:
         scale.takes_root,
         _array("basis", scale.basis, n_features, n_channels),
         np.array(scale.shift),
+        None if scale.gaps is None else _array("gaps", scale.gaps, 3, n_channels),
     )
     partitions = {len(item.shares): _mixture(item, len(item.shares), n_features) for item in file.partitions}
     scores = {len(item.shares): item.score for item in file.partitions}

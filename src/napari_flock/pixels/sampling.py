@@ -14,7 +14,7 @@ from napari_flock.pixels.blocks import Block, block_at, blocks_of, spatial_axes,
 SAMPLE_SIZE = 16_384
 _MOST_PIXELS_READ = 2**25
 _FILE_TILE = 1024
-_FEW_LEVELS = 32
+_FEW_LEVELS = 24
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -125,8 +125,10 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
 
 def _rounding(sample: Sample) -> np.ndarray:
     gaps = np.diff(np.sort(sample.values, axis=1), axis=1)
-    rounded = ((sample.denoised != sample.values).mean(axis=1) > 0.1) | (np.count_nonzero(gaps, axis=1) >= _FEW_LEVELS)
-    return np.where(rounded & gaps.any(axis=1), gaps.min(axis=1, where=gaps > 0, initial=np.inf), 0)
+    steps = gaps.min(axis=1, where=gaps > 0, initial=np.inf)
+    levels = np.count_nonzero(gaps, axis=1) if sample.is_spatial else gaps.sum(axis=1) / steps
+    rounded = ((sample.denoised != sample.values).mean(axis=1) > 0.1) | (levels >= _FEW_LEVELS)
+    return np.where(rounded & np.isfinite(steps), steps, 0)
 
 
 def pooled(samples: list[Sample]) -> Sample:

@@ -68,11 +68,11 @@ def estimate_shading(sample: Sample, setting: str, *, is_scene: bool) -> Shading
         return None
     centre, spread = sample.positions.mean(axis=1), 2 * sample.positions.std(axis=1) + 1e-9
     positions = (sample.positions - centre[:, None]) / spread[:, None]
-    order = np.lexsort(np.floor(2 * positions / _CELL + 0.5))
-    terms = polynomial_terms(positions[:, order])
+    terms, powers = polynomial_terms(positions), _powers(n_axes)
     intensities = sample.denoised if n_axes == 3 and few else sample.denoised.mean(axis=0, keepdims=True)
-    powers = _powers(n_axes)
-    fields, tightenings = zip(*(_fit(row[order], terms, powers.sum(axis=1) > 1) for row in intensities), strict=True)
+    fields, tightenings = zip(
+        *(_fit(row, positions, terms, powers.sum(axis=1) > 1) for row in intensities), strict=True
+    )
     if setting == "auto" and max(tightenings) < (_LEAST_TIGHTENING_OF_VOLUMES if n_axes == 3 else _LEAST_TIGHTENING):
         return None
     coefficients = np.zeros((len(fields), *[_DEGREE + 1] * n_axes))
@@ -80,12 +80,15 @@ def estimate_shading(sample: Sample, setting: str, *, is_scene: bool) -> Shading
     return Shading(coefficients, centre, spread, float(np.abs(np.array(fields) @ terms).max()))
 
 
-def _fit(intensity: np.ndarray, terms: np.ndarray, curved: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the field for pixels sorted by cell, and the log of how much likelier it makes any two to agree."""
-    field, lit = np.zeros(len(terms)), intensity > 0
-    if lit.sum() < 20 * len(terms):
+def _fit(
+    intensity: np.ndarray, positions: np.ndarray, terms: np.ndarray, curved: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return the field, and the log of how much likelier it makes any two pixels to agree."""
+    field, (lit,) = np.zeros(len(terms)), np.nonzero(intensity > 0)
+    if len(lit) < 20 * len(terms):
         return field, 0.0
-    intensity, terms = intensity[lit], terms[:, lit]
+    lit = lit[_by_cell(positions[:, lit], _CELL)]
+    intensity, positions, terms = intensity[lit], positions[:, lit], terms[:, lit]
     logs = np.log(intensity)
     steps, slopes = np.diff(logs), np.diff(terms[1:])
     width = max(0.5 * float(np.median(np.abs(steps))), 0.01)
@@ -100,10 +103,24 @@ def _fit(intensity: np.ndarray, terms: np.ndarray, curved: np.ndarray) -> tuple[
             break
     field[0] = -(field @ terms).mean()
 
-    partners = np.random.default_rng(0).integers(len(logs), size=(3, len(logs)))
-    brightness = np.minimum(intensity, intensity[partners])
-    before, after = (np.sum(brightness / (1 + ((u - u[partners]) / width) ** 2)) for u in (logs, logs - field @ terms))
-    return field, float(np.log(after / before))
+    def tightening(one: np.ndarray, other: np.ndarray, width: float) -> float:
+        weights = np.minimum(intensity[one], intensity[other])
+        before, after = (
+            np.sum(weights / (1 + ((u[one] - u[other]) / width) ** 2)) for u in (logs, logs - field @ terms)
+        )
+        return float(np.log(after / before))
+
+    # A stair of flat classes is like a slope from afar, but its close pixels agree better as they are.
+    close = _by_cell(positions, _CELL / 6)
+    if tightening(close[1:], close[:-1], max(float(np.median(np.abs(np.diff(logs[close])))), 0.01)) < -0.005:
+        return field, 0.0
+    return field, tightening(
+        np.arange(len(logs)), np.random.default_rng(0).integers(len(logs), size=(3, len(logs))), width
+    )
+
+
+def _by_cell(positions: np.ndarray, edge: float) -> np.ndarray:
+    return np.lexsort(np.floor(2 * positions / edge + 0.5))
 
 
 def _powers(n_axes: int) -> np.ndarray:

@@ -9,6 +9,8 @@ from napari_flock.compilation import kernel
 from napari_flock.pixels.sampling import Sample
 
 _LEAST_ROOT_GAIN = 0.08
+_LEAST_GROWTH = 1.3
+_WIDEST_GAP = 2.0
 _KNEE = 0.05
 _KNEE_SLOPE = 0.5 / _KNEE**0.5
 _STRIP = 512
@@ -19,6 +21,7 @@ class FeatureSpace:
     """``features = basis @ f((values - origin) / width) - shift``, where f is the identity or a square root.
 
     ``origin`` and ``width`` have shape (n_channels,), ``basis`` (D, n_channels) and ``shift`` (D,).
+    ``gaps``, of shape (3, n_channels), are narrowed in the values first: see `_find_gaps`.
     """
 
     origin: np.ndarray
@@ -26,6 +29,7 @@ class FeatureSpace:
     takes_root: bool
     basis: np.ndarray
     shift: np.ndarray
+    gaps: np.ndarray | None
 
     def project(self, values: np.ndarray) -> np.ndarray:
         """Return the float32 (D, n) features of real ``values`` (n_channels, n)."""
@@ -48,12 +52,15 @@ class FeatureSpace:
         """
         slope, intercept = scale / self.width, (offset - self.origin) / self.width
         with np.errstate(all="ignore"):  # Pixels that do not count may hold anything.
-            if factors is not None or not np.can_cast(stored.dtype, np.float32):
+            if factors is not None or self.gaps is not None or not np.can_cast(stored.dtype, np.float32):
                 column = (-1,) + (1,) * (stored.ndim - 1)
-                stored = stored * slope.reshape(column) + (offset / self.width).reshape(column)
+                real = stored * scale.reshape(column) + offset.reshape(column)
                 if factors is not None:
-                    stored *= factors
-                stored -= (self.origin / self.width).reshape(column)
+                    real *= factors
+                if self.gaps is not None:
+                    real = _narrowed(real, *(row.reshape(column) for row in self.gaps))
+                real -= self.origin.reshape(column)
+                stored = np.multiply(real, (1 / self.width).reshape(column), out=real)
                 slope, intercept = np.ones_like(slope), np.zeros_like(slope)
             # Channels stay interleaved if they are: the kernel gathers them faster than NumPy transposes.
             interleaved = abs(stored.strides[0]) == stored.itemsize
@@ -66,7 +73,9 @@ class FeatureSpace:
 
 def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
     """Return the space for a sample. A ``plain`` one keeps Euclidean distances as they are, up to one factor."""
-    values = sample.denoised
+    values, patches = sample.denoised, sample.patches[..., :4096]
+    if (gaps := None if plain else _find_gaps(values)) is not None:
+        values, patches = (_narrowed(real, *gaps[:, :, None]) for real in (values, patches))
     origin = np.quantile(values[:, :4096], 0.001, axis=1)
     width = np.abs(values - origin[:, None]).mean(axis=1)
     varies = np.ptp(values, axis=1) > 0
@@ -77,7 +86,10 @@ def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
         unit = (real - origin[:, None]) / width[:, None]
         return _root(unit) if takes_root else unit
 
-    takes_root = not plain and varies.any() and _root_gain(scaled(values[:, :4096], False)[varies]) > _LEAST_ROOT_GAIN
+    takes_root = not plain and sample.is_spatial and varies.any()
+    takes_root = takes_root and _calls_for_root(
+        scaled(patches[:3], False)[:, varies], scaled(values[:, :4096], False)[varies]
+    )
     unit = scaled(values, takes_root)
     deviations = np.ones(len(unit)) if plain else np.where(varies, unit.std(axis=1), np.inf)
     variances, directions = np.linalg.eigh(_covariance(unit / deviations[:, None]))
@@ -86,11 +98,29 @@ def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
     basis *= np.where(basis.sum(axis=1, keepdims=True) < 0, -1, 1)
     if sample.is_spatial and not plain and kept > 1:
         # Halfway to whitening the noise: weak but clean directions count, without ruling the rest.
-        centre, *around = (basis @ scaled(sample.patches[at, :, :4096], takes_root) for at in (0, 1, -1))
+        centre, *around = (basis @ scaled(patches[at], takes_root) for at in (0, 1, -1))
         noise, axes = np.linalg.eigh(_covariance(np.hstack([other - centre for other in around])))
         basis = (axes * np.maximum(noise, 1e-4 * noise[-1] + 1e-12) ** -0.25) @ axes.T @ basis
     basis /= np.sqrt((basis @ unit).var(axis=1).sum()) or 1.0
-    return FeatureSpace(origin, width, bool(takes_root), basis, basis @ unit.mean(axis=1))
+    return FeatureSpace(origin, width, bool(takes_root), basis, basis @ unit.mean(axis=1), gaps)
+
+
+def _find_gaps(values: np.ndarray) -> np.ndarray | None:
+    """Return the start and end of each channel's widest gap and the factor that narrows it, if any dwarfs the rest.
+
+    Beside a saturated patch or an unmarked fill value, real classes would otherwise be too close to tell apart.
+    """
+    ordered = np.sort(values, axis=1)
+    at = np.diff(ordered, axis=1, append=ordered[:, -1:]).argmax(axis=1)
+    start, end = (ordered[np.arange(len(at)), np.minimum(at + step, values.shape[1] - 1)] for step in (0, 1))
+    widest = _WIDEST_GAP * ((start - ordered[:, 0]) + (ordered[:, -1] - end))
+    wide = (end - start > widest) & (widest > 0)
+    return np.where(wide, [start, end, widest / np.where(wide, end - start, 1)], 0) if wide.any() else None
+
+
+def _narrowed(real: np.ndarray, start: np.ndarray, end: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    inside = np.clip(real, start, end)
+    return (real - inside) + (inside - start) * factor
 
 
 def _root(unit: np.ndarray) -> np.ndarray:
@@ -98,11 +128,21 @@ def _root(unit: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(unit, _KNEE)) + np.minimum(unit - _KNEE, 0) * _KNEE_SLOPE
 
 
-def _root_gain(unit: np.ndarray) -> float:
-    """Return how much likelier a square root makes one Gaussian, in nats a channel: the Box-Cox criterion."""
+def _calls_for_root(patches: np.ndarray, unit: np.ndarray) -> bool:
+    """Return whether values trail off toward the bright, and vary more there, as light does.
+
+    The first is the Box-Cox criterion: a root makes one Gaussian likelier, by some nats a channel.
+    """
     root = np.sqrt(np.maximum(unit, _KNEE))
     ratio = (unit.std(axis=1) + 1e-12) / (root.std(axis=1) + 1e-12)
-    return float(np.mean(np.log(ratio) - np.log(2 * root).mean(axis=1)))
+    gain = np.mean(np.log(ratio) - np.log(2 * root).mean(axis=1))
+    steps, level = np.abs(patches[2] - patches[1]).mean(axis=0), unit.mean(axis=0)
+    bright = level > level.mean()
+    return bool(
+        gain > _LEAST_ROOT_GAIN
+        and 0 < bright.mean() < 1
+        and np.median(steps[bright]) > _LEAST_GROWTH * np.median(steps[~bright])
+    )
 
 
 def _covariance(points: np.ndarray) -> np.ndarray:

@@ -42,6 +42,11 @@ class Summary:
         features = np.array([space.project(values + dither) for values in patches])
         # A median taken band by band would shift an edge pixel in every band, enough to make a class of edges.
         clean, raw, around = sample.median(features), features[0], features[1:]
+        # Where three classes meet, the median may be like none of them; the nearest real pixel takes its place.
+        closest, gaps = nearest(((features - clean) ** 2).sum(axis=1))
+        clean = np.where(
+            gaps > 9 * np.median(gaps), np.take_along_axis(features, closest[None, None], axis=0)[0], clean
+        )
         # A hot pixel lies farther from its median than the whole image is wide; it would blow up its class.
         reach = 9 * np.average((clean**2).sum(axis=0), weights=weights) + _LEAST_VARIANCE
         raw, self.around = (
