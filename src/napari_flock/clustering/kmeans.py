@@ -52,12 +52,18 @@ def _add_squares(points: np.ndarray, centres: np.ndarray, out: np.ndarray) -> No
 
 
 @kernel
+def take_if_nearer(k: int, distances: np.ndarray, labels: np.ndarray, least: np.ndarray) -> None:
+    """Give centre ``k``, which follows all that were tried, the points that are nearer to it."""
+    for i in range(len(distances)):
+        # No branch: it would compile to masked stores, which are slow.
+        labels[i] = max(labels[i], np.int32(k * (distances[i] < least[i])))
+        least[i] = min(least[i], distances[i])
+
+
+@kernel
 def _keep_least(distances: np.ndarray, labels: np.ndarray, least: np.ndarray) -> None:
-    for k in range(1, distances.shape[0]):
-        for i in range(distances.shape[1]):
-            # No branch: it would compile to masked stores, which are slow.
-            labels[i] = max(labels[i], np.int32(k * (distances[k, i] < least[i])))
-            least[i] = min(least[i], distances[k, i])
+    for k in range(distances.shape[0]):
+        take_if_nearer(k, distances[k], labels, least)
 
 
 @kernel

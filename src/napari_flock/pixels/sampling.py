@@ -126,7 +126,7 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
 def _rounding(sample: Sample) -> np.ndarray:
     gaps = np.diff(np.sort(sample.values, axis=1), axis=1)
     steps = gaps.min(axis=1, where=gaps > 0, initial=np.inf)
-    levels = np.count_nonzero(gaps, axis=1) if sample.is_spatial else gaps.sum(axis=1) / steps
+    levels = np.count_nonzero(gaps, axis=1) if sample.is_spatial else len(np.unique(sample.values.T, axis=0))
     rounded = ((sample.denoised != sample.values).mean(axis=1) > 0.1) | (levels >= _FEW_LEVELS)
     return np.where(rounded & np.isfinite(steps), steps, 0)
 
