@@ -32,26 +32,9 @@ def classic_blocks(unit: NDArray[np.float32]) -> list[NDArray[np.float32]]:
     pyramid = _pyramid(np.einsum("kc,cyx->kyx", _OPPONENT, composite(unit)), _LEVELS)
     textures = [_texture(level) for level in pyramid]
     patterns = [_patterns(level[0]) for level in pyramid]
-    planes = pyramid[1]
-    rings = _rings(planes.shape[1])
-    profile = textures[1][:, :, 1:3] / textures[1][:, :, :1]
-
-    def region(n_rings: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        inside = rings < n_rings
-        colour = _quantiles(planes[:, inside])
-        shape = [
-            _level_sets(plane, inside, np.linspace(*ends, _THRESHOLDS + 2)[1:-1])
-            for plane, ends in zip(planes[:2], colour[:2, [0, -1]], strict=True)
-        ]
-        counts = np.array([counts[:n_rings].sum(axis=0) for counts in patterns])
-        texture = [_summary(sums[:, :n_rings].sum(axis=1)) for sums in textures]
-        return _joined(colour, _colour_spread(planes[:, inside])), _joined(
-            *texture, np.sqrt(counts / counts.sum(axis=1, keepdims=True)), *shape
-        )
-
-    colour, texture = region(_RINGS)
-    middle = _joined(*region(_CENTRE_RINGS), profile[:, :, 0], np.log(profile[:, :, 1] + _FLOOR))
-    return [colour, texture, middle] + ([] if len(unit) in (1, 3) else [_channels(unit)])
+    whole, middle = (_region(pyramid[1], textures, patterns, n_rings) for n_rings in (_RINGS, _CENTRE_RINGS))
+    value, edge = (textures[1][:, :, moment] / textures[1][:, :, 0] for moment in (1, 2))
+    return [*whole, _joined(*middle, value, np.log(edge + _FLOOR))] + ([] if len(unit) in (1, 3) else [_channels(unit)])
 
 
 def grouped(unit: NDArray[np.float32], most: int) -> NDArray[np.float32]:
@@ -59,6 +42,20 @@ def grouped(unit: NDArray[np.float32], most: int) -> NDArray[np.float32]:
     if len(unit) <= most:
         return unit
     return np.array([group.mean(axis=0) for group in np.array_split(unit, most)])
+
+
+def _region(
+    planes: NDArray[np.float32], textures: list[NDArray[np.float64]], patterns: list[NDArray[np.float64]], n_rings: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the colour and the texture of the innermost rings."""
+    inside = _rings(planes.shape[1]) < n_rings
+    values = planes.reshape(len(planes), -1).compress(inside.ravel(), axis=1)
+    colour = _quantiles(values)
+    shapes = [_level_sets(planes[number], inside, *colour[number, [0, -1]]) for number in range(2)]
+    counts = np.array([counts[:n_rings].sum(axis=0) for counts in patterns])
+    moments = _summary(np.vstack([sums[:, :n_rings].sum(axis=1) for sums in textures]))
+    texture = _joined(moments, np.sqrt(counts / counts.sum(axis=1, keepdims=True)), *shapes)
+    return _joined(colour, _colour_spread(values)), texture
 
 
 def _channels(unit: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -192,15 +189,31 @@ def _count_patterns(
             counts[rings[y, x], classes[code]] += 1
 
 
-def _level_sets(
-    plane: NDArray[np.float32], inside: NDArray[np.bool_], thresholds: NDArray[np.float64]
-) -> NDArray[np.float32]:
-    """Return the area, outline and Euler number of the part of ``plane`` above each threshold."""
-    above = plane > thresholds.astype(np.float32)[:, None, None]
-    a, b, c, d = above[:, :-1, :-1], above[:, :-1, 1:], above[:, 1:, :-1], above[:, 1:, 1:]
-    corners = a.view(np.uint8) + b + c + d
+def _level_sets(plane: NDArray[np.float32], inside: NDArray[np.bool_], low: float, high: float) -> NDArray[np.float32]:
+    """Return the area, outline and Euler number of the part of ``plane`` above each of some thresholds."""
+    thresholds = low + (high - low) * np.arange(1, _THRESHOLDS + 1, dtype=np.float32) / (_THRESHOLDS + 1)
     cells = inside[:-1, :-1] & inside[1:, 1:] & inside[1:, :-1] & inside[:-1, 1:]
-    counts = np.array([[np.count_nonzero((level == n) & cells) for n in range(1, 5)] for level in corners])
-    total = np.count_nonzero(cells)
+    counts, total = _count_corners(plane, cells.view(np.uint8), thresholds), np.count_nonzero(cells)
     area, outline = counts @ np.arange(1, 5) / 4 / total, counts[:, :3].sum(axis=1) / total
     return _joined(area, np.sqrt(outline), np.arcsinh((counts[:, 0] - counts[:, 2]) / 8))
+
+
+@kernel
+def _count_corners(
+    plane: NDArray[np.float32], cells: NDArray[np.uint8], thresholds: NDArray[np.float32]
+) -> NDArray[np.int64]:
+    """Count, for each threshold, the 2 x 2 cells with one, two, three and four corners above it."""
+    counts = np.zeros((len(thresholds), 4), np.int64)
+    for number in range(len(thresholds)):
+        level = thresholds[number]
+        one = two = three = four = 0
+        for y in range(cells.shape[0]):
+            a, b, c, d, used = plane[y, :-1], plane[y, 1:], plane[y + 1, :-1], plane[y + 1, 1:], cells[y]
+            for x in range(len(used)):
+                corners = used[x] * ((a[x] > level) + (b[x] > level) + (c[x] > level) + (d[x] > level))
+                one += corners == 1
+                two += corners == 2
+                three += corners == 3
+                four += corners == 4
+        counts[number, 0], counts[number, 1], counts[number, 2], counts[number, 3] = one, two, three, four
+    return counts

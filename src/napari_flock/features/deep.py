@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from napari_flock.execution import Job
 from napari_flock.features.classic import grouped
-from napari_flock.features.network import PATCH, SIDE, Network, Weights
+from napari_flock.features.network import PATCH, Network
 from napari_flock.features.scale import composite
 from napari_flock.features.weights import REPOSITORY, WeightsUnavailable, find_weights, read_weights
 
@@ -17,32 +17,40 @@ _MOST_VIEWS = 3
 _MIDDLE_SPREAD = 0.15
 
 _lock = threading.Lock()
-_loaded: dict[str, Network] = {}
+_networks: dict[tuple[str, int], Network] = {}
 
 
-def load_network(folder: str | None, job: Job, digest: str | None = None) -> tuple[Network, str]:
-    """Return the network and its weights' digest, which must equal ``digest`` if that is given.
+def load_network(folder: str | None, side: int, job: Job, digest: str | None = None) -> tuple[Network, str]:
+    """Return the network for pictures of ``side`` and its weights' digest, which must equal ``digest`` if given.
 
-    A process keeps the last network it loaded, so the tasks that a cluster sends it share one.
+    A process keeps the networks that it has loaded, so the tasks that a cluster sends it share one.
     """
-    with _lock:
-        if digest not in _loaded:
-            path = find_weights(folder, job)
-            weights, found = read_weights(path)
-            if digest not in (None, found):
-                raise WeightsUnavailable(
-                    f"The weights in {path} are not those that made these features, and the two cannot be mixed. "
-                    "Name the folder with the earlier weights, or index the pictures anew."
-                )
-            digest = found
-            if digest not in _loaded:
-                _loaded.clear()
-                _loaded[digest] = _assembled(weights, path)
-        return _loaded[digest], digest
+    if (digest, side) not in _networks:
+        path = find_weights(folder, job)
+        with _lock:
+            if (digest, side) not in _networks:
+                digest = _load(path, side, digest)
+    assert digest is not None
+    return _networks[digest, side], digest
+
+
+def _load(path: Path, side: int, expected: str | None) -> str:
+    weights, digest = read_weights(path)
+    if expected not in (None, digest):
+        raise WeightsUnavailable(
+            f"The weights in {path} are not those that made these features, and the two cannot be mixed. "
+            "Name the folder with the earlier weights, or index the pictures anew."
+        )
+    if (digest, side) not in _networks:
+        try:
+            _networks[digest, side] = Network(weights, TAPS, side)
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise WeightsUnavailable(f"{path} does not hold the weights of {REPOSITORY}: {error!r}") from error
+    return digest
 
 
 def deep_blocks(network: Network, unit: NDArray[np.float32]) -> list[NDArray[np.float32]]:
-    """Describe a scaled (channels, SIDE, SIDE) picture.
+    """Describe a scaled (channels, side, side) picture.
 
     Returns
     -------
@@ -51,7 +59,7 @@ def deep_blocks(network: Network, unit: NDArray[np.float32]) -> list[NDArray[np.
         averaged twice: evenly, and toward the middle, where the subject of a crop or a photo is.
     """
     tokens = np.mean([network(view) for view in _views(unit)], axis=0)
-    offsets = (np.arange(SIDE // PATCH) + 0.5) * PATCH / SIDE - 0.5
+    offsets = (np.arange(network.side // PATCH) + 0.5) * PATCH / network.side - 0.5
     middle = np.exp(-0.5 * np.add.outer(offsets**2, offsets**2) / _MIDDLE_SPREAD**2).ravel().astype(np.float32)
     middle /= middle.sum()
     pooled = [(patches.mean(axis=0), np.einsum("p,pw->w", middle, patches)) for patches in tokens[:, 1:]]
@@ -62,10 +70,3 @@ def _views(unit: NDArray[np.float32]) -> list[NDArray[np.float32]]:
     """Show every channel to a network that takes three: in threes, after averaging neighbours past nine."""
     unit = grouped(unit, 3 * _MOST_VIEWS)
     return [composite(part) for part in np.array_split(unit, -(-len(unit) // 3))]
-
-
-def _assembled(weights: Weights, path: Path) -> Network:
-    try:
-        return Network(weights, TAPS)
-    except Exception as error:  # onnxruntime's errors share no base class.
-        raise WeightsUnavailable(f"{path} does not hold the weights of {REPOSITORY}: {error!r}") from error

@@ -17,7 +17,7 @@ from napari_flock.features import words
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.features.classic import classic_blocks
 from napari_flock.features.deep import deep_blocks, load_network
-from napari_flock.features.network import SIDE
+from napari_flock.features.network import Network
 from napari_flock.features.scale import IntensityScale, checked, thinned
 
 KINDS = ("deep", "classic", "words")
@@ -28,6 +28,9 @@ WORKING_SIDE = 256
 
 _KIND = "feature extractor"
 _SAMPLE_VALUES = 2**21
+_SMALL_PICTURE = 100
+# The sides at which pictures are measured and shown to the network. Enlarging small tiles further gains nothing.
+_SIDES = {False: (224, 224), True: (128, 154)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +45,15 @@ class Extractor:
         DINOv2 joined with the classic features; colour and texture alone; or counts of visual words.
     scale : IntensityScale
         The folder's intensity scale.
+    small : bool
+        Whether the folder's pictures are tiles of at most 100 pixels, which take half the work.
     blocks : tuple of int
         The lengths of the parts of a vector. Ranking starts by giving each part the same weight.
     """
 
     kind: str
     scale: IntensityScale
+    small: bool
     blocks: tuple[int, ...] = ()
     vocabulary: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
     weights_digest: str | None = None
@@ -79,14 +85,16 @@ class Extractor:
         if kind not in KINDS:
             raise InputError(f"There are no features called {kind!r}. Choose from {', '.join(KINDS)}.")
         job, folder = Job(progress, cancel), os.fspath(weights) if weights else None
-        digest = load_network(folder, job)[1] if kind == "deep" else None
-        sample = []
+        sample, sides = [], []
         for picture in map(checked, pictures):
             job.check()
+            sides.append(max(picture.shape[1:]))
             sample.append(thinned(picture, min(WORKING_SIDE, int((_SAMPLE_VALUES / 4 / len(picture)) ** 0.5))))
         scale = IntensityScale.fit(sample)
         sample = [picture for picture in sample if scale.accepts(picture)]
-        extractor = cls(kind, scale, weights_digest=digest, weights=folder)
+        small = bool(np.quantile(sides, 0.9) <= _SMALL_PICTURE)
+        digest = load_network(folder, _SIDES[small][1], job)[1] if kind == "deep" else None
+        extractor = cls(kind, scale, small, weights_digest=digest, weights=folder)
         if kind == "words":
             regions = Job(progress, cancel, "threads").map(extractor._regions, sample, "Learning visual words")
             extractor = replace(extractor, vocabulary=words.fit_vocabulary(np.vstack(list(regions))))
@@ -105,7 +113,7 @@ class Extractor:
     def prepare(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> None:
         """Download and load the network now, where `extract` would do so without a word."""
         if self.kind == "deep":
-            load_network(self.weights, Job(progress, cancel), self.weights_digest)
+            self._network(Job(progress, cancel))
 
     def extract(self, picture: NDArray[Any]) -> NDArray[np.float32]:
         """Return the features of one (channels, height, width) picture, within the range of float16."""
@@ -113,7 +121,7 @@ class Extractor:
 
     def to_bytes(self) -> bytes:
         """Return the extractor in its stored form, which leaves out the network's weights and their place."""
-        header = {"kind": self.kind, "blocks": self.blocks, "weights": self.weights_digest}
+        header = {"kind": self.kind, "small": self.small, "blocks": self.blocks, "weights": self.weights_digest}
         return pack(_KIND, header, {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary})
 
     @classmethod
@@ -128,7 +136,12 @@ class Extractor:
             if kind == "words" and arrays["words"].shape != (*blocks, *arrays["spread"].shape):
                 raise ValueError("its vocabulary has the wrong shape")
             digest = str(header["weights"]) if kind == "deep" else None
-        return cls(kind, scale, blocks, arrays, digest, os.fspath(weights) if weights else None)
+            return cls(
+                kind, scale, bool(header["small"]), blocks, arrays, digest, os.fspath(weights) if weights else None
+            )
+
+    def _network(self, job: Job) -> Network:
+        return load_network(self.weights, _SIDES[self.small][1], job, self.weights_digest)[0]
 
     def _regions(self, picture: NDArray[Any]) -> NDArray[np.float32]:
         return words.region_features(self.scale.to_unit(picture, (words.SIDE, words.SIDE)))
@@ -136,9 +149,11 @@ class Extractor:
     def _parts(self, picture: NDArray[Any]) -> list[NDArray[np.float32]]:
         if self.kind == "words":
             return [words.count_words(self._regions(picture), self.vocabulary)]
-        unit = self.scale.to_unit(picture, (SIDE, SIDE))
+        measured, shown = _SIDES[self.small]
+        unit = self.scale.to_unit(picture, (measured, measured))
         classic = classic_blocks(unit)
         if self.kind == "classic":
             return classic
-        network = load_network(self.weights, Job(), self.weights_digest)[0]
-        return [*deep_blocks(network, unit), np.concatenate(classic[:3]), *classic[3:]]
+        if shown != measured:
+            unit = self.scale.to_unit(picture, (shown, shown))
+        return [*deep_blocks(self._network(Job()), unit), np.concatenate(classic[:3]), *classic[3:]]

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-SIDE = 224
 PATCH = 14
 HEAD_WIDTH = 64
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -33,23 +32,26 @@ class Network:
         The tensors of a ``transformers`` ``Dinov2Model``, by name.
     taps : sequence of int
         The layers to read, counted from 1.
+    side : int, default 224
+        The side of the pictures, a multiple of `PATCH`.
     quantized : bool, default True
         Whether the large matrix products use 8-bit integers.
     """
 
-    def __init__(self, weights: Weights, taps: Sequence[int], *, quantized: bool = True) -> None:
+    def __init__(self, weights: Weights, taps: Sequence[int], side: int = 224, *, quantized: bool = True) -> None:
         import onnxruntime
 
+        self.side = side
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         onnxruntime.disable_telemetry_events()
-        model = _Graph(weights, quantized).model(taps)
+        model = _Graph(weights, side // PATCH, quantized).model(taps)
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, rgb: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Map a (3, SIDE, SIDE) picture in 0..1 to normalised tokens (n_taps, 1 + n_patches, width), class token first."""
-        grid = SIDE // PATCH
+        """Map a (3, side, side) picture in 0..1 to tokens of shape (n_taps, 1 + n_patches, width)."""
+        grid = self.side // PATCH
         standard = (rgb - _MEAN[:, None, None]) / _SPREAD[:, None, None]
         patches = standard.reshape(3, grid, PATCH, grid, PATCH).transpose(1, 3, 0, 2, 4).reshape(1, grid * grid, -1)
         return np.concatenate(self._session.run(None, {"patches": patches}))
@@ -69,7 +71,8 @@ def resample_positions(positions: NDArray[np.float32], grid: int) -> NDArray[np.
 
 
 class _Graph:
-    def __init__(self, weights: Weights, quantized: bool) -> None:
+    def __init__(self, weights: Weights, grid: int, quantized: bool) -> None:
+        self._grid = grid
         self._weights = weights
         self._quantized = quantized
         self._nodes: list[Any] = []
@@ -84,7 +87,7 @@ class _Graph:
             tokens = self._layer(tokens, layer)
             if layer + 1 in taps:
                 outputs.append(self._norm(tokens, self._weights["layernorm.weight"], self._weights["layernorm.bias"]))
-        count = (SIDE // PATCH) ** 2
+        count = self._grid**2
         graph = helper.make_graph(
             self._nodes,
             "dinov2",
@@ -99,7 +102,7 @@ class _Graph:
         weights = self._weights
         positions = weights["embeddings.position_embeddings"][0]
         projection = weights["embeddings.patch_embeddings.projection.weight"].reshape(self._width, -1)
-        offsets = resample_positions(positions[1:], SIDE // PATCH)
+        offsets = resample_positions(positions[1:], self._grid)
         offsets += weights["embeddings.patch_embeddings.projection.bias"]
         patches = self._node("Add", self._node("MatMul", "patches", projection.T), offsets)
         return self._node("Concat", weights["embeddings.cls_token"] + positions[0], patches, axis=1)

@@ -28,6 +28,7 @@ _BOOKKEEPING = re.compile(
     r"|(image_)?(executiontime|moduleerror)_|.*number_object_number$",
     re.IGNORECASE,
 )
+_LIKE_A_NUMBER = "[-+\N{MINUS SIGN}]?[0-9.,][0-9.,' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*([eE][-+]?[0-9]+)?%?"
 _CELLPROFILER_FILE = re.compile(r"(image_)?filename_.+", re.IGNORECASE)
 
 
@@ -167,13 +168,12 @@ def _refuse_stray_text(column: pd.Series, path: Path) -> None:
     """Keep a measurement with a few odd cells from being dropped as if it were a column of text."""
     text = column.fillna("").astype(str)
     text = text[text != ""]
-    if len(text) and text.str.fullmatch(r"[-+−]?[\d.,' ]*\d[.,]?\d*([eE][-+]?\d+)? ?%?").mean() > 0.5:
-        if pd.isna(numbers := pd.to_numeric(text, errors="coerce")).any():
-            row = numbers.isna().idxmax()
-            raise InputError(
-                f"Row {row} of {path.name} has “{text[row]}” in column “{column.name}”, which is not a plain number. "
-                "Write it like 1234.5, leave the cell empty, or remove the column."
-            )
+    odd = pd.to_numeric(text, errors="coerce").isna()
+    if odd.any() and text.str.fullmatch(_LIKE_A_NUMBER).mean() > 0.5:
+        raise InputError(
+            f"Row {odd.idxmax()} of {path.name} has “{text[odd.idxmax()]}” in column “{column.name}”, which is not a "
+            "plain number. Write it like 1234.5, leave the cell empty, or remove the column."
+        )
 
 
 def _check_size(path: Path, columns: int, size: int) -> None:

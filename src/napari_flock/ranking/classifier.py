@@ -13,9 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from napari_flock.errors import InputError
+from napari_flock.execution import one_blas_thread
 from napari_flock.ranking.embedding import Embedding
 from napari_flock.ranking.expert_tree import ExpertTree
-from napari_flock.ranking.linear import Floats, Rows, in_chunks, serial_blas, some
+from napari_flock.ranking.linear import Floats, Rows, in_chunks, some
 from napari_flock.ranking.published import PublishedTree, Rules
 
 SCORINGS = ("kernel", "published")
@@ -156,7 +157,7 @@ class HierarchicalClassifier(ClassifierMixin, BaseEstimator):
     def _grow(self, rows: Floats, marks: NDArray[np.integer], embedding: Embedding | None) -> "HierarchicalClassifier":
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         self.model_: ExpertTree | PublishedTree
-        with serial_blas():
+        with one_blas_thread:
             if self.scoring == "kernel" and embedding is not None:
                 self.model_ = ExpertTree.fit(rows, marks, embedding.views, self.expert_size, seed)
             else:

@@ -14,18 +14,19 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from napari_flock.errors import InputError
-from napari_flock.execution import Job
+from napari_flock.execution import Job, one_blas_thread
 from napari_flock.features.table import MAX_COLUMNS
-from napari_flock.ranking.linear import Floats, in_chunks, serial_blas, some, unit
+from napari_flock.ranking.linear import Floats, in_chunks, some, unit
 
 WIDTH = 256
 SAMPLE = 6000
 MAX_BLOCKS = 8
 _GROUP_WIDTH = 48
 _BLOCK_WIDTH = 256
-_NEIGHBOURS = 10
+_NEIGHBOURS = 15
 _SHRINKAGE = 0.3
 _CLIP = 4.0
+_WHITENING = 0.35
 _STEP = "Arranging the images"
 
 
@@ -62,13 +63,15 @@ class Embedding:
         sample = np.array(features[some(np.arange(len(features)), SAMPLE)], np.float32)
         centre, spread = _location(sample)
         sample = _standardised(sample, centre, spread)
-        with serial_blas():
+        with one_blas_thread:
             parts = np.split(sample, np.cumsum(blocks)[:-1], axis=1)
             threads = Job(job.progress, job.cancel, "threads", job.span)
             bases = tuple(threads.part(0, 0.6).map(_principal_axes, parts, _STEP))
             scores = [part @ basis for part, basis in zip(parts, bases, strict=True)]
             joined = np.hstack([unit(score) if score.shape[1] > 16 else score for score in scores])
-            maps = [_group_axes(joined, job.part(0.6, 1)), *_block_axes(scores)]
+            # Neighbours found along the first answer are truer ones, and give a better second.
+            first = _group_axes(joined, joined, job.part(0.6, 0.9))
+            maps = [_group_axes(joined, _as_view(joined, first), job.part(0.9, 1)), *_block_axes(scores)]
         mixing, lift = zip(*(_lifted(np.hstack(scores), axes) for axes in maps), strict=True)
         return cls(centre, spread, bases, np.hstack(mixing), np.concatenate(lift), tuple(map(len, lift)))
 
@@ -157,10 +160,11 @@ def _standardised(values: Floats, centre: Floats, spread: Floats) -> Floats:
 def _principal_axes(block: Floats) -> Floats:
     """Return a block's leading directions, scaled so that its images have a mean squared length of 1."""
     rng = np.random.default_rng(0)
-    count = min(_BLOCK_WIDTH, block.shape[1])
-    span = np.eye(block.shape[1], dtype=np.float32) if block.shape[1] <= 2 * count else None
+    count = width = block.shape[1]
+    span = np.eye(width, dtype=np.float32) if width <= 2 * _BLOCK_WIDTH else None
     if span is None:
-        span = rng.standard_normal((block.shape[1], count + 16), np.float32)
+        count = _BLOCK_WIDTH
+        span = rng.standard_normal((width, count + 16), np.float32)
         for _ in range(2):
             span = linalg.qr(block.T @ (block @ span), mode="economic", check_finite=False)[0]
         block = block @ span
@@ -172,16 +176,16 @@ def _principal_axes(block: Floats) -> Floats:
     return span @ (axes[:, keep] / np.sqrt(variances[keep].sum())).astype(np.float32)
 
 
-def _group_axes(points: Floats, job: Job) -> Floats:
-    """Return the directions in which the folder varies most, relative to how much neighbours differ."""
+def _group_axes(points: Floats, guide: Floats, job: Job) -> Floats:
+    """Return the directions in which the folder varies most, relative to how much neighbours in ``guide`` differ."""
     count = min(_NEIGHBOURS, len(points) // 8)
     total = (points.T @ points).astype(np.float64) / len(points)
     local = np.zeros_like(total)
     if count:
-        halves = np.einsum("ij,ij->i", points, points) / 2
+        halves = np.einsum("ij,ij->i", guide, guide) / 2
 
         def neighbours(part: slice) -> NDArray[np.intp]:
-            return np.argpartition(halves - points[part] @ points.T, count, axis=1)[:, : count + 1]
+            return np.argpartition(halves - guide[part] @ guide.T, count, axis=1)[:, : count + 1]
 
         near = in_chunks(neighbours, np.empty((len(points), count + 1), np.intp), 500, job, _STEP)
         degrees = (np.bincount(near.ravel(), minlength=len(points)) + count + 1).astype(np.float32)
@@ -196,7 +200,7 @@ def _group_axes(points: Floats, job: Job) -> Floats:
 
 
 def _block_axes(scores: Sequence[Floats]) -> list[Floats]:
-    """Return a view of each block: its leading components, half whitened so that minor traits are heard."""
+    """Return a view of each block: its leading components, partly whitened so that minor traits are heard."""
     sizes = np.array([score.shape[1] for score in scores])
     room = WIDTH - _GROUP_WIDTH - 1 - len(scores)
     shares = np.sqrt(sizes) * np.where(np.arange(len(sizes)) == 0, 1.5, 1)
@@ -205,9 +209,14 @@ def _block_axes(scores: Sequence[Floats]) -> list[Floats]:
     for score, start, width in zip(scores, np.cumsum(sizes) - sizes, widths, strict=True):
         variances = np.mean(score[:, :width] ** 2, axis=0)
         axes.append(
-            np.eye(sizes.sum(), width, -start, np.float32) / (variances + 0.1 * variances.mean() + 1e-12) ** 0.25
+            np.eye(sizes.sum(), width, -start, np.float32) / (variances + 0.1 * variances.mean() + 1e-12) ** _WHITENING
         )
     return axes
+
+
+def _as_view(components: Floats, axes: Floats) -> Floats:
+    mixing, lift = _lifted(components, axes)
+    return unit(components @ mixing + lift)
 
 
 def _lifted(components: Floats, axes: Floats) -> tuple[Floats, Floats]:

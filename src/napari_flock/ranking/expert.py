@@ -6,33 +6,32 @@ from itertools import combinations
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.special import softmax
 
 from napari_flock.ranking.linear import Floats
 
 # An image far from every mark scores 0, and so leans to no: most of a folder lacks any one label.
 YES, NO = 1.0, -0.3
-MIDDLE = (YES + NO) / 2
-RIDGE = 0.3
-SHARPNESS = 2.0
-
-
-def similarity(products: Floats) -> Floats:
-    """Turn inner products of unit rows, already multiplied by `SHARPNESS`, into kernel values, in place."""
-    products -= np.float32(SHARPNESS)
-    return np.exp(products, out=products)
+RIDGES = (0.5, 1.0, 2.0)
+# The natural groups are tight, and suit a narrow kernel. A trait that cuts across them needs a wide one.
+GROUP_SHARPNESS = 2.5
+BLOCK_SHARPNESS = 1.2
 
 
 @dataclass(frozen=True, eq=False)
 class Expert:
-    """The score ``sum_i coefficient_i exp(SHARPNESS (x . point_i - 1))`` of a row x of length 1."""
+    """The score ``sum_i coefficient_i exp(-|x - point_i|^2 / 2)``, where x and the points are equally long."""
 
     points: Floats
     coefficients: Floats
 
     @classmethod
-    def fit(cls, points: Floats, targets: Floats) -> "Expert":
-        """Solve for the coefficients that bring the points' scores near their targets."""
-        return cls(points, lapack.spotrs(_factor(points @ points.T), targets, lower=True)[0])
+    def fit(cls, points: Floats, targets: Floats, ridge: float) -> tuple["Expert", Floats]:
+        """Return the expert for these marks, and the score that each point would have had without its own."""
+        factor = _factor(points @ points.T, ridge)
+        coefficients = lapack.spotrs(factor, targets, lower=True)[0]
+        inverse = lapack.strtri(factor, lower=True, overwrite_c=True)[0]
+        return cls(points, coefficients), targets - coefficients / np.einsum("ij,ij->j", inverse, inverse)
 
     def __call__(self, rows: Floats) -> Floats:
         """Return the score of each row."""
@@ -41,42 +40,46 @@ class Expert:
     def tangents(self, rows: Floats) -> tuple[Floats, Floats]:
         """Return the score at each row, and its gradient."""
         terms = self._kernel(rows) * self.coefficients
-        return terms.sum(axis=1), np.float32(SHARPNESS) * (terms @ self.points)
-
-    def left_out(self, targets: Floats) -> Floats:
-        """Return the score that each point would have had without its own mark."""
-        inverse = lapack.spotri(_factor(self.points @ self.points.T), lower=True)[0]
-        return targets - self.coefficients / np.diag(inverse)
+        return terms.sum(axis=1), terms @ self.points
 
     def _kernel(self, rows: Floats) -> Floats:
-        return similarity((rows * np.float32(SHARPNESS)) @ self.points.T)
+        return _gaussian(rows @ self.points.T, self.points[0] @ self.points[0])
 
 
-def view_weights(rows: Floats, targets: Floats, views: Sequence[int]) -> Floats:
-    """Return how much each view should count, summing to 1.
+def weigh(rows: Floats, targets: Floats, views: Sequence[int]) -> tuple[Floats, float]:
+    """Return how much each view should count, and the ridge that suits the marks' noise.
 
-    All views together, each alone and each pair are tried. Their weights are averaged by how likely each makes the
-    marks, as a Gaussian process; so a few marks move the weights a little, and many move them far.
+    All views together, each alone and each pair are tried, and then each of `RIDGES`. The trials are averaged by how
+    likely each makes the marks, as a Gaussian process; so a few marks move the result a little, and many move it far.
     """
     each = np.eye(len(views), dtype=np.float32)
-    mixes = [each.mean(axis=0), *each]
+    shares = [each.mean(axis=0), *each]
     if len(views) > 2:
-        mixes += [(first + second) / 2 for first, second in combinations(each, 2)]
+        shares += [(first + second) / 2 for first, second in combinations(each, 2)]
+    mixes = np.array(shares) * np.where(each[0], GROUP_SHARPNESS, BLOCK_SHARPNESS).astype(np.float32)
     if np.ptp(targets) == 0:
-        return mixes[0]
+        return mixes[0], RIDGES[0]
     products = np.array([view @ view.T for view in np.split(rows, np.cumsum(views)[:-1], axis=1)])
-    evidence = np.empty(len(mixes))
-    for number, mix in enumerate(mixes):
-        factor = _factor(np.tensordot(mix, products, 1))
+
+    def evidence(mix: Floats, ridge: float) -> float:
+        factor = _factor(np.tensordot(mix, products, 1), ridge)
         misfit = targets @ lapack.spotrs(factor, targets, lower=True)[0]
-        evidence[number] = -len(targets) / 2 * np.log(misfit) - np.log(np.diag(factor)).sum()
-    belief = np.exp(evidence - evidence.max())
-    return (belief @ np.array(mixes) / belief.sum()).astype(np.float32)
+        return -len(targets) / 2 * np.log(misfit) - np.log(np.diag(factor)).sum(dtype=float)
+
+    # The group view is right for most labels, and starts a little ahead.
+    belief = softmax([evidence(mix, RIDGES[0]) + share[0] for mix, share in zip(mixes, shares, strict=True)])
+    weights = (belief @ mixes).astype(np.float32)
+    return weights, float(np.exp(softmax([evidence(weights, ridge) for ridge in RIDGES]) @ np.log(RIDGES)))
 
 
-def _factor(products: Floats) -> Floats:
+def _gaussian(products: Floats, squared_length: np.float32) -> Floats:
+    """Turn the inner products of equally long points into kernel values, in place."""
+    products -= squared_length
+    return np.exp(products, out=products)
+
+
+def _factor(products: Floats, ridge: float) -> Floats:
     """Return the lower Cholesky factor of the kernel plus the ridge; ``products`` is overwritten."""
-    products *= np.float32(SHARPNESS)
-    matrix = similarity(products)
-    matrix.flat[:: len(matrix) + 1] += RIDGE
-    return lapack.spotrf(matrix.T, lower=True, overwrite_a=True, clean=False)[0]
+    matrix = _gaussian(products, products[0, 0])
+    matrix.flat[:: len(matrix) + 1] += ridge
+    return lapack.spotrf(matrix.T, lower=True, overwrite_a=True)[0]

@@ -5,7 +5,7 @@ training grows in step with the marks, where one expert for all of them would gr
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from napari_flock.execution import Job
 from napari_flock.ranking.concepts import find_concepts
-from napari_flock.ranking.expert import MIDDLE, NO, YES, Expert, view_weights
+from napari_flock.ranking.expert import NO, YES, Expert, weigh
 from napari_flock.ranking.linear import Floats, Rows, best, some
 from napari_flock.ranking.tree import Node, closest, k_means, tree_arrays, tree_from_arrays
 
 _WEIGHING_MARKS = 256
+_STAND_INS = 2
 _OWN_SHARE = 0.75
-_BACKGROUND = 24
 _SPLIT_POINTS = 600
 _SPLIT_WIDTH = 48
 _MAX_DEPTH = 24
@@ -33,17 +33,22 @@ class ExpertTree:
     Attributes
     ----------
     metric : ndarray of shape (width,)
-        Multiplies a row into a point of length 1, in which each view has its learned weight.
+        Multiplies a row into a point, in which each view has its learned weight.
     root : Node
         Its children are the sub-concepts.
     experts : list of Expert
         One for each leaf, or a single one that all leaves share while it can take every mark.
+    threshold : float
+        The experts' score above which a row is a yes.
+    left_out : ndarray
+        `decide` for each marked row given to `fit`, as if it had no mark. It is not stored.
     """
 
     metric: Floats
     root: Node
     experts: list[Expert]
-    _trained_on: list[tuple[Rows, Floats]] = field(default_factory=list, repr=False)
+    threshold: float
+    left_out: Floats = field(default_factory=lambda: np.empty(0, np.float32), repr=False)
 
     @classmethod
     def fit(
@@ -51,39 +56,33 @@ class ExpertTree:
     ) -> "ExpertTree":
         """Train on marked rows and a sample of unmarked ones (-1), with at most ``capacity`` marks to an expert."""
         targets = np.where(marks == 1, YES, NO).astype(np.float32)
-        marked = np.flatnonzero(marks >= 0)
         weighing = _fair_sample(marks, _WEIGHING_MARKS, seed)
-        metric = np.repeat(np.sqrt(view_weights(rows[weighing], targets[weighing], views)), views)
+        weights, ridge = weigh(rows[weighing], targets[weighing], views)
+        metric = np.repeat(np.sqrt(weights), views)
         points = rows * metric
+        marked, unmarked = np.flatnonzero(marks >= 0), points[marks < 0]
 
-        taught = np.append(_fair_sample(marks, capacity, seed), _background(points, marks))
-        pilot = Expert.fit(points[taught], targets[taught])
-        unmarked = np.flatnonzero(marks < 0)
-        likely = unmarked[pilot(points[unmarked]) > MIDDLE]
+        # A first expert tells which unmarked images are likely a yes, and they help to find the sub-concepts.
+        taught = marked if len(marked) <= capacity else _fair_sample(marks, capacity // 2, seed)
+        pilot, left_out = Expert.fit(points[taught], targets[taught], ridge)
+        guesses = pilot(unmarked)
+        threshold = _threshold(left_out, marks[taught], guesses)
         rng = np.random.default_rng(seed)
-        centres = find_concepts(points[marks == 1], points[likely], rng)
+        centres = find_concepts(points[marks == 1], unmarked[guesses > threshold], rng)
 
         root = _node(points.mean(axis=0), marks)
-        most = len(marked) if len(marked) <= capacity else max(1, int(_OWN_SHARE * capacity))
+        most = len(marked) if len(marked) <= capacity else int(_OWN_SHARE * capacity)
         _branch(root, centres, points, marks, most, rng)
-        if len(marked) <= capacity:
-            return cls(metric, root, [pilot], [(taught, targets[taught])])
-
-        marked_points = points[marked]
-        leaves = root.route(marked_points)
-        closeness = np.array([leaf.centre for leaf in root.leaves()]) @ marked_points.T
-        # Each expert also learns from the nearest marks beyond its leaf, so that neighbours agree at their border.
-        lessons = [marked[best(near + 4 * (leaves == leaf), capacity)] for leaf, near in enumerate(closeness)]
-        experts = Job(scheduler="threads").map(lambda own: Expert.fit(points[own], targets[own]), lessons, "")
-        return cls(metric, root, list(experts), [(own, targets[own]) for own in lessons])
+        tree = cls(metric, root, [pilot], threshold)
+        if len(marked) > capacity:
+            experts, left_out = _leaf_experts(root, points[marked], targets[marked], ridge, capacity)
+            tree = replace(tree, experts=experts)
+            tree = replace(tree, threshold=_threshold(left_out, marks[marked], tree._scores(unmarked)))
+        return replace(tree, left_out=tree._logit(left_out))
 
     def decide(self, rows: Floats) -> Floats:
         """Return a score for each row, like a logit: positive for yes."""
-        points = rows * self.metric
-        values = np.empty(len(rows), np.float32)
-        for number, inside in self._by_expert(points):
-            values[inside] = self.experts[number](points[inside])
-        return _logit(values)
+        return self._logit(self._scores(rows * self.metric))
 
     def tangents(self, rows: Floats) -> tuple[Floats, Floats]:
         """Return the offsets and slopes of the planes that touch `decide` at each of ``rows``."""
@@ -92,16 +91,7 @@ class ExpertTree:
         for number, inside in self._by_expert(points):
             values[inside], slopes[inside] = self.experts[number].tangents(points[inside])
         slopes *= self.metric * np.float32(_LOGIT_SLOPE)
-        return _logit(values) - np.einsum("ij,ij->i", slopes, rows), slopes
-
-    def left_out(self, rows: Floats) -> Floats:
-        """Return `decide` for the rows given to `fit`, each as if it had no mark."""
-        values = self.decide(rows)
-        for number, inside in self._by_expert(rows * self.metric):
-            taught, targets = self._trained_on[number]
-            own = np.isin(taught, inside)
-            values[taught[own]] = _logit(self.experts[number].left_out(targets)[own])
-        return values
+        return self._logit(values) - np.einsum("ij,ij->i", slopes, rows), slopes
 
     def concept_of(self, rows: Floats) -> Rows:
         """Return the sub-concept nearest to each row."""
@@ -112,6 +102,7 @@ class ExpertTree:
         return {
             **tree_arrays(self.root),
             "metric": self.metric,
+            "threshold": np.array([self.threshold]),
             "points": np.array([expert.points for expert in self.experts]),
             "coefficients": np.array([expert.coefficients for expert in self.experts]),
         }
@@ -124,18 +115,26 @@ class ExpertTree:
         if (
             (metric.shape, points.ndim, points.shape) != ((width,), 3, (*coefficients.shape, width))
             or len(points) not in (1, len(root.leaves()))
-            or max(np.abs(points).max(), np.abs(metric).max()) > 1.001
+            or max(np.abs(points).max(), np.abs(metric).max()) > 2
         ):
             raise ValueError("its experts do not fit its tree")
-        return cls(metric, root, list(map(Expert, points, coefficients)))
+        (threshold,) = map(float, arrays["threshold"])
+        return cls(metric, root, list(map(Expert, points, coefficients)), threshold)
+
+    def _scores(self, points: Floats) -> Floats:
+        if len(self.experts) == 1:
+            return self.experts[0](points)
+        values = np.empty(len(points), np.float32)
+        for number, inside in self._by_expert(points):
+            values[inside] = self.experts[number](points[inside])
+        return values
 
     def _by_expert(self, points: Floats) -> list[tuple[int, Rows]]:
         leaves = self.root.route(points) if len(self.experts) > 1 else np.zeros(len(points), np.intp)
         return [(number, np.flatnonzero(leaves == number)) for number in np.unique(leaves)]
 
-
-def _logit(values: Floats) -> Floats:
-    return (values - np.float32(MIDDLE)) * np.float32(_LOGIT_SLOPE)
+    def _logit(self, values: Floats) -> Floats:
+        return (values - np.float32(self.threshold)) * np.float32(_LOGIT_SLOPE)
 
 
 def _node(centre: Floats, marks: NDArray[np.integer]) -> Node:
@@ -149,15 +148,38 @@ def _fair_sample(marks: NDArray[np.integer], most: int, seed: int) -> Rows:
     return np.append(rare, some(common, most - len(rare), seed))
 
 
-def _background(points: Floats, marks: NDArray[np.integer]) -> Rows:
-    """Return unmarked images that stand in for no marks while there are few: some of those unlike every yes."""
-    unmarked = np.flatnonzero(marks < 0)
-    wanted = _BACKGROUND - np.count_nonzero(marks == 0)
-    if wanted <= 0 or not len(unmarked):
-        return unmarked[:0]
-    yes = some(points[marks == 1], _WEIGHING_MARKS)
-    closeness = (points[unmarked] @ yes.T).max(axis=1)
-    return some(unmarked[closeness <= min(np.median(closeness), 0.3)], int(wanted))
+def _threshold(left_out: Floats, marks: NDArray[np.integer], unmarked: Floats) -> float:
+    """Return the score midway between a typical yes and a hard no, neither helped by its own mark.
+
+    Pages of likeliest images give many a yes and few a no, so the middle of the targets is far too low. Unmarked
+    images stand in for missing marks: the very highest for a yes, and the usual ones for a no.
+    """
+    yes, no = left_out[marks == 1], left_out[marks == 0]
+    yes = yes[: len(yes) * (len(yes) > 1)]  # A lone yes has nothing else to be scored by.
+    top, usual = np.quantile(unmarked, [0.995, 0.5]) if len(unmarked) else (YES / 2, 0.0)
+    high = (yes.sum() + _STAND_INS * top) / (len(yes) + _STAND_INS)
+    low = (no.sum() + _STAND_INS * min(usual, high)) / (len(no) + _STAND_INS)
+    rest = unmarked[unmarked <= (high + low) / 2]
+    return float(high + max(low, np.quantile(rest, 0.8) if len(rest) else low)) / 2
+
+
+def _leaf_experts(
+    root: Node, points: Floats, targets: Floats, ridge: float, capacity: int
+) -> tuple[list[Expert], Floats]:
+    """Return an expert for each leaf, and each mark's score, without that mark, by the expert of its leaf."""
+    leaves = root.route(points)
+    closeness = np.array([leaf.centre for leaf in root.leaves()]) @ points.T
+    left_out = targets.copy()
+
+    def train(leaf: int) -> Expert:
+        # It also learns from the nearest marks beyond its leaf, so that neighbours agree at their border.
+        taught = best(closeness[leaf] + 100 * (leaves == leaf), capacity)
+        expert, scores = Expert.fit(points[taught], targets[taught], ridge)
+        own = leaves[taught] == leaf
+        left_out[taught[own]] = scores[own]
+        return expert
+
+    return list(Job(scheduler="threads").map(train, range(len(closeness)), "Training")), left_out
 
 
 def _branch(

@@ -1,42 +1,16 @@
 """How ranking runs its linear algebra: in chunks of rows, each on one core."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401  Loaded first, so that the controller finds SciPy's own BLAS too.
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
-from napari_flock.execution import Job
+from napari_flock.execution import Job, one_blas_thread
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.intp]
-
-_lock = threading.Lock()
-_limits: list[Any] = []
-_controller = cache(ThreadpoolController)
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Keep BLAS to one thread until the last caller leaves.
-
-    NumPy's and SciPy's pools otherwise spin against each other and against indexing, which makes many small
-    products several times slower, and results would depend on the core count.
-    """
-    with _lock:
-        _limits.append(None if _limits else _controller().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _lock:
-            if (limit := _limits.pop()) is not None:
-                limit.restore_original_limits()
 
 
 def in_chunks(
@@ -48,7 +22,7 @@ def in_chunks(
         part = slice(start, min(start + size, len(out)))
         out[part] = function(part)
 
-    with serial_blas():
+    with one_blas_thread:
         for _ in replace(job or Job(), scheduler="threads").map(fill, range(0, len(out), size), step):
             pass
     return out

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
 from napari_flock.errors import InputError
-from napari_flock.execution import Job, Progress
+from napari_flock.execution import Job, Progress, one_blas_thread
 from napari_flock.ranking.classifier import CHUNK, HierarchicalClassifier
 from napari_flock.ranking.expert_tree import ExpertTree
-from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, serial_blas
+from napari_flock.ranking.linear import Floats, Rows, best, in_chunks
 from napari_flock.ranking.published import PublishedTree
 from napari_flock.ranking.space import Space
 from napari_flock.ranking.trained import TrainedLabel
@@ -62,7 +62,7 @@ class Ranker:
         self.space = space
         self.classifier = HierarchicalClassifier(scoring, random_state=random_state)
         self.classifier.check_parameters()
-        self._yes = self._no = self._used = np.empty(0, np.intp)
+        self._yes = self._no = np.empty(0, np.intp)
         self._estimates: Floats | None = None
 
     def fit(self, yes: ArrayLike, no: ArrayLike = ()) -> "Ranker":
@@ -80,7 +80,6 @@ class Ranker:
             used = np.concatenate([yes, no, unmarked])
             marks = np.repeat([1, 0, -1], [len(yes), len(no), len(unmarked)])
             self.classifier.fit_rows(self.space.rows[used], marks, self.space.embedding)
-            self._used = used
         self._yes, self._no, self._estimates = yes, no, None
         return self
 
@@ -104,7 +103,7 @@ class Ranker:
         if not n or not len(candidates):
             return candidates[:0]
         if mode == "unexplored" or not len(self._yes):
-            with serial_blas():
+            with one_blas_thread:
                 rows = self.space.rows
                 first = spanning(rows[candidates[:CANDIDATES]], rows[np.append(self._yes, self._no)], n)
             return np.append(candidates[first], candidates[CANDIDATES:n])
@@ -151,13 +150,12 @@ class Ranker:
         """Return up to ``n`` marks that the other marks contradict, worst first."""
         if not len(self._yes):
             return self._yes
-        rows, model = self.space.rows[self._used], self._model
-        with serial_blas():
-            values = model.left_out(rows) if isinstance(model, ExpertTree) else model.decide(rows)
-        against = np.append(-values[: len(self._yes)], values[len(self._yes) :][: len(self._no)])
+        marked, model = np.append(self._yes, self._no), self._model
+        values = model.left_out if isinstance(model, ExpertTree) else self._decide(marked)
+        against = np.append(-values[: len(self._yes)], values[len(self._yes) :])
         if len(self._yes) == 1:  # No other mark could speak for it.
             against[0] = 0
-        return self._used[best(against, min(n, int(np.count_nonzero(against > 0))))]
+        return marked[best(against, min(n, int(np.count_nonzero(against > 0))))]
 
     def trained(self) -> TrainedLabel:
         """Return the label as it is now, to be saved or applied to other images."""
@@ -181,7 +179,7 @@ class Ranker:
     def _estimated(self) -> Floats | None:
         """Return a quick estimate of every row's score, where the scoring has one."""
         if self._estimates is None and isinstance(model := self._model, ExpertTree):
-            with serial_blas():
+            with one_blas_thread:
                 self._estimates = self.space.planes(*model.tangents(self.space.centres))
         return self._estimates
 

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from napari_flock.compilation import kernel
 from napari_flock.errors import InputError
-from napari_flock.execution import Job, Progress
+from napari_flock.execution import Job, Progress, one_blas_thread
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.ranking.embedding import SAMPLE, Embedding
-from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, serial_blas, some
+from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, some
 from napari_flock.ranking.tree import closest
 
 MAX_IMAGES = 10_000_000
@@ -159,7 +159,7 @@ def _cell_centres(rows: Floats, job: Job) -> Floats:
 
 
 def _cells(rows: Floats, centres: Floats, job: Job) -> NDArray[np.int16]:
-    with serial_blas():
+    with one_blas_thread:
         out = np.empty(len(rows), np.int16)
         return in_chunks(lambda part: closest(rows[part], centres), out, 2048, job, "Arranging the images")
 
