@@ -47,6 +47,7 @@ def save(viewer, name, *, dialog=None):
     A ``dialog`` is a window of its own, and is laid over the viewer's left edge.
     """
     pause()
+    viewer.status, viewer.help = "Ready", ""
     picture = Image.fromarray(viewer.screenshot(canvas_only=False, flash=False)).convert("RGB")
     if dialog is not None:
         with tempfile.TemporaryDirectory() as folder:

@@ -69,10 +69,10 @@ class Stalls:
     def watch(self, name):
         """Print the seconds that the block takes, and its longest stalls."""
         self.tick()
-        self.longest, start = [0.0, 0.0], time.perf_counter()
+        self.longest, start, cpu = [0.0, 0.0], time.perf_counter(), time.process_time()
         yield
         self.tick()
-        print(json.dumps([name, time.perf_counter() - start, *self.longest]), flush=True)
+        print(json.dumps([name, time.perf_counter() - start, time.process_time() - cpu, *self.longest]), flush=True)
 
 
 def scene(side, n_channels):
@@ -180,4 +180,4 @@ if __name__ == "__main__":
     if "--session" in sys.argv:
         session(sys.argv[-1])
     else:
-        print_table(["Action", "Seconds", "Longest stall, ours", "Longest stall, with napari's"], rows())
+        print_table(["Action", "Seconds", "CPU seconds", "Longest stall, ours", "Longest stall, with napari's"], rows())

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import napari
+import qtpy  # noqa: F401 (without a Qt binding, the import of this module is what fails)
 from platformdirs import user_data_path
 
 from napari_flock.plugin.commands import CLASSIFY_WIDGET

@@ -1,4 +1,4 @@
-"""Labels and Shapes layers as masks on an image's grid, worked out window by window."""
+"""Layers as masks on an image's grid, worked out window by window."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -172,7 +172,7 @@ class _PaintedMask:
             box.append(slice(index.min(), index.max() + 1))
             picks.append(index - index.min())
         labels = load(self.labels[tuple(box)])
-        inside = np.isin(labels, self.values) if self.values else labels != 0
+        inside = np.isin(labels, self.values) if self.values else (labels != 0) & (labels == labels)  # NaN is outside.
         inside = np.asarray(inside.any(axis=self.pooled)) if self.pooled else inside
         shape = tuple(len(indices) for indices in ranges)
         if not (inside.shape == shape and np.array_equal(self.matrix[:, :-1], np.eye(len(shape)))):

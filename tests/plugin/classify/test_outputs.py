@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+from PIL import Image
 from qtpy.QtWidgets import QFileDialog
 
 from napari_flock.plugin.classify import outputs
@@ -94,3 +95,13 @@ def test_of_a_lazy_image_only_the_confidence_in_view_is_computed(panel, stripes,
     part = panel.viewer.layers[-1]
     np.testing.assert_array_equal(part.data, whole[16:32, 26:42])
     np.testing.assert_allclose(part.data_to_world((0, 0)), image.data_to_world((16, 26)))
+
+
+@pytest.mark.parametrize("picked", [(2,), (2, 3)])
+def test_classes_that_are_not_picked_out_are_saved_in_their_colours(classified, tmp_path, picked):
+    classified.results.recolor(1, "#123456")
+    classified.select(*picked)
+    classified.results.outputs.save_labels(tmp_path / "labels.png")
+    classified.wait()
+    with Image.open(tmp_path / "labels.png") as saved:
+        assert saved.convert("RGB").getpixel((0, 0)) == (0x12, 0x34, 0x56)

@@ -104,6 +104,16 @@ def test_a_mask_layer_keeps_or_leaves_out_and_does_not_outlive_its_image(panel, 
     assert panel.press("Classify").data.all()
 
 
+def test_a_mask_that_arrived_as_an_image_layer_can_be_chosen_whatever_its_name(panel, stripes):
+    image, truth = stripes()
+    inputs, layer = panel.widget.inputs, panel.viewer.add_image(image)
+    mask = panel.viewer.add_image(np.where(truth > 1, 1.0, np.nan), name="none")
+    inputs.images.value = [layer.unique_id]
+    assert inputs.request().mask is None
+    inputs.masks.value = mask.unique_id
+    np.testing.assert_array_equal(panel.press("Classify").data > 0, truth > 1)
+
+
 def test_mask_labels_are_read_as_people_type_them():
     assert parse_labels(" 3; 8 - 10,12 ") == (3, 8, 9, 10, 12)
     with pytest.raises(InputError, match="“cloud” is no label"):

@@ -19,6 +19,7 @@ from napari_flock.plugin.classify.session import Session, View
 if TYPE_CHECKING:
     import pandas as pd
 
+    from napari_flock.pixels.classification import Classification
     from napari_flock.pixels.model import PixelModel
 
 _RECOUNT_MILLISECONDS = 100
@@ -108,7 +109,7 @@ class Editor(QObject):
             self.session.history.take(step)
             self._show(self.session, self.layer)
 
-    def _relabel(self, next_step: Callable[[Classes], Step]) -> None:
+    def _relabel(self, next_step: Callable[[Classes], Step], ready: Classification | None = None) -> None:
         session, layer = self.session, self.layer
         if session is None:
             return
@@ -119,12 +120,15 @@ class Editor(QObject):
             _check_shape(shown, partition.result.record.shape)
             step = next_step(classes)
             job = Job(progress, cancel)
-            result = partition.result.with_model(step.classes.model, progress=job.part(0, 0.7).report, cancel=cancel)
+            result = (ready or partition.result).with_model(
+                step.classes.model, progress=job.part(0, 0.7).report, cancel=cancel
+            )
             return step, View.of(replace(partition.with_painting(shown), result=result), job.part(0.7, 1))
 
         def done(outcome: tuple[Step, View]) -> None:
             if session.n_strokes != n_strokes or session.classes is not classes:
-                self._relabel(next_step)  # The user went on working meanwhile, and must lose none of it.
+                # The user went on working meanwhile, and must lose none of it. The labels need not be redone.
+                self._relabel(next_step, outcome[1].partition.result)
                 return
             self.counter.cancel()
             self.picked = ()

@@ -24,7 +24,7 @@ from napari_flock.plugin.origins import ORIGIN_KEY
 
 _MOST_ROWS = 3
 _LETTERS_IN_A_THIRD = 10
-_NO_MASK = "none"
+_NO_MASK = "none\N{NO-BREAK SPACE}"  # magicgui keys choices by their text, and a layer may be called none.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +73,8 @@ class InputForm(QWidget):
         self.masks = ComboBox(
             choices=[_NO_MASK],
             tooltip=plain_tooltip(
-                "A Labels or Shapes layer that says which pixels count. Shapes drawn on one slice or frame go "
-                "through all of them; drawn on several, each keeps to its own."
+                "A Labels, Shapes or plain image layer that says which pixels count. Shapes drawn on one slice "
+                "or frame go through all of them; drawn on several, each keeps to its own."
             ),
         )
         self.mask_file = PushButton(text="File…", tooltip=plain_tooltip("Use a file as the mask."))
@@ -115,14 +115,14 @@ class InputForm(QWidget):
         layout.addWidget(self.advanced)
         _let_shrink(self.masks.native)
 
-        self.images.changed.connect(self.show_axes)
+        self.images.changed.connect(self._on_images_changed)
         self.masks.changed.connect(self._on_mask_changed)
         self.mask_file.changed.connect(self._on_mask_file)
 
     def use_mask_file(self, path: Path) -> None:
         """Offer the file among the masks, and choose it."""
         self._mask_path = path
-        self.reset_choices()
+        self._offer_masks(keep=False)
         self.masks.value = path
 
     def chosen_layers(self) -> list[Any]:
@@ -177,18 +177,30 @@ class InputForm(QWidget):
         if native.selectedItems():
             native.scrollToItem(native.selectedItems()[-1])
 
-        masks = [(layer.name, layer.unique_id) for layer in self._viewer.layers if isinstance(layer, Labels | Shapes)]
-        if self._mask_path is not None:
-            masks.append((self._mask_path.name, self._mask_path))
         # A mask belongs to the image for which it was chosen: last week's clouds must not be cut from a new date.
-        is_kept = self.masks.value in [key for _, key in masks] and (not before or bool(before & set(after)))
-        mask = self.masks.value if is_kept else _NO_MASK
+        self._offer_masks(keep=not before or bool(before & set(after)))
+        if before != set(after) or not after:
+            self.show_axes()
+
+    def _on_images_changed(self) -> None:
+        self._offer_masks(keep=True)
+        self.show_axes()
+
+    def _offer_masks(self, *, keep: bool) -> None:
+        chosen = set(self.images.value)
+        masks = [
+            (layer.name, layer.unique_id)
+            for layer in self._viewer.layers
+            if _can_be_mask(layer) and layer.unique_id not in chosen
+        ]
+        if self._mask_path is not None:
+            masks.append((f"{self._mask_path.name} (file)", self._mask_path))
+        mask = self.masks.value if keep and self.masks.value in [key for _, key in masks] else _NO_MASK
         with self.masks.changed.blocked():
+            self.masks.choices = []
             self.masks.choices = [(_NO_MASK, _NO_MASK), *masks]
             self.masks.value = mask
         self._on_mask_changed()
-        if before != set(after) or not after:
-            self.show_axes()
 
     def show_axes(self) -> None:
         """Show how the axes of the chosen layers are read. Finding out may mean opening their file."""
@@ -273,6 +285,14 @@ def parse_labels(text: str) -> tuple[int, ...]:
 
 def _is_result(layer: Any) -> bool:
     return ORIGIN_KEY in layer.metadata and layer.metadata[ORIGIN_KEY].is_result
+
+
+def _can_be_mask(layer: Any) -> bool:
+    """Tell whether a layer is worth offering. A mask file that is dropped on the viewer becomes an Image layer."""
+    if not isinstance(layer, Image):
+        return isinstance(layer, Labels | Shapes)
+    origin = layer.metadata.get(ORIGIN_KEY)
+    return not layer.rgb and (origin is None or (origin.record.n_channels == 1 and not origin.is_result))
 
 
 def _are_sisters(earlier: Any, layer: Any) -> bool:

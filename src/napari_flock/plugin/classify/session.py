@@ -63,7 +63,7 @@ class Session:
     is_estimate : bool
         Whether that table comes from a sample.
     n_strokes : int
-        Goes up with each brush stroke, so that work that began before one can tell.
+        Goes up with each touch of the brush, so that work that began before one can tell.
     """
 
     table: pd.DataFrame
@@ -111,6 +111,7 @@ class Session:
         self._layer_id, self._layer_name = layer.unique_id, layer.name
         layer.editable = not self.view.partition.is_lazy
         layer.events.paint.connect(self._on_paint)
+        layer.events.labels_update.connect(self._on_paint)  # The first comes only when the mouse is let go.
         return layer
 
     def shown(self, layer: Any) -> Any:

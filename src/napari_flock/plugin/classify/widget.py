@@ -102,7 +102,10 @@ class ClassifyWidget(QWidget):
         self._on_layers_changed()
 
         self.warmer = Worker(self)
-        self.warmer.start(_warm_up, lambda _: self.results)
+        first_turn = QTimer(self)  # Until the dock is up, the warm-up would only compete with it for the GIL.
+        first_turn.setSingleShot(True)
+        first_turn.timeout.connect(self._start_warming)
+        first_turn.start(0)
 
     def sizeHint(self) -> QSize:
         """Ask for the width at which nothing is clipped."""
@@ -175,6 +178,9 @@ class ClassifyWidget(QWidget):
         self._folder_dialog.show()
         self._folder_dialog.raise_()
         return self._folder_dialog
+
+    def _start_warming(self) -> None:
+        self.warmer.start(_warm_up, lambda _: self.results)
 
     def _on_classify(self) -> None:
         self.classify()
