@@ -29,6 +29,14 @@ def test_shapes_are_placed_through_both_transforms(viewer_model):
     np.testing.assert_array_equal(counted(image, shapes, window), boxed((30, 40))[window])
 
 
+def test_masks_in_another_unit_lie_where_napari_shows_them(viewer_model):
+    image = viewer_model.add_image(np.ones((30, 40)), scale=(500, 500), units="um")
+    shapes = viewer_model.add_shapes(BOX / 2, shape_type="polygon", units="mm")
+    labels = viewer_model.add_labels(boxed((30, 40)), scale=(0.5, 0.5), units="mm")
+    np.testing.assert_array_equal(counted(image, shapes), boxed((30, 40)))
+    np.testing.assert_array_equal(counted(image, labels), boxed((30, 40)))
+
+
 def test_an_ellipse_is_round(viewer_model):
     image = viewer_model.add_image(np.ones((100, 100)))
     shapes = viewer_model.add_shapes([[50, 50], [20, 40]], shape_type="ellipse")

@@ -1,5 +1,6 @@
 """Layers as masks on an image's grid, worked out window by window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ class Outlines:
 
     name: str
     polygons: tuple[np.ndarray, ...]
+    units: tuple[Any, ...]
 
     @classmethod
     def of(cls, layer: Any) -> "Outlines":
@@ -35,7 +37,8 @@ class Outlines:
         ]
         if not polygons:
             raise InputError(f"The mask “{layer.name}” is empty. Draw a rectangle, an ellipse or a polygon on it.")
-        return cls(layer.name, tuple(polygon @ matrix[:-1, :-1].T + matrix[:-1, -1] for polygon in polygons))
+        placed = tuple(polygon @ matrix[:-1, :-1].T + matrix[:-1, -1] for polygon in polygons)
+        return cls(layer.name, placed, options["units"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,16 @@ class MaskChoice:
 def _ellipse(box: np.ndarray) -> np.ndarray:
     angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)[:, None]
     return box.mean(axis=0) + (np.cos(angles) * (box[1] - box[0]) + np.sin(angles) * (box[3] - box[0])) / 2
+
+
+def _conversion(units: Sequence[Any], source: Source) -> np.ndarray:
+    """Return the factor from each of a mask's units to the image's, as napari applies it on screen."""
+    factors = np.ones(len(units))
+    pairs = zip(reversed(units), reversed(source.placement.transform["units"]), strict=False)
+    for place, (own, wanted) in enumerate(pairs, 1):
+        if own.is_compatible_with(wanted):
+            factors[-place] = (1 * own).to(wanted).magnitude
+    return factors
 
 
 def _with_dims(matrix: np.ndarray, n_dims: int) -> np.ndarray:
@@ -126,7 +139,7 @@ def _drawn(outlines: Outlines, source: Source, exclude: bool) -> _DrawnMask:
     n_dims, polygons = len(to_pixels) - 1, []
     for world in outlines.polygons:
         missing = max(0, n_dims - world.shape[1])
-        world = np.pad(world, ((0, 0), (missing, 0)))[:, -n_dims:]
+        world = np.pad(world * _conversion(outlines.units, source), ((0, 0), (missing, 0)))[:, -n_dims:]
         pixels = (world @ to_pixels[:-1, :-1].T + to_pixels[:-1, -1])[:, source.placement.pixel_dims]
         plane = np.flatnonzero(np.ptp(pixels, axis=0) > 1e-3).tolist()
         if len(plane) > 2:
@@ -199,6 +212,7 @@ def _painted(layer: LayerState, source: Source, exclude: bool, values: tuple[int
     if np.allclose(own, np.eye(n_own + 1)) and layer.shape == shape[-n_own:]:
         return _PaintedMask(shape, labels, np.eye(len(shape) + 1)[-n_own - 1 : -1], (), values, exclude)
 
+    own = np.diag([*_conversion(layer.transform["units"], source), 1]) @ own
     n_world = max(n_own, n_dims)
     matrix = np.linalg.inv(_with_dims(own, n_world)) @ _with_dims(world_matrix(placement.transform), n_world)
     columns = [n_world - n_dims + dim for dim in placement.pixel_dims]

@@ -226,7 +226,7 @@ class ClassifyWidget(QWidget):
         source = bring_channels_forward(layers, source)
         if source.record.nodata is not None and isinstance(source.record.data, np.ndarray):
             layers[0].contrast_limits = contrast_of_all_channels(source.record)  # napari's take in the nodata value.
-        self._viewer.reset_view()
+        self._show_chosen()
         self.inputs.show_axes()
         self.status.show_message("napari had taken the channels for columns. They are now on a slider.")
         return source
@@ -258,16 +258,19 @@ class ClassifyWidget(QWidget):
     def _add_images(self, layers: Sequence[LayerData]) -> None:
         """Add one layer on each turn of the event loop: napari takes a moment over each."""
         self._queue.extend(partial(self._add_image, data, options) for data, options, _ in layers)
-        self._queue.append(self._viewer.reset_view)
+        self._queue.append(self._show_chosen)
         self._queue_timer.start()
         self._on_busy_changed()
 
     def _add_image(self, data: Any, options: dict[str, Any]) -> None:
         self._viewer.add_image(data, **options)
 
+    def _show_chosen(self) -> None:
+        self._viewer.fit_to_view(layers=self.inputs.chosen_layers() or None)
+
     def _show_example(self, layers: Sequence[LayerData], view: View) -> None:
         def add_classes() -> None:
-            shown = self.inputs.chosen_layers()
+            shown = list(self._viewer.layers)[-len(layers) :]
             source = read_layers([LayerState.of(layer) for layer in shown])
             source = replace(source, record=view.partition.result.record)
             self._add_result(Session(source, [layer.unique_id for layer in shown], view, is_applied=True))
