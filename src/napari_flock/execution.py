@@ -89,6 +89,19 @@ class Job:
         return self.span[0] + share * (self.span[1] - self.span[0])
 
 
+class OnDemand(Sequence[Item]):
+    """A sequence whose items are made when they are asked for, so that a long one costs nothing to hold."""
+
+    def __init__(self, make: Callable[[int], Item], length: int) -> None:
+        self._make, self._length = make, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._make(range(self._length)[index])
+
+
 def core_count() -> int:
     """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,11 +1,13 @@
 """Cutting an image into blocks. The cut follows the shape alone, so results never depend on chunks or threads."""
 
-import itertools
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import SupportsInt
 
 import numpy as np
 
+from napari_flock.execution import OnDemand
 from napari_flock.io.record import ImageRecord, Window
 
 _PLANE_EDGE = 512
@@ -72,13 +74,17 @@ def block_at(record: ImageRecord, core: Window, halo: int) -> Block:
     return Block(record, core, padded)
 
 
-def blocks_of(record: ImageRecord, halo: int = 0, least_edge: int = 0) -> list[Block]:
+def block_in_cell(record: ImageRecord, cell: Iterable[SupportsInt], steps: tuple[int, ...], halo: int) -> Block:
+    """Return the block at position ``cell`` in a grid of blocks of shape ``steps``."""
+    cuts = zip(map(int, cell), steps, record.shape, strict=True)
+    return block_at(record, tuple(slice(at * step, min((at + 1) * step, size)) for at, step, size in cuts), halo)
+
+
+def blocks_of(record: ImageRecord, halo: int = 0, least_edge: int = 0) -> Sequence[Block]:
     """Return the blocks that cover the image, row by row."""
-    cuts = [
-        [slice(start, min(start + step, size)) for start in range(0, size, step)]
-        for size, step in zip(record.shape, block_shape(record, halo, least_edge), strict=True)
-    ]
-    return [block_at(record, core, halo) for core in itertools.product(*cuts)]
+    steps = block_shape(record, halo, least_edge)
+    grid = [math.ceil(size / step) for size, step in zip(record.shape, steps, strict=True)]
+    return OnDemand(lambda at: block_in_cell(record, np.unravel_index(at, grid), steps, halo), math.prod(grid))
 
 
 def spatial_axes(record: ImageRecord) -> list[int]:

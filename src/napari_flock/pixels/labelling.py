@@ -1,7 +1,7 @@
 """Applying classes to an image block by block, with no float copy of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -129,7 +129,7 @@ class Labeller:
 
 
 def assemble(
-    function: Callable[[Block], np.ndarray], blocks: list[Block], out: np.ndarray, job: Job, step: str
+    function: Callable[[Block], np.ndarray], blocks: Sequence[Block], out: np.ndarray, job: Job, step: str
 ) -> np.ndarray:
     """Fill ``out``, whose last axes are the image's, with ``function`` of each block."""
     for block, part in zip(blocks, job.map(function, blocks, step), strict=True):

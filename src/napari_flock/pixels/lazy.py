@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_flock.io.record import ImageRecord, Window, load
-from napari_flock.pixels.blocks import Block, block_at, block_shape
+from napari_flock.pixels.blocks import Block, block_in_cell, block_shape
 
 _COARSEST_EDGE = 512
 
@@ -33,10 +33,8 @@ class _Chunk:
         self.function, self.record, self.halo = function, record, halo
 
     def __call__(self, block_id: tuple[int, ...] = ()) -> np.ndarray:
-        shape = self.record.shape
-        cuts = zip(block_id[-len(shape) :], block_shape(self.record, self.halo), shape, strict=True)
-        core = tuple(slice(at * step, min((at + 1) * step, size)) for at, step, size in cuts)
-        return self.function(block_at(self.record, core, self.halo))
+        cell = block_id[-len(self.record.shape) :]
+        return self.function(block_in_cell(self.record, cell, block_shape(self.record, self.halo), self.halo))
 
     def __dask_tokenize__(self) -> str:
         return uuid.uuid4().hex  # Else dask would hash the whole image.

@@ -1,6 +1,7 @@
 """An even sample of an image's pixels, each with its neighbours. It depends on the image alone, not on a seed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -92,6 +93,7 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
     Of a very large image only some blocks are read, evenly spread; all are if those hold too little.
     """
     every = blocks_of(record)
+    blocks: Sequence[Block]
     if math.prod(record.shape) > _MOST_PIXELS_READ:
         # Whole tiles of a file, with no margin to reach into the next, so that few are decoded.
         tiles = blocks_of(record, least_edge=_FILE_TILE if len(spatial_axes(record)) == 2 else 0)
@@ -101,7 +103,7 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
     else:
         blocks = [block_at(record, block.core, 1) for block in every]
 
-    def gather(blocks: list[Block], n_valid: int, job: Job) -> list[tuple[Sample, int]]:
+    def gather(blocks: Sequence[Block], n_valid: int, job: Job) -> list[tuple[Sample, int]]:
         take = partial(_sample_block, record.shape, spatial_axes(record), SAMPLE_SIZE / n_valid, without_zeros)
         return list(job.map(take, blocks, "Sampling"))
 

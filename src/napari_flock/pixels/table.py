@@ -10,7 +10,7 @@ import pandas as pd
 
 from napari_flock.compilation import kernel
 from napari_flock.errors import InputError
-from napari_flock.execution import Job
+from napari_flock.execution import Job, OnDemand
 from napari_flock.io.record import ImageRecord
 from napari_flock.pixels.blocks import Block, block_at, block_shape, blocks_of
 from napari_flock.pixels.legend import default_color, default_name
@@ -27,8 +27,8 @@ def measure(
     """Return the table of ``labels``, which may be painted or lazy, by a pass over the image."""
     if tuple(labels.shape) != record.shape:
         raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image's pixels have {record.shape}.")
-    labelled = blocks_of(ImageRecord(labels, record.pixel_axes))
-    pairs = list(zip(blocks_of(_unmasked(record)) if means else [None] * len(labelled), labelled, strict=True))
+    images, labelled = blocks_of(_unmasked(record)), blocks_of(ImageRecord(labels, record.pixel_axes))
+    pairs = OnDemand(lambda at: (images[at] if means else None, labelled[at]), len(images))
     totals = reduce(
         np.add, job.map(partial(_block_totals, record.geometry.pixel_measure()[0]), pairs, "Measuring classes")
     )
