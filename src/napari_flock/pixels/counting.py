@@ -1,5 +1,6 @@
 """How many classes an image has: the evidence for each candidate partition, and the rules that weigh it."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ _RIM = -0.2
 _DISTINCT = 0.03
 _RESOLVED = 0.25
 _CUT_NOISE = 0.38
+_ARBITRARY = 0.6
 _LEAST_MULTISPECTRAL = 4
 
 
@@ -149,9 +151,13 @@ def choose_count(summary: Summary, evidence: dict[int, Evidence], is_skewed: boo
 
 
 def _least_count(summary: Summary, evidence: dict[int, Evidence], gains: dict[int, float], is_skewed: bool) -> int:
+    split_up = 2
+    for count, finer in itertools.pairwise(list(evidence)[1:]):
+        if evidence[count].hidden.max() < _MOST_HIDDEN or evidence[finer].ambiguity.max() > _ARBITRARY:
+            break
+        split_up = finer
     floors = [
-        2,
-        min((count for count, item in evidence.items() if item.hidden.max() < _MOST_HIDDEN), default=2),
+        split_up,
         max(
             count
             for count, item in evidence.items()
