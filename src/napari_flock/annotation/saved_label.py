@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from napari_flock.errors import InputError
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.features.extractor import Extractor
 from napari_flock.io.atomic import replacing
-from napari_flock.ranking.trained import TrainedLabel
+
+if TYPE_CHECKING:
+    from napari_flock.ranking.trained import TrainedLabel
 
 SUFFIX = ".flocklabel"
 MAX_BYTES = 2**30
@@ -24,7 +27,7 @@ class SavedLabel:
     """A label's name and model, with its extractor or else the columns of its feature table."""
 
     name: str
-    trained: TrainedLabel
+    trained: "TrainedLabel"
     extractor: Extractor | None
     columns: list[str]
 
@@ -38,6 +41,8 @@ class SavedLabel:
     @classmethod
     def load(cls, path: PathLike, *, weights: PathLike | None = None) -> "SavedLabel":
         """Read a file that `save` wrote."""
+        from napari_flock.ranking.trained import TrainedLabel
+
         try:
             if Path(path).stat().st_size > MAX_BYTES:
                 raise InputError(f"{path} is larger than any saved label: the limit is 1 GB.")

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import WORKING_SIDE
 from napari_flock.io.pictures import load_picture
 from napari_flock.ranking.audit import Audit, Estimate, Interval, draw_audit
-from napari_flock.ranking.ranker import MODES, Ranker
+
+if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing should not wait for.
+    from napari_flock.ranking.ranker import Ranker
 
 _RANKERS_KEPT = 2
 
@@ -83,7 +85,7 @@ class Scores:
 class _Round(NamedTuple):
     """A label's ranker, fitted to its marks as they stand."""
 
-    ranker: Ranker
+    ranker: "Ranker"
     view: View
     statuses: np.ndarray
 
@@ -128,6 +130,8 @@ class Suggesting(Indexing):
         wait : bool, default True
             Finish indexing first. With False, rank what has been indexed so far.
         """
+        from napari_flock.ranking.ranker import MODES
+
         if mode not in MODES or n < 0:
             raise InputError(f"A page has 0 or more images and a mode of {', '.join(MODES)}; not {n} and {mode!r}.")
         with self._round(label, wait=wait) as found:
@@ -259,6 +263,8 @@ class Suggesting(Indexing):
 
     @contextmanager
     def _round(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round | None]:
+        from napari_flock.ranking.ranker import Ranker
+
         label, job = label_name(label), job or Job()
         if wait and not self.is_indexed:
             self.index(rescan=False, progress=job.progress, cancel=job.cancel)

@@ -92,8 +92,8 @@ class Follower(QObject):
         whole, part = (np.diff(extent.world[:, -2:], axis=0) + 1 for extent in (viewer.layers.extent, layer.extent))
         viewer.reset_view()
         if len(self._own()) < len(viewer.layers):
-            viewer.camera.center = tuple(layer.extent.world.mean(axis=0)[-2:])
-            viewer.camera.zoom *= float((whole / part).min())
+            viewer.scene.camera.center = tuple(layer.extent.world.mean(axis=0)[-2:])
+            viewer.scene.camera.zoom *= float((whole / part).min())
 
 
 def _plan(stack: np.ndarray, name: str, scale: "IntensityScale") -> _Plan:

@@ -5,11 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
+from napari_flock.annotation.scanning import walk
+from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.plugin.annotate.sheet import Tick
 from napari_flock.plugin.background import Worker
@@ -63,6 +66,12 @@ class Session(QObject):
         self._first_page.setInterval(50)
         self._first_page.timeout.connect(self._offer_first_page)
         self._deadline = 0.0
+        # While a folder is being chosen, there is time for the slow imports.
+        self._preloader = Worker(self)
+        soon = QTimer(self)
+        soon.setSingleShot(True)
+        soon.timeout.connect(self._preload)
+        soon.start(200)
         self._to_close: list[Annotator] = []
         self.destroyed.connect(partial(_close, self._to_close))
 
@@ -79,6 +88,8 @@ class Session(QObject):
         def work(progress: Progress, cancel: threading.Event) -> "tuple[Annotator, IntensityScale, str | None]":
             from napari_flock.annotation.annotator import Annotator
 
+            if folder.is_dir() and next(walk(folder.resolve(), {}), None) is None:  # It should not get a project.
+                raise InputError(f"{folder} holds no TIFF, PNG or JPEG image, nor do its subfolders.")
             annotator = Annotator(folder, **options)
             try:
                 annotator.scan(progress=progress, cancel=cancel)
@@ -158,6 +169,10 @@ class Session(QObject):
         """Say what a change has done, and show its effect."""
         self.stale.emit(True)
         self.said.emit(text)
+
+    def _preload(self) -> None:
+        names = ("annotation.annotator", "ranking.ranker")
+        self._preloader.start(lambda *_: [import_module(f"napari_flock.{name}") for name in names])
 
     def _refuses_more(self) -> bool:
         if self.tasks.busy or self.writer.busy:
