@@ -20,6 +20,7 @@ from napari_flock.ranking.tree import Node, closest, k_means, tree_arrays, tree_
 _WEIGHING_MARKS = 256
 _STAND_INS = 2
 _OWN_SHARE = 0.75
+_COMMON_SHARE = 0.15
 _SPLIT_POINTS = 600
 _SPLIT_WIDTH = 48
 _MAX_DEPTH = 24
@@ -169,6 +170,8 @@ def _leaf_experts(
     """Return an expert for each leaf, and each mark's score, without that mark, by the expert of its leaf."""
     leaves = root.route(points)
     closeness = np.array([leaf.centre for leaf in root.leaves()]) @ points.T
+    # All experts share some marks from everywhere. One that had met only yes would say yes to any stray image.
+    closeness[:, _fair_sample((targets == YES).astype(int), int(_COMMON_SHARE * capacity), 0)] += 50
     left_out = targets.copy()
 
     def train(leaf: int) -> Expert:

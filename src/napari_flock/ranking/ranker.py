@@ -13,6 +13,7 @@ from napari_flock.ranking.classifier import CHUNK, HierarchicalClassifier
 from napari_flock.ranking.expert_tree import ExpertTree
 from napari_flock.ranking.linear import Floats, Rows, best, in_chunks
 from napari_flock.ranking.published import PublishedTree
+from napari_flock.ranking.shortlist import shortlisted
 from napari_flock.ranking.space import Space
 from napari_flock.ranking.trained import TrainedLabel
 from napari_flock.ranking.variety import CANDIDATES, spanning
@@ -113,7 +114,9 @@ class Ranker:
 
         length = max(_SHORTLIST, int(_SHORTLIST_SHARE * len(self.space)), 4 * n)
         if len(candidates) > 1.5 * length and (estimates := self._estimated()) is not None:
-            candidates = candidates[np.sort(best(merit(estimates[candidates]), length))]
+            estimates, cells = estimates[candidates], self.space.cells[candidates]
+            places, values = shortlisted(lambda at: self._decide(candidates[at]), merit, estimates, cells, length)
+            return candidates[places[best(merit(values), n)]]
         return candidates[best(merit(self._decide(candidates)), n)]
 
     def scores(
