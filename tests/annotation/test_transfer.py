@@ -187,3 +187,16 @@ def test_patterns(path, pattern, fields):
 def test_fuzzed_patterns_give_fields_or_a_message(pattern):
     with contextlib.suppress(FlockError):
         assert len(path_fields(["a" * 200 + "!", "a/a_b.png"], pattern)) == 2
+
+
+def test_spellings_of_a_label_become_its_usual_one(annotator, imported):
+    rows = [f"red/{n}.png,{label}" for n, label in enumerate(["FOREST", "Forest", "Forest.", "\uff26orest", "Forest"])]
+    assert imported("\n".join(["path,label", *rows])).new_labels == ["Forest"]
+
+
+def test_an_unreadable_file_does_not_withhold_a_rate_from_a_later_export(annotator, folder):
+    (folder / "red" / "bad.png").write_text("no picture")
+    annotator.index()
+    annotator.mark("x", yes=[f"red/{number}.png" for number in range(8)])
+    with Annotator(folder) as later:
+        assert later.counts().iloc[1][["total", "unreadable", "rate"]].tolist() == [8, 1, 1]

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+from pydantic import TypeAdapter
 
 from napari_flock.annotation.cache import Cache
 from napari_flock.annotation.scanning import Listing
@@ -21,6 +22,7 @@ UNKNOWN = 0
 """The digest of a file that has not been read."""
 
 _RECORD = np.dtype([("key", "<i8"), ("digest", "<i8")])
+_REASONS = TypeAdapter(dict[int, str])
 _FILES_PER_TASK = 64
 
 
@@ -47,7 +49,7 @@ class Catalogue:
     keys : ndarray of int64
         A hash of each path.
     unreadable : dict
-        Reasons by file number. They are found anew each time, since a share that failed may work again.
+        Reasons by file number. Indexing tries these files again, since a share that failed may work by then.
     """
 
     def __init__(self, listing: Listing, cache: Cache) -> None:
@@ -62,6 +64,11 @@ class Catalogue:
         saved = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)
         self.digests = np.append(saved["digest"], UNKNOWN)[positions(self.keys ^ listing.stamps, saved["key"])]
         self._n_saved = int(np.count_nonzero(self.digests))
+        with suppress(ValueError, OverflowError):
+            reasons = _REASONS.validate_json(bytes(cache.read(f"{self._name}-unreadable") or b"{}"))
+            files = positions(np.array(list(reasons), np.int64), self.keys ^ listing.stamps) if reasons else ()
+            self.unreadable = {int(file): why for file, why in zip(files, reasons.values(), strict=True) if file >= 0}
+        self._saved_unreadable = self.unreadable.copy()
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -105,14 +112,18 @@ class Catalogue:
                 pass
 
     def save(self) -> None:
-        """Remember the digests. Without room for them they are simply read again."""
-        known = np.flatnonzero(self.digests)
-        if len(known) != self._n_saved:
-            records = np.empty(len(known), _RECORD)
-            records["key"], records["digest"] = (self.keys ^ self.listing.stamps)[known], self.digests[known]
-            with suppress(StorageError):
+        """Remember what is known. Without room for it, the files are simply read again."""
+        known, unreadable, keys = np.flatnonzero(self.digests), self.unreadable.copy(), self.keys ^ self.listing.stamps
+        with suppress(StorageError):
+            if len(known) != self._n_saved:
+                records = np.empty(len(known), _RECORD)
+                records["key"], records["digest"] = keys[known], self.digests[known]
                 self.cache.write(self._name, records.tobytes())
                 self._n_saved = len(known)
+            if unreadable != self._saved_unreadable:
+                reasons = {int(keys[file]): why for file, why in unreadable.items()}
+                self.cache.write(f"{self._name}-unreadable", _REASONS.dump_json(reasons))
+                self._saved_unreadable = unreadable
 
     def _read_digests(self, files: np.ndarray) -> None:
         for file in files.tolist():

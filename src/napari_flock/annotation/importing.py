@@ -1,6 +1,7 @@
 """Taking labels in, as one action that never overwrites a mark."""
 
 import time
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class ImportReport:
         How many were added.
     unchanged : int
         Rows that said what the project held already.
+    new_labels : list of str
     skipped : DataFrame
         Each row that was left out: row, path, label and reason.
     """
@@ -37,11 +39,14 @@ class ImportReport:
     marks: int
     predictions: int
     unchanged: int
+    new_labels: list[str]
     skipped: pd.DataFrame
 
     def __str__(self) -> str:
         text = f"Imported {self.marks:,} marks and {self.predictions:,} predictions."
         text += f" Already in the project: {self.unchanged:,}." if self.unchanged else ""
+        if self.new_labels:
+            text += f" New labels: {', '.join(self.new_labels[:12])}{', …' if len(self.new_labels) > 12 else '.'}"
         return text + (f" Left out: {len(self.skipped):,}." if len(self.skipped) else "")
 
 
@@ -99,26 +104,31 @@ def import_answers(project: Labelling, rows: pd.DataFrame, title: str, job: Job)
                 (action.predictions if predicted else action.marks)[label] = entries
         job.check()
     marks, predictions = (sum(map(len, part.values())) for part in (action.marks, action.predictions))
+    new_labels = [str(edit[1]) for edit in action.edits]
     skipped = rows.loc[rows["problem"] != "", ["row", "key", "label", "problem"]].sort_values("row", kind="stable")
     skipped = skipped.set_axis(["row", "path", "label", "reason"], axis=1).reset_index(drop=True)
-    return ImportReport(marks, predictions, len(usable) - marks - predictions, skipped)
+    return ImportReport(marks, predictions, len(usable) - marks - predictions, new_labels, skipped)
 
 
 def _name_labels(rows: pd.DataFrame, known: list[str]) -> None:
-    """Spell each label as the project does, or as the table first did; people vary letter case within a column."""
-    spellings, names, problems = {name.casefold(): name for name in reversed(known)}, {}, {}
-    written = rows.loc[rows["problem"] == "", ["label", "verbatim"]].drop_duplicates("label")
+    """Spell each label as the project does, or as the table most often does; people vary it within a column."""
+    spellings, names, problems = {_loosely(name): name for name in reversed(known)}, {}, {}
+    written = rows.loc[rows["problem"] == "", ["label", "verbatim"]].value_counts(sort=False)
     if len(written) > MAX_LABELS:
         raise InputError(f"That would make {len(written):,} labels; a project has at most {MAX_LABELS:,}.")
-    for text, verbatim in written.itertuples(index=False):
+    for text, verbatim in written.sort_values(ascending=False, kind="stable").index:
         try:
             name = label_name(text)
-            names[text] = name if verbatim or name in known else spellings.setdefault(name.casefold(), name)
+            names[text] = name if verbatim or name in known else spellings.setdefault(_loosely(name), name)
         except InputError as error:
             problems[text] = str(error)
     for text, problem in problems.items():
         _reject(rows, rows["label"] == text, problem)
     rows["label"] = rows["label"].map(lambda text: names.get(text, text))
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _reject_conflicts(project: Labelling, standing: Standing, rows: pd.DataFrame) -> None:

@@ -133,6 +133,8 @@ class Indexing(Labelling):
         catalogue, name = self.catalogue, f"extractor-{self.features}-{self.catalogue.layout}"
         if self.features not in KINDS:
             job.report(0.0, "Reading the table of features")
+            catalogue.unreadable.clear()  # A row in the table is all that an image needs.
+            catalogue.save()
             return TableVectors(catalogue, Path(self.features))
         former = None
         if saved := self.cache.read(name):

@@ -76,6 +76,10 @@ class Journal:
         with self._lock:
             self._store.save_setting(name, value)
 
+    def copy_marks(self, project: PathLike) -> None:
+        """Start a project in another place with this one's marks and history, unless there is one already."""
+        Store(Path(project).resolve(), seed=self._store.path).close()
+
     def scan(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> None:
         """List the folder's images anew, and follow those that were renamed. The first use does so by itself."""
         job = Job(progress, cancel)

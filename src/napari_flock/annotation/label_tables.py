@@ -60,6 +60,8 @@ def read_answers(path: Path) -> pd.DataFrame:
 
 
 def _long(table: pd.DataFrame, key: str, label: str, ticks: list[str], path: Path) -> pd.DataFrame:
+    if (table[label] == "").all():
+        raise InputError(f"Column “{label}” of {path.name} is empty, so there are no labels to import.")
     answer, source, score, time, flag = (
         find_column(table, names) for names in (_ANSWERS, ["source"], ["score"], ["time"], ["flag"])
     )

@@ -37,7 +37,9 @@ def locate_project(folder: Path) -> Path:
         return private
     chosen = Path(pointer.read_text("utf-8"))
     if not (chosen / MARKS_NAME).exists():
-        raise InputError(f"The project of {folder} was kept in {chosen}, which is gone. Name its new place.")
+        raise InputError(
+            f"The project of {folder} is kept in {chosen}, which cannot be reached. Reconnect it, or delete {pointer}."
+        )
     return chosen
 
 

@@ -104,6 +104,7 @@ class PictureVectors:
     def complete(self, job: Job, *, first: np.ndarray, saved: Callable[[], None]) -> None:
         """Give every readable file a vector, starting with ``first``, and call ``saved`` as they reach the disk."""
         catalogue = self.catalogue
+        catalogue.unreadable.clear()
         if len(self._store.digests) > len(np.unique(self.slots[self.slots >= 0])):
             # Vectors that no file claims may be those of files that were renamed or copied.
             catalogue.read_digests(np.flatnonzero(self.slots < 0), job)
@@ -112,6 +113,7 @@ class PictureVectors:
             catalogue.save()
         order = catalogue.shuffled
         self.extract(order[np.argsort(~np.isin(order, first), kind="stable")], job, saved)
+        catalogue.save()
 
     def extract(self, files: np.ndarray, job: Job, saved: Callable[[], None] = lambda: None) -> None:
         """Give a vector to each of ``files`` that has none. What is done is kept if the job stops."""

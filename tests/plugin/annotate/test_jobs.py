@@ -5,6 +5,7 @@ import tifffile
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
+from napari_flock.annotation import location
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.forms import Form, Report
 
@@ -140,3 +141,13 @@ def test_objects_go_to_a_folder_and_their_labels_come_back_on_the_source(newcome
     np.testing.assert_array_equal(layer.data, objects == 5)
     np.testing.assert_array_equal(layer.extent.world, viewer_model.layers["a"].extent.world)
     assert layer.features["label"].tolist() == ["", "chosen"]
+
+
+def test_a_project_that_is_taken_elsewhere_keeps_its_marks(person, chooses, tmp_path, monkeypatch):
+    monkeypatch.setattr(location, "_home", lambda: tmp_path / "user data")
+    person.answer()
+    tally = person.widget.marking.summary.tally
+    chooses(tmp_path / "shared")
+    person.choose(person.widget.folder_menu, "Keep the project")
+    assert (person.session.annotator.project, person.widget.marking.summary.tally) == (tmp_path / "shared", tally)
+    person.qtbot.waitUntil(lambda: location.locate_project(person.session.annotator.folder) == tmp_path / "shared")

@@ -1,14 +1,14 @@
 """The tab that audits a label, and labels the rest of the folder by a threshold."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from magicgui.widgets import FloatSlider
 
 from napari_flock.annotation.standing import Status
 from napari_flock.plugin.annotate.session import Session
-from napari_flock.plugin.annotate.sheet import Choice, Sheet, Tick
+from napari_flock.plugin.annotate.sheet import Sheet
 from napari_flock.plugin.annotate.tab import Request, Tab, button, row
 from napari_flock.plugin.background import plain_label
 
@@ -18,15 +18,26 @@ if TYPE_CHECKING:
 _AUDIT_SIZE = 100
 
 
+class _Audit(NamedTuple):
+    """An audit under way. Its answers are simply the marks, so undo needs no care."""
+
+    sample: "AuditSample"
+    label: str
+    threshold: float
+    is_cut_short: bool = False
+
+
+class _Words(NamedTuple):
+    summary: str
+    estimate: str | None = None
+
+
 class FinishTab(Tab):
     """Previews the images near a threshold, or shows an audit's sample page by page."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._audit: AuditSample | None = None
-        self._answers: dict[str, bool] = {}
-        self._passed: set[str] = set()
-        self._audited_at = 0.5
+        self._audit: _Audit | None = None
         self.threshold = FloatSlider(value=0.5, min=0.0, max=1.0, step=0.01, tracking=False)
         self.threshold.tooltip = "Unmarked images that score above this are predicted yes, and the others no."
         self.summary, self.estimate = plain_label(), plain_label()
@@ -56,56 +67,60 @@ class FinishTab(Tab):
 
     def maker(self) -> Callable[[Request], Sheet]:
         """Return the function that shows the audit's next page, or the images near the threshold."""
-        threshold = self.threshold.value
-        waiting = None if self._audit is None else [path for path in self._audit.paths if path not in self._passed]
+        if self._audit is not None and self._audit.label != self.session.label:
+            self.reset()
+        threshold, audit = self.threshold.value, self._audit
 
         def make(request: Request) -> Sheet:
-            annotator = request.annotator
-            if waiting is not None:
-                text = f"Audit: {len(waiting)} left. Tick every image that fits, and submit each page."
-                return request.sheet(waiting[: request.size], mode="audit", rest_is_no=True, detail=text)
+            annotator, estimate = request.annotator, None
+            if audit is not None:
+                paths = audit.sample.paths
+                statuses = annotator.statuses(request.label)[annotator.numbers(paths)]
+                answers = {p: s == Status.YES for p, s in zip(paths, statuses, strict=True) if s >= Status.NO}
+                waiting = [path for path in paths if path not in answers and path not in request.skipped]
+                if waiting and not audit.is_cut_short:
+                    words = _Words(f"Audit: {len(waiting)} left. Tick all that fit, and submit each page.")
+                    return request.sheet(waiting[: request.size], mode="audit", rest_is_no=True, detail=words)
+                estimate = _in_words(audit.sample.estimate(answers), audit.threshold, len(answers)) if answers else ""
             if not annotator.is_indexed:
                 return Sheet.empty("Finishing needs every image to be indexed. Go on marking until then.")
             if not (annotator.statuses(request.label) == Status.YES).any():
                 return Sheet.empty("Mark some images yes under Find first.")
             scores = annotator.scores(request.label, cancel=request.cancel)
             near, above = scores.near(threshold, request.size), scores.above(threshold)
-            text = f"{above:,} of {len(scores.files):,} unmarked score above it. The nearest to it:"
-            done = "Every image is marked for this label."
-            values = np.array(list(near.values()))
-            return request.sheet(list(near), mode="threshold", scores=values, empty_text=done, detail=text)
+            words = _Words(f"{above:,} of {len(scores.files):,} unmarked score above it. The nearest to it:", estimate)
+            done, values = "Every image is marked for this label.", np.array(list(near.values()))
+            return request.sheet(list(near), mode="threshold", scores=values, empty_text=done, detail=words)
 
         return make
 
     def shown(self, sheet: Sheet) -> None:
         """Offer what can be done with this sheet."""
-        auditing = self._audit is not None
-        self.summary.setText(sheet.detail or "")
+        words, auditing = sheet.detail or _Words(""), sheet.mode == "audit"
+        if not auditing:
+            self._audit = None
+        if words.estimate:
+            self.estimate.setText(words.estimate)
+            self.estimate.show()
+        self.summary.setText(words.summary)
         self.audit_button.setText("End the audit" if auditing else "Audit")
-        self.audit_button.setEnabled(auditing or len(sheet) > 0)
+        self.audit_button.setEnabled(len(sheet) > 0)
         self.predict_button.setEnabled(not auditing and len(sheet) > 0)
         self.threshold.enabled = not auditing
-
-    def submitted(self, sheet: Sheet, ticks: dict[str, Tick]) -> None:
-        """Count a page of the audit, and after the last give the estimate."""
-        if self._audit is not None:
-            self._answers |= {path: bool(t.choice.value) for path, t in ticks.items() if t.choice is not Choice.SKIP}
-            self._passed |= ticks.keys()
-            if self._passed >= set(self._audit.paths):
-                self._end_audit()
 
     def toggle_audit(self) -> None:
         """Draw a sample, or give the estimate from what has been judged so far."""
         if self._audit is not None:
-            self._end_audit()
+            self._audit = self._audit._replace(is_cut_short=True)
+            self.ask_again()
             return
         label, threshold = self.session.label, self.threshold.value
 
         def done(sample: "AuditSample") -> None:
-            if label == self.session.label:
-                self._audit, self._answers, self._passed, self._audited_at = sample, {}, set(), threshold
-                self.estimate.hide()
-                self.ask_again()
+            self._audit = _Audit(sample, label, threshold)
+            self.session.skipped[label] -= set(sample.paths)  # Leaving out the hard ones would flatter the model.
+            self.estimate.hide()
+            self.ask_again()
 
         self.session.run(
             "Drawing a sample", lambda a, **job: a.audit(label, size=_AUDIT_SIZE, threshold=threshold, **job), done
@@ -127,20 +142,6 @@ class FinishTab(Tab):
         """Take the predictions away."""
         label = self.session.label
         self.session.write(lambda annotator: annotator.clear_predictions(label))
-
-    def _end_audit(self) -> None:
-        audit, self._audit = self._audit, None
-        assert audit is not None
-        answers = {path: answer for path, answer in self._answers.items() if path in audit.paths}
-        threshold = self._audited_at
-
-        def done(estimate: Any) -> None:
-            self.estimate.setText(_in_words(estimate, threshold, len(answers)))
-            self.estimate.show()
-
-        if answers:
-            self.session.run("Estimating", lambda *_, **__: audit.estimate(answers), done)
-        self.ask_again()
 
     def _on_threshold_changed(self) -> None:
         self.ask_again()

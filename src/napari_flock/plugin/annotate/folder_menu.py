@@ -88,7 +88,7 @@ class FolderMenu(QMenu):
         features.addSeparator()
         features.addAction("Deep, with weights from a folder…", self.ask_weights)
         features.addAction("Fit the contrast anew and index again", partial(session.reopen, rebuild=True))
-        self.addAction("Use a project kept elsewhere…", self.ask_project)
+        self.addAction("Keep the project elsewhere…", self.ask_project)
 
     def toggle_joining(self) -> None:
         """Count channel files as one image, or stop doing so."""
@@ -106,10 +106,13 @@ class FolderMenu(QMenu):
             self._session.reopen(features="deep", weights=path)
 
     def ask_project(self) -> None:
-        """Open or start a project in another place, and find it there from now on."""
-        if path := dialogs.ask_folder(self._parent, "Choose a project's folder, or an empty one for a new project"):
+        """Open a project in another place, or carry this one on there, and find it there from now on."""
+        if path := dialogs.ask_folder(self._parent, "Choose a project's folder, or an empty one to keep the marks in"):
             project = path / PROJECT_NAME if (path / PROJECT_NAME).is_dir() else path
-            self._session.reopen(project=project)
+            reopen = self._session.reopen
+            self._session.run(
+                "Copying the marks", lambda a, **_: a.copy_marks(project), lambda _: reopen(project=project)
+            )
 
     def list_problems(self) -> None:
         """Show the files that cannot be used, and the marked ones that have gone or changed."""

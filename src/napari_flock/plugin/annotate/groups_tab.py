@@ -60,6 +60,7 @@ class GroupsTab(Tab):
     def maker(self) -> Callable[[Request], Sheet]:
         """Return the function that lists the groups, and the chosen one's members."""
         example, scale, look = self._example, self.session.scale, self._loader.look
+        self.accept_button.setEnabled(False)
         small = Look(_SIDE, look.channels, look.gain)
 
         def make(request: Request) -> Sheet:
@@ -115,7 +116,6 @@ class GroupsTab(Tab):
             session.skipped[label] = skipped
             session.report(f"Marked the {len(answers):,} that you saw, and predicted yes for {count:,} more.")
 
-        self.accept_button.setEnabled(False)
         session.run(
             "Accepting the group", lambda a, **_: a.accept_group(label, group, answers=answers, wait=False), done
         )

@@ -39,7 +39,6 @@ class LabelBar(QWidget):
         self._is_renaming = False
         self.choice = QComboBox()
         self.choice.setAccessibleName("Label")
-        self.choice.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # Or Y and N would pick a label by its first letter.
         self.name = QLineEdit()
         self.name.setMaxLength(MAX_NAME_LENGTH)
         self.add_button = button("Add label", "Make a label. An image may have several.", self._on_add_clicked)

@@ -60,6 +60,7 @@ class Marking(QObject):
         self._restored: set[str] = set()
         self.pager.failed.connect(session.failed)
         session.stale.connect(self.refresh)
+        session.opened.connect(self.pager.cancel)  # Its file numbers would be those of the last scan.
 
     def refresh(self, keep_place: bool = False, undone: Step | None = None) -> None:
         """Make the page anew; after an undo, show the page that was taken back, with its ticks."""
@@ -104,7 +105,7 @@ class Marking(QObject):
 
     def submit(self) -> None:
         """Record the page, and go on to the next."""
-        session, grid, tab = self._session, self._grid, self._tab()
+        session, grid = self._session, self._grid
         sheet, label = grid.sheet, session.label
         # The second half of a double press would call a page no that nobody has looked at.
         hasty = not sheet.ticks and time.monotonic() - self._shown_at < _DOUBLE_PRESS_SECONDS
@@ -120,7 +121,6 @@ class Marking(QObject):
         def done(kept: list[str]) -> None:
             sheet.ticks.clear()
             session.skipped[label] |= {path for path, tick in ticks.items() if tick.choice is Choice.SKIP}
-            tab.submitted(sheet, ticks)
             note = (
                 f"Another window had just marked {len(kept):,} of these otherwise, such as {kept[0]}." if kept else ""
             )

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 UNNAMED = "(no label yet)"
-_FIRST_PAGE_SECONDS = 1.5
+# How long the first page waits for features. Once there are marks, a page that ignores them is worth less.
+_FIRST_PAGE_SECONDS, _RANKED_PAGE_SECONDS = 1.2, 3.0
 
 
 class Session(QObject):
@@ -104,11 +105,11 @@ class Session(QObject):
             if former is None or former.folder != self.annotator.folder:
                 self.label, self.labels = last_label or UNNAMED, []
                 self.ticks.clear()
-                self.skipped.clear()
+            self.skipped.clear()
             _close(self._to_close)
             self._to_close[:] = [self.annotator]
             self.options = options
-            self._deadline = time.monotonic() + _FIRST_PAGE_SECONDS
+            self._deadline = time.monotonic() + (_FIRST_PAGE_SECONDS if last_label is None else _RANKED_PAGE_SECONDS)
             self._first_page.start()
             self.opened.emit()
             self.index(rebuild=rebuild)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from napari_flock.plugin.annotate.session import Session
-from napari_flock.plugin.annotate.sheet import Sheet, Tick
+from napari_flock.plugin.annotate.sheet import Sheet
 from napari_flock.plugin.background import plain_tooltip
 
 if TYPE_CHECKING:
@@ -50,9 +51,6 @@ class Tab(QWidget):
     def shown(self, sheet: Sheet) -> None:
         """Bring the controls up to date with the sheet that was made."""
 
-    def submitted(self, sheet: Sheet, ticks: dict[str, Tick]) -> None:
-        """Learn what was recorded from a sheet."""
-
     def reset(self) -> None:
         """Forget what belonged to another label or folder."""
 
@@ -71,6 +69,7 @@ def row(*widgets: Any, stretch: int | None = 0) -> QHBoxLayout:
         if isinstance(native, QComboBox):  # A long name must not widen the panel.
             native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
             native.setMinimumContentsLength(8)
+            native.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         layout.addWidget(native, int(place == stretch))
     return layout
 
@@ -78,6 +77,7 @@ def row(*widgets: Any, stretch: int | None = 0) -> QHBoxLayout:
 def button(text: str, tip: str, clicked: Callable[[], object] | None = None) -> QPushButton:
     """Return a push button with a tooltip."""
     made = QPushButton(text)
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # A click leaves the keyboard with the grid.
     made.setToolTip(plain_tooltip(tip))
     if clicked is not None:
         made.clicked.connect(lambda *_: clicked())

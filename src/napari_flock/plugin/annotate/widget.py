@@ -178,8 +178,6 @@ class AnnotateWidget(QWidget):
         for small in (self.keys, self.tally):
             small.setStyleSheet("font-size: 11px;")
         actions = (self.submit_button, self.all_button, self.undo_button, self.redo_button)
-        for control in (*actions, self.view_button, self.tab_bar):
-            control.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         standing = row(self.tally, self.hits)
         standing.setStretch(1, 1)
         workspace = QWidget()
