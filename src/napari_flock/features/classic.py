@@ -79,7 +79,7 @@ def _pyramid(planes: NDArray[np.float32], count: int) -> list[NDArray[np.float32
     levels = [np.ascontiguousarray(planes)]
     while len(levels) < count:
         rows = levels[-1][:, ::2] + levels[-1][:, 1::2]
-        levels.append((rows[:, :, ::2] + rows[:, :, 1::2]) / 4)
+        levels.append((rows[:, :, ::2] + rows[:, :, 1::2]) / np.float32(4))
     return levels
 
 
@@ -191,7 +191,7 @@ def _count_patterns(
 
 def _level_sets(plane: NDArray[np.float32], inside: NDArray[np.bool_], low: float, high: float) -> NDArray[np.float32]:
     """Return the area, outline and Euler number of the part of ``plane`` above each of some thresholds."""
-    thresholds = low + (high - low) * np.arange(1, _THRESHOLDS + 1, dtype=np.float32) / (_THRESHOLDS + 1)
+    thresholds = np.linspace(low, high, _THRESHOLDS + 2, dtype=np.float32)[1:-1]
     cells = inside[:-1, :-1] & inside[1:, 1:] & inside[1:, :-1] & inside[:-1, 1:]
     counts, total = _count_corners(plane, cells.view(np.uint8), thresholds), np.count_nonzero(cells)
     area, outline = counts @ np.arange(1, 5) / 4 / total, counts[:, :3].sum(axis=1) / total

@@ -105,6 +105,11 @@ class Extractor:
         """The length of a vector."""
         return sum(self.blocks)
 
+    @property
+    def network_side(self) -> int:
+        """The side, in pixels, at which the network sees each picture."""
+        return _SIDES[self.small][1]
+
     @cached_property
     def fingerprint(self) -> str:
         """A digest that is equal for extractors whose vectors can be compared."""
@@ -117,7 +122,10 @@ class Extractor:
 
     def extract(self, picture: NDArray[Any]) -> NDArray[np.float32]:
         """Return the features of one (channels, height, width) picture, within the range of float16."""
-        return np.concatenate(self._parts(picture))
+        parts = self._parts(picture)
+        if tuple(map(len, parts)) != self.blocks:
+            raise InputError(f"The saved {_KIND} is damaged: its features are not of the length that it states.")
+        return np.concatenate(parts)
 
     def to_bytes(self) -> bytes:
         """Return the extractor in its stored form, which leaves out the network's weights and their place."""
@@ -141,7 +149,7 @@ class Extractor:
             )
 
     def _network(self, job: Job) -> Network:
-        return load_network(self.weights, _SIDES[self.small][1], job, self.weights_digest)[0]
+        return load_network(self.weights, self.network_side, job, self.weights_digest)[0]
 
     def _regions(self, picture: NDArray[Any]) -> NDArray[np.float32]:
         return words.region_features(self.scale.to_unit(picture, (words.SIDE, words.SIDE)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from napari_flock.errors import InputError
 from napari_flock.ranking.linear import Rows
 
-_DRAWS = 4000
+_DRAWS = 2000
 _LEAST_PER_STRATUM = 8
 
 
@@ -120,11 +120,11 @@ def _strata(side: Rows, wanted: int) -> list[tuple[Rows, int]]:
     return [(group, min(len(group), int(draw))) for group, draw in zip(groups, draws, strict=True)]
 
 
-def _total(sizes: Rows, seen: NDArray[np.number], hits: NDArray[np.number]) -> Interval:
+def _total(sizes: Rows, seen: NDArray[Any], hits: NDArray[Any]) -> Interval:
     """Estimate the yes in some strata: those seen, plus a simulated count among those not seen.
 
-    The interval joins Jeffreys-type beta posteriors. For the upper end, half a yes is added to each stratum, so one
-    in which none turned up may still hide some; for the lower end, half a no.
+    Each stratum's share has a beta posterior. For the upper end its prior leans to yes, so that a stratum in which
+    none turned up may still hide some; for the lower end it leans to no.
     """
     rng = np.random.default_rng(0)
     unseen, misses = (sizes - seen).astype(np.int64), seen - hits

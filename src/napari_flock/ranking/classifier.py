@@ -168,7 +168,7 @@ class HierarchicalClassifier(ClassifierMixin, BaseEstimator):
 
     def _apply(self, method: str, X: ArrayLike, dtype: type) -> NDArray[Any]:
         check_is_fitted(self)
-        features = validate_data(self, X, dtype=np.float32, reset=False)
+        features = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
         rows, function = self.embedding_.rows if self.embedding_ else np.asarray, getattr(self.model_, method)
         return in_chunks(lambda part: function(rows(features[part])), np.empty(len(features), dtype), CHUNK)
 

@@ -25,6 +25,7 @@ _GROUP_WIDTH = 48
 _BLOCK_WIDTH = 256
 _NEIGHBOURS = 15
 _SHRINKAGE = 0.3
+_TOO_FEW = 4
 _CLIP = 4.0
 _WHITENING = 0.35
 _STEP = "Arranging the images"
@@ -95,8 +96,8 @@ class Embedding:
         )
 
     def rows(self, chunk: NDArray[Any]) -> Floats:
-        """Return the rows of a few raw vectors."""
-        standard = _standardised(np.array(chunk, np.float32), self.centre, self.spread)
+        """Return the rows of a few raw vectors, in double precision if they are."""
+        standard = _standardised(chunk.astype(np.result_type(chunk, np.float32)), self.centre, self.spread)
         parts = np.split(standard, np.cumsum([len(basis) for basis in self.bases])[:-1], axis=1)
         if len(self.bases) == 1 and len(chunk) > WIDTH:
             rows = standard @ (self.bases[0] @ self.mixing)
@@ -170,8 +171,9 @@ def _principal_axes(block: Floats) -> Floats:
         block = block @ span
     variances, axes = linalg.eigh((block.T @ block).astype(np.float64) / len(block), driver="evd")
     variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
-    if variances[0] < 1e-10:  # One image, or copies of it: no direction is better than another.
-        return rng.standard_normal((len(span), count), np.float32) / np.float32(np.sqrt(count * len(span)))
+    if variances[0] < 1e-10 or len(block) <= _TOO_FEW:  # Nothing shows yet that one direction is better than another.
+        axes = linalg.qr(rng.standard_normal((width, count), np.float32), mode="economic")[0]
+        return axes / np.float32(np.sqrt(count))
     keep = variances > 1e-5 * variances[0]
     return span @ (axes[:, keep] / np.sqrt(variances[keep].sum())).astype(np.float32)
 

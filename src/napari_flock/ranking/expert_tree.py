@@ -125,7 +125,7 @@ class ExpertTree:
     def _scores(self, points: Floats) -> Floats:
         if len(self.experts) == 1:
             return self.experts[0](points)
-        values = np.empty(len(points), np.float32)
+        values = np.empty(len(points), points.dtype)
         for number, inside in self._by_expert(points):
             values[inside] = self.experts[number](points[inside])
         return values

@@ -187,5 +187,5 @@ class Ranker:
         return self._estimates
 
 
-def _index(rows: ArrayLike) -> NDArray[np.generic]:
+def _index(rows: ArrayLike) -> NDArray[np.integer]:
     return np.asarray(rows) if np.size(rows) else np.empty(0, np.intp)
