@@ -37,6 +37,15 @@ def test_gaps_and_no_data_codes_do_not_spoil_the_scale():
     assert not units[1][0, 0, :4].any()
 
 
+@pytest.mark.parametrize(("dtype", "code"), [(np.int16, -32768), (np.float32, -9999)])
+def test_a_border_of_no_data_leaves_the_contrast(dtype, code):
+    tile = noise(dtype=dtype)
+    tile[:, :5] = code
+    unit = IntensityScale.fit([tile]).to_unit(tile, (20, 30))
+    assert np.ptp(unit[:, 5:]) == pytest.approx(1, abs=0.02)
+    assert -1 < unit[:, :5].max() < 0
+
+
 def test_grey_and_rgb_and_bit_depths_mix():
     grey, rgb, deep = noise(1, 250, np.uint8), noise(3, 250, np.uint8), noise(1, 60000)
     scale = IntensityScale.fit([grey, grey, rgb, deep])

@@ -16,6 +16,7 @@ from napari_flock.features.archive import pack, reading, unpack
 MAX_CHANNELS = 1024
 _TAIL_PERCENT = 0.1
 _DIM_BYTE = 128
+_NO_DATA_CODES = (-999, -9999, -32767, -32768, -99999, -(2**31))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class IntensityScale:
     def to_unit(self, picture: NDArray[Any], shape: tuple[int, int]) -> NDArray[np.float32]:
         """Return the picture as float32 (n_channels, *shape).
 
-        Values past 0..1 are compressed, not cut, so that unusually bright pictures still differ. Missing
+        Values above 1 are compressed, not cut, so that unusually bright pictures still differ. Missing
         values become 0.
         """
         picture = checked(picture)
@@ -145,8 +146,7 @@ def _range(pictures: Sequence[NDArray[Any]], n_channels: int) -> NDArray[np.floa
     limits = np.empty((2, n_channels))
     for channel in range(n_channels):
         values = np.concatenate([sample[channel % len(sample)] for sample in samples], dtype=np.float64)
-        # Floats near the end of their range are no-data codes.
-        values = values[np.abs(values) < 1e30]
+        values = _without_codes(values)
         low, high = np.percentile(values, [_TAIL_PERCENT, 100 - _TAIL_PERCENT]) if len(values) else (0, 0)
         if high == low:  # Sparse spots, or nothing at all.
             high = values.max(initial=low)
@@ -156,6 +156,14 @@ def _range(pictures: Sequence[NDArray[Any]], n_channels: int) -> NDArray[np.floa
         brightest = limits[1].max()
         limits[0], limits[1] = 0, 255 if brightest >= _DIM_BYTE or brightest <= 1 else brightest
     return limits
+
+
+def _without_codes(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Leave out what stands for no data: NaN, the ends of the float range, and a lone level such as -9999."""
+    values = values[np.abs(values) < 1e30]
+    lowest = values.min(initial=0)
+    rest = values[values > lowest]
+    return rest if lowest in _NO_DATA_CODES and len(rest) and rest.min() > lowest / 2 else values
 
 
 def _resized(plane: NDArray[Any], low: float, high: float, shape: tuple[int, int]) -> NDArray[np.float32]:
@@ -170,4 +178,4 @@ def _resized(plane: NDArray[Any], low: float, high: float, shape: tuple[int, int
         unit = (unit / float(high - low)).astype(np.float32, copy=False)
     if plane.dtype.kind == "f":
         unit[~(np.abs(unit) < 1e20)] = 0
-    return resize(unit)
+    return resize(np.maximum(unit, -1, out=unit))
