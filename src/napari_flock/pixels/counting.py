@@ -9,6 +9,7 @@ from napari_flock.clustering.mixture import Mixture, one_hot
 from napari_flock.pixels.summary import Summary
 
 _PRICE = 0.45
+_CHANCE_GAIN = 0.03
 _CLEAR_GAIN = 0.2
 _MOST_HIDDEN = 0.25
 _TRACE_HIDDEN = 0.05
@@ -122,12 +123,13 @@ def weigh(summary: Summary, mixture: Mixture, memberships: np.ndarray) -> Eviden
 def choose_count(summary: Summary, evidence: dict[int, Evidence], is_skewed: bool) -> Choice:
     """Choose among partitions by count; the first has one class."""
     gains = {count: item.fit - evidence[1].fit for count, item in evidence.items()}
-    top = max(gains, key=gains.__getitem__)
+    scores = {count: gain - _CHANCE_GAIN * (count - 1) for count, gain in gains.items()}
+    top = max(scores, key=scores.__getitem__)
     # Flat classes and noise: the likeliest partition is the true one, however little its last class adds.
     is_flat = evidence[top].is_resolved and evidence[top].unexplained < _ONLY_NOISE
     is_last = any(item.cuts_noise for count, item in evidence.items() if top < count <= top + 2)
     if top > 1 and is_flat and (is_last or not summary.is_spatial):
-        return Choice.best_of(gains, 0.05, True)
+        return Choice.best_of(scores, 0.05, True)
     if not summary.is_spatial or len(evidence) == 1:
         price = 0.01 + 3 * len(summary.clean.points) / len(summary.brightness)  # Above what chance gives a class.
         scores = {count: item.density - evidence[1].density - price * (count - 1) for count, item in evidence.items()}
