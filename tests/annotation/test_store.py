@@ -139,3 +139,21 @@ def test_a_journal_that_names_another_file_is_refused(marks_file, folder):
     marks_file.with_name("marks.sqlite-journal").write_bytes(bytes(512) + bytes.fromhex("d9d505f920a163d7"))
     with pytest.raises(FlockError, match="not written by napari-flock"):
         Annotator(folder)
+
+
+@posix
+def test_a_write_that_the_system_refuses_halfway_is_rolled_back(marks_file, folder):
+    script = f"""
+import resource, signal
+from napari_flock import Annotator, FlockError
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+with Annotator({str(folder)!r}) as annotator:
+    resource.setrlimit(resource.RLIMIT_FSIZE, [{marks_file.stat().st_size}] * 2)
+    try:
+        annotator.mark(chr(0x7D30) * 200, yes=annotator.paths)
+    except FlockError as error:
+        print(error)
+"""
+    assert "disk is full" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    with Annotator(folder) as annotator:
+        assert (annotator.labels, annotator.marks("x")) == (["x"], {"red/0.png": True, "blue/0.png": False})

@@ -1,6 +1,6 @@
 """Times of the folder annotator through the panel, the command line and Python.
 
-xvfb-run -a python annotating.py [DATA_FOLDER] [--million] [--features classic]
+python annotating.py [DATA_FOLDER] [--million] [--features classic]. It starts Xvfb if need be.
 
 The folders are generated. The large one is made of links to 2,000 cell crops, and each link is given a vector of its
 own, mixed from the crops' real ones, since computing a million would take hours. --million adds 1,000,000 images.
@@ -122,7 +122,8 @@ def in_panel(folder, features, spotted):
         before, start = grid.sheet, time.perf_counter()
         action()
         screenshots.wait_until(
-            lambda: grid.sheet is not before and len(grid.sheet.seen) >= max(1, min(len(grid.sheet), grid.capacity))
+            lambda: grid.sheet is not before and len(grid.sheet.seen) >= max(1, min(len(grid.sheet), grid.capacity)),
+            timeout=900,
         )
         return time.perf_counter() - start
 
@@ -196,6 +197,8 @@ if __name__ == "__main__":
     parser.add_argument("--million", action="store_true")
     parser.add_argument("--panel", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.execvp("xvfb-run", ["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24", sys.executable, *sys.argv])
     if options.panel:
         output, *arguments = json.loads(options.panel)
         Path(output).write_text(json.dumps(in_panel(*arguments)))

@@ -44,3 +44,8 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(tmp_path):
 def test_what_cannot_be_read_is_named(tmp_path, content, message):
     with pytest.raises(FlockError, match=message):
         read(tmp_path, content)
+
+
+def test_no_row_is_lost_to_a_header_that_is_hard_to_see(tmp_path):
+    assert read(tmp_path, ",area,mean\na.png,1,2\nb.png,3,4\n").shape == (2, 3)
+    assert list(read(tmp_path, "a.png,cat\nb.png,image\nc.png,dog\n")) == ["a.png", "cat"]

@@ -13,7 +13,7 @@ import xxhash
 from pydantic import TypeAdapter
 
 from napari_flock.annotation.cache import Cache
-from napari_flock.annotation.scanning import Listing
+from napari_flock.annotation.scanning import Listing, text_array
 from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job
 from napari_flock.io.pictures import read_files
@@ -81,7 +81,7 @@ class Catalogue:
     @cached_property
     def path_array(self) -> pa.Array:
         """The paths, for work on all of them at once that leaves other threads running."""
-        return pa.array(self.paths, pa.large_string())
+        return text_array(self.paths)
 
     @cached_property
     def subfolders(self) -> list[str]:

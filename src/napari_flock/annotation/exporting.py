@@ -10,6 +10,7 @@ import pandas as pd
 
 from napari_flock.annotation.labelling import Labelling, label_name
 from napari_flock.annotation.patterns import path_fields
+from napari_flock.annotation.scanning import text_array
 from napari_flock.annotation.standing import Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
@@ -36,7 +37,7 @@ def answers_table(project: Labelling, labels: Sequence[str] | None, *, full: boo
         entries, statuses = decisions.entries, decisions.statuses
         moments, moment_of = np.unique(entries["time"], return_inverse=True)
         columns = (
-            pd.array(paths, "string"),
+            text_array(paths).to_pandas().array,
             label,
             _words(("no", "yes"), entries["answer"]),
             _words(("model", "person"), statuses >= Status.NO),
@@ -52,7 +53,7 @@ def answers_table(project: Labelling, labels: Sequence[str] | None, *, full: boo
 def wide_table(project: Labelling, labels: Sequence[str] | None) -> pd.DataFrame:
     """Return a row for each image and a column for each label."""
     names = _chosen(project, labels)
-    columns = [pd.Series(project.catalogue.paths, dtype="string")]
+    columns = [project.catalogue.path_array.to_pandas()]
     columns += [pd.Series(_words(WORDS, project.statuses(label))) for label in names]
     first = "relative path" if "path" in map(str.casefold, names) else "path"
     return pd.concat(columns, axis=1).set_axis([first, *names], axis=1)

@@ -59,7 +59,7 @@ class Identities:
         is. Failing that, the same path is, and the marks, which carry the old digest, show as changed.
         """
         catalogue, by_path = self.catalogue, self.file_of.copy()
-        catalogue.read_digests(np.unique(by_path[by_path >= 0]), job)
+        catalogue.read_digests(np.flatnonzero(self.image_of >= 0), job)
         now = np.append(catalogue.digests, UNKNOWN)[by_path]
         lost = np.flatnonzero((by_path < 0) | ((now != self.digests) & (now != UNKNOWN)))
         if not len(lost):

@@ -189,9 +189,9 @@ class Journal:
     def _register(self, files: np.ndarray) -> np.ndarray:
         assert self._tied is not None
         identities = self._tied[0]
-        new = np.unique(files[identities.image_of[files] < 0])
+        new = files[identities.image_of[files] < 0]
         if len(new):
-            new = np.union1d(new, identities.twins(identities.catalogue.digests[new]))
+            new = np.flatnonzero(np.bincount(np.append(new, identities.twins(identities.catalogue.digests[new]))))
             identities.extend_with_files(new)
             self._store.put_images(identities.rows(identities.image_of[new], new))
         return identities.image_of[files]

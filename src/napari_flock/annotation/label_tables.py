@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from napari_flock.errors import InputError
-from napari_flock.io.pictures import SUFFIXES
 from napari_flock.io.spreadsheet import unguard
-from napari_flock.io.tables import PATH_COLUMNS, column_key, find_column, read_table
+from napari_flock.io.tables import PATH_COLUMNS, find_column, names_a_picture, read_table
 
 _PATHS = ("relativepath", *PATH_COLUMNS, "imageid", "imagefile", "picture", "photo")
 _LABELS = ("label", "labels", "labelname", "class", "classname", "category", "phenotype", "tag", "annotation")
@@ -33,15 +32,15 @@ def read_answers(path: Path) -> pd.DataFrame:
     changed (it was about other content), verbatim (the label is as we wrote it) and problem ("" if none).
     """
     table = read_table(path, key=_PATHS)
-    if any(map(_is_picture, table.columns)):  # There is no header.
+    if any(map(names_a_picture, table.columns)):  # There is no header.
         if table.shape[1] != 2:
             raise InputError(f"{path.name} needs a first row that names its columns, such as: path,label")
         first = pd.DataFrame([table.columns], [table.index.min() - 1 if len(table) else 1], table.columns)
-        table = pd.concat([first, table]).set_axis(["path" if _is_picture(c) else "label" for c in table], axis=1)
+        table = pd.concat([first, table]).set_axis(["path" if names_a_picture(c) else "label" for c in table], axis=1)
     if not table.columns.is_unique or table.empty:
         raise InputError(f"{path.name} has no rows with an image and a label.")
     table = table.rename(columns=unguard).apply(_unguarded)
-    pictured = [name for name in table if table[name].head(50).map(_is_picture).mean() > 0.5]
+    pictured = [name for name in table if table[name].head(50).map(names_a_picture).mean() > 0.5]
     key = find_column(pictured, _PATHS) or next(iter(pictured), None) or find_column(table, _PATHS)
     if key is None:
         raise InputError(f"{path.name} needs a column named “path” that names each image. It has {_listed(table)}.")
@@ -120,10 +119,6 @@ def _answers(keys: pd.Series, labels: pd.Series, words: pd.Series) -> pd.DataFra
 def _unguarded(column: pd.Series) -> pd.Series:
     guarded = column.str.startswith("'")
     return column.mask(guarded, column[guarded].map(unguard)) if guarded.any() else column
-
-
-def _is_picture(text: str) -> bool:
-    return text[text.rfind(".") :].lower() in SUFFIXES and column_key(text) not in _PATHS
 
 
 def _listed(table: pd.DataFrame) -> str:

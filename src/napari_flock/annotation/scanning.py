@@ -21,6 +21,8 @@ MAX_IMAGES = 5_000_000
 _SYSTEM_FOLDERS = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "#recycle"})
 _OTHER_IMAGE_SUFFIXES = frozenset({".avif", ".cr2", ".czi", ".dcm", ".dng", ".heic", ".lif", ".nd2", ".nef", ".nii"})
 _CHANNEL = re.compile(r"(?i)^(.*[_\-. ](?:channel|ch|c|w))(\d{1,3})(?!\d)([^/]*)$")
+_MOST_LIKELY_CHANNELS = 12  # More files than this that differ in “_c7” are likelier to be cells.
+_TEXTS_PER_STEP = 50_000
 _WINDOWS_HIDDEN = 0x2
 
 
@@ -70,7 +72,7 @@ def scan(folder: Path, *, join_channels: bool, skip: Path, job: Job) -> Listing:
             raise InputError(f"{folder} holds more than {MAX_IMAGES:,} pictures. Annotate its subfolders one by one.")
         if len(paths) % 2048 == 0:
             job.report(0.0, f"Looking for images: {len(paths):,} so far")
-    order = pc.sort_indices(pa.array(paths, pa.large_string())).to_numpy()
+    order = pc.sort_indices(text_array(paths)).to_numpy()
     listing = Listing(
         folder,
         [paths[number] for number in order],
@@ -107,11 +109,17 @@ def walk(folder: Path, problems: dict[str, str], skip: Path | None = None) -> It
         waiting.extend(sorted(path for path, linked in below if linked))
 
 
+def text_array(texts: list[str]) -> pa.Array:
+    """Return the texts as an Arrow array, in steps between which other threads can run."""
+    steps = range(0, len(texts) + 1, _TEXTS_PER_STEP)
+    return pa.concat_arrays([pa.array(texts[at : at + _TEXTS_PER_STEP], pa.large_string()) for at in steps])
+
+
 def looks_split_by_channel(paths: list[str]) -> bool:
     """Tell whether most of the first paths differ from another only by a channel number."""
     first = paths[:600]
     groups = Counter((match[1], match[3]) for match in map(_CHANNEL.match, first) if match)
-    return sum(size for size in groups.values() if size > 1) > 0.8 * len(first)
+    return sum(size for size in groups.values() if 1 < size <= _MOST_LIKELY_CHANNELS) > 0.8 * len(first)
 
 
 def _inspect(

@@ -105,7 +105,7 @@ class PictureVectors:
         """Give every readable file a vector, starting with ``first``, and call ``saved`` as they reach the disk."""
         catalogue = self.catalogue
         catalogue.unreadable.clear()
-        if len(self._store.digests) > len(np.unique(self.slots[self.slots >= 0])):
+        if len(self._store.digests) > np.count_nonzero(np.bincount(self.slots[self.slots >= 0])):
             # Vectors that no file claims may be those of files that were renamed or copied.
             catalogue.read_digests(np.flatnonzero(self.slots < 0), job)
             with self._lock:

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from napari_flock.errors import InputError
+from napari_flock.io.pictures import SUFFIXES
 
 PATH_COLUMNS = ("path", "relativepath", "filepath", "imagepath", "file", "filename", "image", "imagename", "name")
 """What people call the column that names each image, best first, as `column_key` spells it."""
@@ -31,6 +32,11 @@ def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
     """Return the column that goes by the earliest of ``names``, which are spelled as by `column_key`."""
     keys = {column_key(column): column for column in reversed(list(columns))}
     return next((keys[name] for name in names if name in keys), None)
+
+
+def names_a_picture(text: str) -> bool:
+    """Tell whether a cell ends like a picture's file."""
+    return text[text.rfind(".") :].lower() in SUFFIXES
 
 
 def read_table(
@@ -104,8 +110,11 @@ def _find_header(head: list[str], key: Collection[str], path: Path) -> tuple[str
         if not any(filled):
             continue
         usual = max(Counter(filter(None, filled)).items(), key=lambda item: (item[1], item[0]))[0]
-        full = [number for number, count in enumerate(filled) if count >= usual]
-        named = [number for number, row in enumerate(rows) if find_column(row, key)]
+        # pandas and R leave the name of a table's first column empty.
+        full = [number for number, row in enumerate(rows) if any(row) and filled[number] + (not row[0]) >= usual]
+        named = [
+            number for number, row in enumerate(rows) if find_column(row, key) and not any(map(names_a_picture, row))
+        ]
         # "File: results.csv" above a table names a key too, but is narrower than the header.
         above = max(named, key=lambda number: filled[number]) if named else full[0]
         found.append(((bool(named), filled[above] > 1, usual > 1, filled[above]), separator, above, rows[above]))

@@ -183,3 +183,5 @@ def test_in_the_real_viewer_keys_stay_in_the_panel_and_layers_are_reused(real_vi
     assert [layer.unique_id for layer in real_viewer.layers] == before
     assert real_viewer.layers[2].data.dtype == np.uint16
     assert real_viewer.layers[2].name.endswith(person.page[2].split("/")[1])
+    person.press("Return")
+    qtbot.waitUntil(lambda: real_viewer.layers[2].name.endswith(person.page[0].split("/")[1]), timeout=30_000)

@@ -105,7 +105,9 @@ class Cropping:
             fitting = [pair for pair in fitting if pair[0].name == crops.source] or fitting
             if not fitting or not all(state.shares_grid(fitting[0][0]) for state, _ in fitting):
                 raise InputError(f"Open the image that the folder was cut from, as a layer named “{crops.source}”.")
-            return fitting[0][1], labels_from_crops(annotator)
+            if not any((labelled := labels_from_crops(annotator)).counts):
+                raise InputError("No crop has a label yet. Mark some yes, and submit them.")
+            return fitting[0][1], labelled
 
         def done(result: tuple[Source, Any]) -> None:
             source, (labels, names, counts) = result

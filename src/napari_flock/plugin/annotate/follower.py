@@ -42,10 +42,14 @@ class Follower(QObject):
         """Whether a picture is on its way."""
         return self._settle.isActive() or self.worker.busy or bool(self._steps)
 
+    @property
+    def is_showing(self) -> bool:
+        """Whether the viewer holds one of the follower's layers."""
+        return bool(self._own())
+
     def show(self, files: list[str], name: str, scale: "IntensityScale", *, asked: bool) -> None:
         """Show a picture. Unless it was ``asked`` for, not over layers that the user is looking at."""
-        layers = list(self._viewer.layers)
-        if asked or not layers or any(map(is_preview, layers)):
+        if asked or self.is_showing or not len(self._viewer.layers):
             self._wanted = files, name, scale, asked
             self._settle.start(0 if asked else _SETTLE_MILLISECONDS)
 

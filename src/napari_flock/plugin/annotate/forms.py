@@ -29,7 +29,7 @@ class Form(QDialog):
         super().__init__(parent)
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.setMinimumWidth(480)
+        self.setMinimumWidth(560)
         self.controls = Container(widgets=list(controls))
         self.outcome = plain_label()
         buttons = QDialogButtonBox(Buttons.Ok | Buttons.Cancel)

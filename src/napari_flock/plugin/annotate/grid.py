@@ -25,12 +25,13 @@ class Grid(QAbstractScrollArea):
     ----------
     changed : Signal()
         A tick changed, or more tiles have been seen.
-    current_changed, opened : Signal(int)
-        The file of the tile that was moved to, or asked for in the viewer.
+    turned, current_changed, opened : Signal(int)
+        The file of a new page's first tile, of the tile that was moved to, or of one asked for in the viewer.
     refused : Signal(str)
     """
 
     changed = Signal()
+    turned = Signal(int)
     current_changed = Signal(int)
     opened = Signal(int)
     refused = Signal(str)
@@ -65,6 +66,8 @@ class Grid(QAbstractScrollArea):
         self.lay_out()
         if not keep_place:
             self.verticalScrollBar().setValue(0)
+            if len(sheet):
+                self.turned.emit(int(sheet.files[0]))
         self.changed.emit()
 
     def lay_out(self) -> None:

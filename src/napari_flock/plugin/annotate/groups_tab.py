@@ -104,7 +104,7 @@ class GroupsTab(Tab):
         sheet, session, label = self._sheet, self.session, self.session.label
         group = sheet.detail.groups[sheet.detail.chosen]
         members = set(group.members)
-        choices = {sheet.path(tile): Choice.YES for tile in sheet.unticked()}
+        choices = {sheet.path(tile): Choice.YES for tile in sheet.unticked() if sheet.path(tile) in members}
         choices |= {path: tick.choice for path, tick in sheet.ticks.items() if path in members}
         skipped = session.skipped[label] | {path for path, choice in choices.items() if choice is Choice.SKIP}
         answers: dict[str, Any] = {path: choice.value for path, choice in choices.items() if choice is not Choice.SKIP}

@@ -80,6 +80,7 @@ class AnnotateWidget(QWidget):
 
     def open_folder(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Open a folder and index it in the background. ``options`` are `Annotator`'s."""
+        options.setdefault("weights", self.session.options.get("weights"))
         if self.session.annotator is None:
             options.setdefault("features", self.features.value or None)
         self.session.open(Path(path), **options)
@@ -210,6 +211,7 @@ class AnnotateWidget(QWidget):
         self.marking.summarised.connect(self._on_summarised)
         self.grid.changed.connect(self._update_actions)
         self.grid.current_changed.connect(self._follow)
+        self.grid.turned.connect(lambda file: self.follower.is_showing and self._follow(file))
         self.grid.opened.connect(lambda file: self._follow(file, asked=True))
         self.label_bar.switched.connect(self._on_label_switched)
         self.label_bar.named.connect(self._on_named)
@@ -236,6 +238,7 @@ class AnnotateWidget(QWidget):
         self.folder_button.setToolTip(plain_tooltip(f"{annotator.folder}\nMarks are kept in {annotator.project}"))
         for tab in self._tabs:
             tab.reset()
+        self._leave_tabs_that_need_marks()
         self.status.show_message("")
         self.welcome.hide()
         self.workspace.show()
@@ -275,7 +278,12 @@ class AnnotateWidget(QWidget):
         self.marking.refresh()
         self.grid.setFocus()
 
+    def _leave_tabs_that_need_marks(self) -> None:
+        if self._tabs[self.tab_bar.currentIndex()] in (self.groups_tab, self.finish_tab):
+            self.tab_bar.setCurrentIndex(0)
+
     def _on_named(self) -> None:
+        self._leave_tabs_that_need_marks()
         self.status.show_message("")
         self.marking.summarise()
         self.grid.setFocus()
