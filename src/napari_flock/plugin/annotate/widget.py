@@ -211,7 +211,7 @@ class AnnotateWidget(QWidget):
         self.marking.summarised.connect(self._on_summarised)
         self.grid.changed.connect(self._update_actions)
         self.grid.current_changed.connect(self._follow)
-        self.grid.turned.connect(lambda file: self.follower.is_showing and self._follow(file))
+        self.grid.turned.connect(self._on_page_turned)
         self.grid.opened.connect(lambda file: self._follow(file, asked=True))
         self.label_bar.switched.connect(self._on_label_switched)
         self.label_bar.named.connect(self._on_named)
@@ -303,6 +303,10 @@ class AnnotateWidget(QWidget):
     def _on_look_changed(self) -> None:
         self.loader.set_look(self.view.look)
         self.grid.lay_out()
+
+    def _on_page_turned(self, file: int) -> None:
+        if self.follower.is_showing:
+            self._follow(file)
 
     def _follow(self, file: int, *, asked: bool = False) -> None:
         annotator, scale = self.session.annotator, self.session.scale
