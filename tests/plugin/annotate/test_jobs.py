@@ -151,3 +151,32 @@ def test_a_project_that_is_taken_elsewhere_keeps_its_marks(person, chooses, tmp_
     person.choose(person.widget.folder_menu, "Keep the project")
     assert (person.session.annotator.project, person.widget.marking.summary.tally) == (tmp_path / "shared", tally)
     person.qtbot.waitUntil(lambda: location.locate_project(person.session.annotator.folder) == tmp_path / "shared")
+
+
+def test_unlike_pictures_replace_each_others_layers_without_emptying_the_viewer(newcomer, viewer_model, tmp_path):
+    ramp, counts = np.arange(3 * 20 * 20).reshape(3, 20, 20), []
+    for number, pixels in enumerate([ramp.astype("u2"), (ramp / 1200).astype("f4"), ramp[:1].astype("u1")]):
+        tifffile.imwrite(tmp_path / f"{number}.tif", pixels, imagej=True, metadata={"axes": "CYX"})
+    newcomer.open(tmp_path)
+    viewer_model.layers.events.removed.connect(lambda: counts.append(len(viewer_model.layers)))
+    tops = []
+    for file in range(3):
+        newcomer.grid.opened.emit(file)
+        newcomer.qtbot.waitUntil(lambda: not newcomer.widget.follower.busy)
+        tops.append(viewer_model.layers[-1].contrast_limits[1])
+    assert tops == pytest.approx([1200, 1, 255], rel=0.02)
+    assert counts == [3, 2, 1]
+
+
+@pytest.mark.viewer
+def test_the_real_canvas_survives_unlike_pictures(real_viewer, make_person, qtbot, tmp_path):
+    for number, count in enumerate([3, 1, 3, 5, 3]):
+        pixels = np.full((count, 20, 20), number, np.uint16)
+        tifffile.imwrite(tmp_path / f"{number}.tif", pixels, imagej=True, metadata={"axes": "CYX"})
+    _, widget = real_viewer.window.add_plugin_dock_widget("napari-flock", "Annotate folder")
+    real_viewer.show()
+    make_person(widget).open(tmp_path)
+    for file, count in enumerate([3, 1, 3, 5]):
+        widget.grid.opened.emit(file)
+        qtbot.waitUntil(lambda: not widget.follower.busy, timeout=60_000)
+        assert len(real_viewer.layers) == count

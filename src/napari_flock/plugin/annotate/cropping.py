@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_flock.errors import InputError
 from napari_flock.plugin import dialogs
-from napari_flock.plugin.annotate.follower import is_preview
+from napari_flock.plugin.annotate.follower import Follower, is_preview
 from napari_flock.plugin.annotate.forms import Form
 from napari_flock.plugin.annotate.session import Session
 from napari_flock.plugin.annotate.transfer import new_folder
@@ -24,8 +24,11 @@ _TILES = "Square tiles"
 class Cropping:
     """The two trips between a layer and a folder of crops."""
 
-    def __init__(self, session: Session, viewer: Any, parent: QWidget, open_folder: Callable[[Path], None]) -> None:
-        self._session, self._viewer, self._parent, self._open_folder = session, viewer, parent, open_folder
+    def __init__(
+        self, session: Session, viewer: Any, follower: Follower, parent: QWidget, open_folder: Callable[[Path], None]
+    ) -> None:
+        self._session, self._viewer, self._follower = session, viewer, follower
+        self._parent, self._open_folder = parent, open_folder
 
     def ask_and_cut(self) -> None:
         """Ask what to cut and where to, and then open that folder."""
@@ -113,8 +116,7 @@ class Cropping:
             source, (labels, names, counts) = result
             features = pd.DataFrame({"index": range(len(names) + 1), "label": ["", *names], "crops": [0, *counts]})
             source.add_labels(self._viewer, labels, name=f"{source.name} annotated", features=features)
-            for layer in [layer for layer in self._viewer.layers if is_preview(layer)]:
-                self._viewer.layers.remove(layer)  # It would hide the corner of the image.
+            self._follower.remove()  # Its layers would hide the corner of the image.
             self._viewer.reset_view()
             legend = ", ".join(f"{value} = {name}" for value, name in enumerate(names[:8], 1))
             self._session.said.emit(f"Added a Labels layer, with marks and predictions: {legend}.")

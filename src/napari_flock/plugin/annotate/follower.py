@@ -1,9 +1,13 @@
 """The current image in the viewer, in layers that are used again and again."""
 
+from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qtpy.QtCore import QObject, QTimer
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
+from qtpy.QtWidgets import QMainWindow, QWidget
 
 from napari_flock.io.pictures import load_stack
 from napari_flock.plugin.background import Worker
@@ -12,6 +16,7 @@ if TYPE_CHECKING:
     from napari_flock.features.scale import IntensityScale
 
 _KEY = "napari_flock_preview"
+_SPAN = "napari_flock_contrast"
 _MOST_LAYERS = 8
 _SETTLE_MILLISECONDS = 120
 
@@ -26,7 +31,7 @@ def is_preview(layer: Any) -> bool:
 class Follower(QObject):
     """Loads pictures in the background and shows each in full. It touches no layer but its own."""
 
-    def __init__(self, viewer: Any, parent: QObject) -> None:
+    def __init__(self, viewer: Any, parent: QWidget) -> None:
         super().__init__(parent)
         self.worker = Worker(self)
         self._viewer = viewer
@@ -53,6 +58,17 @@ class Follower(QObject):
             self._wanted = files, name, scale, asked
             self._settle.start(0 if asked else _SETTLE_MILLISECONDS)
 
+    def remove(self, keep: Collection[Any] = ()) -> None:
+        """Take the follower's layers out of the viewer, but for those with a key in ``keep``."""
+        if unwanted := [layer for key, layer in self._own().items() if key not in keep]:
+            # napari sends the pending GL commands as it removes a layer, to whichever context is current. After
+            # a repaint that is the window's own, and the canvas then crashes in the driver at its next draw.
+            for canvas in self._canvases():
+                canvas.makeCurrent()
+            with self._viewer.layers.batched_update():
+                for layer in unwanted:
+                    self._viewer.layers.remove(layer)
+
     def _load(self) -> None:
         assert self._wanted is not None
         files, name, scale, asked = self._wanted
@@ -63,10 +79,10 @@ class Follower(QObject):
         own = self._own()
         wanted = [options["metadata"][_KEY] for _, options in plan]
         is_new = asked or not all(key in own and own[key].data.shape == plan[0][0].shape for key in wanted)
-        self._steps = [lambda key=key: self._remove(key) for key in own if key not in wanted]
-        self._steps += [lambda part=part: self._put(*part) for part in plan]
+        self._steps = [partial(self._put, *part) for part in plan]
+        self._steps.append(partial(self.remove, wanted))
         if is_new:
-            self._steps.append(lambda: self._frame(wanted[0]))
+            self._steps.append(partial(self._frame, wanted[0]))
         self._stepper.start(0)
 
     def _step(self) -> None:
@@ -75,12 +91,16 @@ class Follower(QObject):
         else:
             self._stepper.stop()
 
+    def _canvases(self) -> list[QOpenGLWidget]:
+        """Return the viewer's canvas, if the panel is docked in a window or floats above one."""
+        top = self.parent()
+        while top.parent() is not None:
+            top = top.parent()
+        centre = top.centralWidget() if isinstance(top, QMainWindow) else None
+        return centre.findChildren(QOpenGLWidget)[:1] if centre else []
+
     def _own(self) -> dict[Any, Any]:
         return {layer.metadata[_KEY]: layer for layer in self._viewer.layers if is_preview(layer)}
-
-    def _remove(self, key: Any) -> None:
-        if (layer := self._own().get(key)) is not None:
-            self._viewer.layers.remove(layer)
 
     def _put(self, data: np.ndarray, options: dict[str, Any]) -> None:
         layer = self._own().get(options["metadata"][_KEY])
@@ -88,6 +108,8 @@ class Follower(QObject):
             self._viewer.add_image(data, **options)
         else:
             layer.data, layer.name = data, options["name"]
+            if layer.metadata[_SPAN] != (span := options["contrast_limits"]):  # Otherwise the user's contrast stays.
+                layer.contrast_limits_range = layer.contrast_limits = layer.metadata[_SPAN] = span
 
     def _frame(self, key: Any) -> None:
         viewer, layer = self._viewer, self._own().get(key)
@@ -102,19 +124,17 @@ class Follower(QObject):
 
 def _plan(stack: np.ndarray, name: str, scale: "IntensityScale") -> _Plan:
     """Return each layer's data and options, from a (planes, channels, height, width) stack."""
-    from napari_flock.features.scale import composite
+    from napari_flock.features.scale import IntensityScale, composite
 
     count = stack.shape[1]
-    if count == scale.n_channels or {count, scale.n_channels} == {1, 3}:
-        limits = np.resize(scale.limits(stack[0]).T, (count, 2))
-    else:
-        limits = np.tile([np.nanmin(stack), np.nanmax(stack) + 1e-6], (count, 1))
+    scale = scale if scale.accepts(stack[0]) else IntensityScale.fit([stack[0]])
+    limits = np.resize(scale.limits(stack[0]).T, (count, 2))
     channels = np.moveaxis(stack if len(stack) > 1 else stack[0], -3, 0)
 
     def layer(part: int, data: np.ndarray, span: Any, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
         span = tuple(map(float, span))
-        key = (part, count, stack.dtype.str, channels.ndim, span)  # Layers with one key differ only in their data.
-        return data, {"name": name, "rgb": False, "contrast_limits": span, "metadata": {_KEY: key}, **options}
+        metadata = {_KEY: (part, count, data.ndim, "rgb" in options), _SPAN: span}  # A key's layer can be used again.
+        return data, {"name": name, "rgb": False, "contrast_limits": span, "metadata": metadata, **options}
 
     if count == 3 and stack.dtype == np.uint8:
         return [layer(0, np.ascontiguousarray(np.moveaxis(channels, 0, -1)), limits[0], rgb=True)]

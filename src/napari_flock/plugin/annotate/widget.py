@@ -53,7 +53,7 @@ class AnnotateWidget(QWidget):
         self.loader = ThumbnailLoader(self)
         self.grid = Grid(self.loader)
         self.follower = Follower(napari_viewer, self)
-        self.cropping = Cropping(session, napari_viewer, self, self.open_folder)
+        self.cropping = Cropping(session, napari_viewer, self.follower, self, self.open_folder)
         self.transfer = Transfer(session, self)
         self.find_tab = FindTab(session, napari_viewer, self._current_path)
         self.groups_tab, self.review_tab, self.finish_tab = (
