@@ -9,7 +9,7 @@ import sys
 import numpy as np
 from measuring import print_table
 from simulating import browse, corel, logistic, ours
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from napari_flock import HierarchicalClassifier
 from napari_flock.ranking.linear import best, some
@@ -63,14 +63,15 @@ def f1(data, scoring, n_yes, n_unmarked):
         unmarked = some(np.setdiff1d(np.arange(len(fits)), np.append(test, marked)), n_unmarked)
         marks = np.append(fits[marked], np.full(len(unmarked), -1))
         model = HierarchicalClassifier(scoring).fit(data.features[np.append(marked, unmarked)], marks)
-        scores.append(f1_score(fits[test], model.predict(data.features[test])))
-    return np.mean(scores)
+        values = model.decision_function(data.features[test])
+        scores.append((f1_score(fits[test], values > 0), roc_auc_score(fits[test], values)))
+    return "{:.2f} ({:.2f})".format(*np.mean(scores, axis=0))
 
 
 def figure_5(data):
     counts = (8, 16, 32, 64, 128)
     print_table(
-        ["F1 by yes marks", "Unmarked", *map(str, counts)],
+        ["F1 (AUC) by yes marks", "Unmarked", *map(str, counts)],
         (
             (name, n_unmarked, *(f1(data, scoring, n_yes, n_unmarked) for n_yes in counts))
             for name, scoring in (("Published", "published"), ("Default", "kernel"))

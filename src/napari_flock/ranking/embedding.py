@@ -70,9 +70,12 @@ class Embedding:
             bases = tuple(threads.part(0, 0.6).map(_principal_axes, parts, _STEP))
             scores = [part @ basis for part, basis in zip(parts, bases, strict=True)]
             joined = np.hstack([unit(score) if score.shape[1] > 16 else score for score in scores])
-            # Neighbours found along the first answer are truer ones, and give a better second.
-            first = _group_axes(joined, joined, job.part(0.6, 0.9))
-            maps = [_group_axes(joined, _as_view(joined, first), job.part(0.9, 1)), *_block_axes(scores)]
+            groups = _group_axes(joined, joined, job.part(0.6, 0.9))
+            # Neighbours found along the first answer are truer where several blocks had to agree on it. With one
+            # block, a second pass mostly confirms the errors of the first.
+            if len(blocks) > 1:
+                groups = _group_axes(joined, _as_view(joined, groups), job.part(0.9, 1))
+            maps = [groups, *_block_axes(scores)]
         mixing, lift = zip(*(_lifted(np.hstack(scores), axes) for axes in maps), strict=True)
         return cls(centre, spread, bases, np.hstack(mixing), np.concatenate(lift), tuple(map(len, lift)))
 

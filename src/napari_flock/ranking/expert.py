@@ -12,7 +12,8 @@ from napari_flock.ranking.linear import Floats
 
 # An image far from every mark scores 0, and so leans to no: most of a folder lacks any one label.
 YES, NO = 1.0, -0.3
-RIDGES = (0.5, 1.0, 2.0)
+RIDGES = (0.5, 1.0, 2.5)
+_RETREATS = (0.0, 0.5, 0.8)
 # The natural groups are tight, and suit a narrow kernel. A trait that cuts across them needs a wide one.
 GROUP_SHARPNESS = 2.5
 BLOCK_SHARPNESS = 1.2
@@ -69,7 +70,10 @@ def weigh(rows: Floats, targets: Floats, views: Sequence[int]) -> tuple[Floats, 
     # The group view is right for most labels, and starts a little ahead.
     belief = softmax([evidence(mix, RIDGES[0]) + share[0] for mix, share in zip(mixes, shares, strict=True)])
     weights = (belief @ mixes).astype(np.float32)
-    return weights, float(np.exp(softmax([evidence(weights, ridge) for ridge in RIDGES]) @ np.log(RIDGES)))
+    noise = softmax([evidence(weights, ridge) for ridge in RIDGES])
+    # Where no view explains the marks well, all together do better than the least bad alone.
+    weights += np.float32(noise @ _RETREATS) * (mixes[0] - weights)
+    return weights, float(np.exp(noise @ np.log(RIDGES)))
 
 
 def _gaussian(products: Floats, squared_length: np.float32) -> Floats:
