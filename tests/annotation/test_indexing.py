@@ -126,3 +126,14 @@ def test_a_cluster_gives_the_same_index(folder, tmp_path):
         annotator.index(scheduler=client)
         assert sum(worker.state.executed_count for worker in client.cluster.workers.values()) == 2
     assert ranking(folder) == expected
+
+
+def test_a_folder_that_goes_away_stops_the_indexing_and_blames_no_file(folder, tmp_path):
+    def disconnect(_, step):
+        if step == "Indexing" and folder.exists():
+            folder.rename(tmp_path / "away")
+
+    with Annotator(folder, tmp_path / "project", "classic") as annotator:
+        with pytest.raises(FlockError, match="Cannot reach"):
+            annotator.index(progress=disconnect)
+        assert annotator.problems == {}

@@ -36,11 +36,14 @@ class _Task:
     """Reads each of a few pictures once, for its digest, vector and thumbnail. It may run on another machine."""
 
     extractor: Extractor
+    folder: Path
     cache: Cache
 
     def __call__(self, sources: Sequence[list[str]]) -> list[Extracted]:
-        if not self.cache.project.is_dir():
-            raise InputError(f"Cannot reach {self.cache.project}. A cluster's workers need it at that same path.")
+        if not self.folder.is_dir():
+            raise InputError(
+                f"Cannot reach {self.folder}. Reconnect it; a cluster's workers need it at that same path."
+            )
         return [self._extract(files) for files in sources]
 
     def _extract(self, files: list[str]) -> Extracted:
@@ -48,7 +51,8 @@ class _Task:
         try:
             contents = read_files(files)
             digest, picture = digest_of(contents), decode_picture(contents, at_least=WORKING_SIDE)
-            keep_thumbnail(self.cache, digest, picture, sum(map(len, contents)))
+            if self.cache.project.is_dir():  # A project in the user's own data folder is out of a cluster's reach.
+                keep_thumbnail(self.cache, digest, picture, sum(map(len, contents)))
             return digest, self.extractor.extract(picture).astype(np.float16)
         except WeightsUnavailable:
             raise
@@ -124,7 +128,8 @@ class PictureVectors:
         self.extractor.prepare(progress=job.part(0, 0).report, cancel=job.cancel)
         size = int(np.clip(_BYTES_PER_TASK // (catalogue.listing.sizes[files].mean() + 1), 1, _FILES_PER_TASK))
         parts = [files[start : start + size] for start in range(0, len(files), size)]
-        results = job.map(_Task(self.extractor, catalogue.cache), _Batches(catalogue, parts), "Indexing")
+        task = _Task(self.extractor, catalogue.listing.folder, catalogue.cache)
+        results = job.map(task, _Batches(catalogue, parts), "Indexing")
         fresh: dict[int, np.ndarray] = {}
         interval, last = _FIRST_SAVE_SECONDS, time.monotonic()
         try:

@@ -193,8 +193,10 @@ class Grid(QAbstractScrollArea):
         """Draw the tiles in view, note which have been seen, and ask for those of the next screen too."""
         sheet, area, ink = self.sheet, self.viewport().rect(), self.palette().windowText().color()
         first = self.verticalScrollBar().value() // self._pitch * self.columns
-        count, n_seen = (area.height() // self._pitch + 2) * self.columns, len(sheet.seen)
-        self._loader.want(sheet.files[first : first + 2 * count].tolist())
+        last_row = (self.verticalScrollBar().value() + area.height()) // self._pitch
+        count, n_seen = (last_row + 1) * self.columns - first, len(sheet.seen)
+        near = sheet.files[first : first + 2 * count].tolist()
+        self._loader.want(near[:count], near[count:])
         with QPainter(self.viewport()) as painter:
             painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
             if not len(sheet):

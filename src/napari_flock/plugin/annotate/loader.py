@@ -1,5 +1,6 @@
 """Thumbnails, made on threads of their own for just the tiles that are in view."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from napari_flock.features.scale import IntensityScale
 
 _THREADS = 4  # More than the cores, since on a share they mostly wait.
-_POLL_MILLISECONDS = 15
+_POLL_MILLISECONDS = 5
+# Each repaint makes Qt compose the whole window anew, so thumbnails are announced in few batches.
+_BATCH_SECONDS = 0.08
 _KEPT_BYTES = 2**27
 
 
@@ -41,6 +44,8 @@ class ThumbnailLoader(QObject):
         self._source: tuple[Thumbnails, IntensityScale] | None = None
         self._ready: OrderedDict[int, QPixmap | str] = OrderedDict()
         self._waiting: dict[int, Future[np.ndarray | str]] = {}
+        self._blank: set[int] = set()
+        self._asked_at = 0.0
         self._pool = pool = ThreadPoolExecutor(_THREADS, "napari-flock thumbnails")
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MILLISECONDS)
@@ -70,8 +75,10 @@ class ThumbnailLoader(QObject):
             self._ready.move_to_end(file)
         return self._ready.get(file)
 
-    def want(self, files: Sequence[int]) -> None:
+    def want(self, in_view: Sequence[int], coming: Sequence[int] = ()) -> None:
         """Load these thumbnails, in order, and stop waiting for any others."""
+        files = [*in_view, *coming]
+        self._blank, self._asked_at = {file for file in in_view if file not in self._ready}, time.monotonic()
         for file in self._waiting.keys() - set(files):
             if self._waiting[file].cancel():
                 del self._waiting[file]
@@ -94,7 +101,9 @@ class ThumbnailLoader(QObject):
             self._ready.popitem(last=False)
         if not self._waiting:
             self._timer.stop()
-        if done:
+        come = self._blank - self._waiting.keys()
+        if come and (come == self._blank or time.monotonic() - self._asked_at > _BATCH_SECONDS):
+            self._blank -= come
             self.loaded.emit()
 
 
