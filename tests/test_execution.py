@@ -2,9 +2,10 @@ import threading
 import time
 
 import pytest
+from threadpoolctl import threadpool_info
 
 from napari_flock.errors import Cancelled
-from napari_flock.execution import Job, core_count
+from napari_flock.execution import Job, core_count, one_blas_thread
 
 
 def test_results_come_in_order_and_progress_stays_in_its_part():
@@ -26,6 +27,22 @@ def test_cancel_does_not_wait_for_running_tasks_or_start_the_rest():
         list(Job(cancel=cancel).map(task, range(1000), "Work"))
     release.set()
     assert len(started) <= core_count()
+
+
+def test_blas_is_held_to_one_thread_until_the_last_thread_leaves():
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    before = threads()
+    other = threading.Thread(target=one_blas_thread.__enter__)
+    other.start()
+    other.join()
+    with one_blas_thread:
+        pass
+    inside = threads()
+    one_blas_thread.__exit__()
+    assert inside <= {1}
+    assert threads() == before
 
 
 def test_a_tasks_error_reaches_the_caller():

@@ -6,8 +6,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -161,23 +162,28 @@ class _OneBlasThread:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._inside = 0
-        self._controller: Any = None
-        self._knows_scipy = False
 
     def __enter__(self) -> None:
         with self._lock:
-            # SciPy brings a BLAS of its own, which a controller made before its import does not know.
-            if self._controller is None or (not self._inside and self._knows_scipy != ("scipy.linalg" in sys.modules)):
-                self._controller, self._knows_scipy = ThreadpoolController(), "scipy.linalg" in sys.modules
             if not self._inside:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
+                # threadpoolctl heeds only the thread that set a limit, and the last to leave may be another.
+                self._keeper, self._limit = ThreadPoolExecutor(1), ExitStack()
+                blas = _blas("scipy.linalg" in sys.modules)
+                self._keeper.submit(lambda: self._limit.enter_context(blas.limit(limits=1))).result()
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._limit.restore_original_limits()
+                with self._keeper:
+                    self._keeper.submit(self._limit.close).result()
+
+
+@cache
+def _blas(with_scipy: bool) -> ThreadpoolController:
+    """Find the loaded BLAS libraries, which is slow; SciPy brings one of its own when it is imported."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 one_blas_thread = _OneBlasThread()

@@ -13,7 +13,7 @@ from typing import Any
 
 from napari_flock import __version__
 from napari_flock.errors import Cancelled, FlockError, InputError, StorageError
-from napari_flock.execution import Job, Progress, connected, one_blas_thread
+from napari_flock.execution import Job, Progress, connected
 from napari_flock.io import formats
 from napari_flock.io.atomic import replacing
 from napari_flock.io.record import ImageRecord
@@ -65,8 +65,7 @@ def _fit(inputs: Sequence[Input], settings: Settings, job: Job) -> tuple[PixelMo
         failures[inputs[index].name] = str(error)
 
     try:
-        with one_blas_thread:
-            model = PixelModel.fit(_Opened(tuple(inputs)), on_error=passed_over, **job.keywords(), **asdict(settings))
+        model = PixelModel.fit(_Opened(tuple(inputs)), on_error=passed_over, **job.keywords(), **asdict(settings))
     except InputError as error:
         if not failures or len(failures) < len(inputs):
             raise
@@ -140,8 +139,7 @@ def run_batch(
 
     report = BatchReport(Path(folder))
     try:
-        # Images run side by side, and only the thread that first limits BLAS can do so.
-        with connected(scheduler) as client, one_blas_thread:
+        with connected(scheduler) as client:
             job = Job(progress, cancel, client)
             if model is None and shared:
                 model, report.failures = fit_inputs(inputs, settings, **job.part(0, 0.35).keywords())
