@@ -172,7 +172,7 @@ def _principal_axes(block: Floats) -> Floats:
         for _ in range(2):
             span = linalg.qr(block.T @ (block @ span), mode="economic", check_finite=False)[0]
         block = block @ span
-    variances, axes = linalg.eigh((block.T @ block).astype(np.float64) / len(block), driver="evd")
+    variances, axes = np.linalg.eigh((block.T @ block).astype(np.float64) / len(block))
     variances, axes = variances[::-1][:count], axes[:, ::-1][:, :count]
     if variances[0] < 1e-10 or len(block) <= _TOO_FEW:  # Nothing shows yet that one direction is better than another.
         axes = linalg.qr(rng.standard_normal((width, count), np.float32), mode="economic")[0]
@@ -201,7 +201,10 @@ def _group_axes(points: Floats, guide: Floats, job: Job) -> Floats:
     local += np.eye(len(total)) * (
         shrinkage * np.trace(local) / len(total) + 1e-4 * np.trace(total) / len(total) + 1e-9
     )
-    return linalg.eigh(total, local)[1][:, ::-1][:, :_GROUP_WIDTH].astype(np.float32)
+    # SciPy solves this in one call, but holds the GIL meanwhile, which stalls a window.
+    whitening = np.linalg.inv(np.linalg.cholesky(local)).T
+    axes = np.linalg.eigh(whitening.T @ total @ whitening)[1]
+    return (whitening @ axes[:, ::-1][:, :_GROUP_WIDTH]).astype(np.float32)
 
 
 def _block_axes(scores: Sequence[Floats]) -> list[Floats]:
