@@ -59,6 +59,11 @@ class Evidence:
         return not self.has_rim and self.ambiguity.max() < _RESOLVED
 
     @property
+    def is_apart(self) -> bool:
+        """Whether hardly a pixel is in doubt."""
+        return self.is_resolved and self.ambiguity.max() < _DISTINCT
+
+    @property
     def cuts_noise(self) -> bool:
         """Whether some class is no more than a part of another's scatter."""
         return self.ambiguity.max() > _CUT_NOISE
@@ -125,10 +130,8 @@ def choose_count(summary: Summary, evidence: dict[int, Evidence], is_skewed: boo
     gains = {count: item.fit - evidence[1].fit for count, item in evidence.items()}
     scores = {count: gain - _CHANCE_GAIN * (count - 1) for count, gain in gains.items()}
     top = max(scores, key=scores.__getitem__)
-    # Flat classes and noise: the likeliest partition is the true one, however little its last class adds.
-    is_flat = evidence[top].is_resolved and evidence[top].unexplained < _ONLY_NOISE
-    is_last = any(item.cuts_noise for count, item in evidence.items() if top < count <= top + 2)
-    if top > 1 and is_flat and (is_last or not summary.is_spatial):
+    apart = max(count for count, item in evidence.items() if count == 1 or item.is_apart)
+    if top > 1 and _is_flat(evidence, top, apart, summary.is_spatial):
         return Choice.best_of(scores, 0.05, True)
     if not summary.is_spatial or len(evidence) == 1:
         price = 0.01 + 3 * len(summary.clean.points) / len(summary.brightness)  # Above what chance gives a class.
@@ -137,7 +140,7 @@ def choose_count(summary: Summary, evidence: dict[int, Evidence], is_skewed: boo
 
     # Real classes are never quite Gaussian, so each further one has to pay a price.
     scores = {count: gain - _PRICE * (count - 1) for count, gain in gains.items()}
-    least = min(_least_count(summary, evidence, gains, is_skewed), max(scores))
+    least = min(max(apart, _least_count(summary, evidence, gains, is_skewed)), max(scores))
     # Beside a large, flat class, any split seems to gain, for it narrows the pooled shape. Free shapes set a ceiling.
     most = max(
         (count for count in scores if count >= least),
@@ -152,21 +155,23 @@ def choose_count(summary: Summary, evidence: dict[int, Evidence], is_skewed: boo
     return Choice.best_of(scores, _PRICE, is_clear)
 
 
+def _is_flat(evidence: dict[int, Evidence], top: int, apart: int, is_spatial: bool) -> bool:
+    """Return whether the image is flat classes and noise, so that the likeliest partition is the true one."""
+    best = evidence[top]
+    if not is_spatial or not best.is_resolved:
+        return best.is_resolved
+    is_last = any(item.cuts_noise for count, item in evidence.items() if top < count <= top + 2)
+    # Cutting long classes across narrows the pooled shape, but gains nothing with free ones.
+    return is_last and best.unexplained < _ONLY_NOISE and best.free_fit >= evidence[apart].free_fit
+
+
 def _least_count(summary: Summary, evidence: dict[int, Evidence], gains: dict[int, float], is_skewed: bool) -> int:
     split_up = 2
     for count, finer in itertools.pairwise(list(evidence)[1:]):
         if evidence[count].hidden.max() < _MOST_HIDDEN or evidence[finer].ambiguity.max() > _ARBITRARY:
             break
         split_up = finer
-    floors = [
-        split_up,
-        max(
-            count
-            for count, item in evidence.items()
-            if count == 1 or (item.is_resolved and item.ambiguity.max() < _DISTINCT)
-        ),
-        _LEAST_MULTISPECTRAL if summary.is_multispectral else 2,
-    ]
+    floors = [split_up, _LEAST_MULTISPECTRAL if summary.is_multispectral else 2]
     # Tissues blend: there is no object on a background, but a dark, a middle and a bright part.
     if 2 in gains and not is_skewed and gains[2] < _CLEAR_GAIN and evidence[2].hidden.max() > _TRACE_HIDDEN:
         floors.append(3)
