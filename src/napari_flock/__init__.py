@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from napari_flock.pixels.synthetic import synthetic_image as synthetic_image
     from napari_flock.ranking.classifier import HierarchicalClassifier as HierarchicalClassifier
     from napari_flock.workflows.batch import run_batch as run_batch
+    from napari_flock.workflows.crops import crop_objects as crop_objects
+    from napari_flock.workflows.crops import cut_tiles as cut_tiles
+    from napari_flock.workflows.crops import labels_from_crops as labels_from_crops
     from napari_flock.workflows.inputs import find_inputs as find_inputs
 
 _MODULES = {
@@ -40,8 +43,11 @@ _MODULES = {
     "PixelModel": "pixels.model",
     "Settings": "pixels.settings",
     "classify": "pixels.classification",
+    "crop_objects": "workflows.crops",
+    "cut_tiles": "workflows.crops",
     "find_inputs": "workflows.inputs",
     "label_accuracy": "pixels.synthetic",
+    "labels_from_crops": "workflows.crops",
     "read_image": "io.reading",
     "read_mask": "io.reading",
     "run_batch": "workflows.batch",

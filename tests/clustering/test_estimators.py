@@ -32,7 +32,6 @@ def test_scikit_learn_checks(estimator, check):
             swarm_size=10,
         ),
     ],
-    ids=repr,
 )
 def test_recovers_six_blobs(estimator):
     assert estimator.fit(ROWS).n_clusters_ == 6
