@@ -79,7 +79,7 @@ def _pyramid(planes: NDArray[np.float32], count: int) -> list[NDArray[np.float32
     levels = [np.ascontiguousarray(planes)]
     while len(levels) < count:
         rows = levels[-1][:, ::2] + levels[-1][:, 1::2]
-        levels.append((rows[:, :, ::2] + rows[:, :, 1::2]) / np.float32(4))
+        levels.append(np.multiply(rows[:, :, ::2] + rows[:, :, 1::2], 0.25, dtype=np.float32))
     return levels
 
 

@@ -20,8 +20,8 @@ from napari_flock.ranking.variety import CANDIDATES, spanning
 
 MODES = ("likeliest", "uncertain", "unexplored")
 
-_SHORTLIST = 4096
-_SHORTLIST_SHARE = 0.015
+_SHORTLIST = 8192
+_SHORTLIST_SHARE = 0.025
 # How far below the threshold a plane's estimate may lie for its row to be checked as a member of a sub-concept.
 _MEMBER_MARGIN = 3.0
 
