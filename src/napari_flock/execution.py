@@ -75,7 +75,7 @@ class Job:
             submitted = 0
             try:
                 for done in range(1, len(items) + 1):
-                    while submitted < len(items) and len(pending) < 2 * workers:
+                    while submitted < len(items) and len(pending) < 4 * workers:
                         pending.append(executor.submit(function, items[submitted]))
                         submitted += 1
                     while not wait([pending[0]], _POLL_SECONDS).done:

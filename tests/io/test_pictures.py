@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -92,7 +93,8 @@ def test_a_huge_picture_is_refused_from_its_header():
 
 
 def test_files_cut_short_and_unlike_channels_are_named():
-    for content in (imagecodecs.png_encode(RGB), imagecodecs.jpeg8_encode(RGB), imagecodecs.tiff_encode(RGB)):
+    tifffile.imwrite(tiff := io.BytesIO(), RGB)
+    for content in (imagecodecs.png_encode(RGB), imagecodecs.jpeg8_encode(RGB), tiff.getvalue()):
         with pytest.raises(FlockError, match=r"damaged|not a picture"):
             decode_picture([content[: len(content) // 2]])
     with pytest.raises(FlockError, match="differ in size"):

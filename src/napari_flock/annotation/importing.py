@@ -113,7 +113,7 @@ def import_answers(project: Labelling, rows: pd.DataFrame, title: str, job: Job)
 def _name_labels(rows: pd.DataFrame, known: list[str]) -> None:
     """Spell each label as the project does, or as the table most often does; people vary it within a column."""
     spellings, names, problems = {_loosely(name): name for name in reversed(known)}, {}, {}
-    written = rows.loc[rows["problem"] == "", ["label", "verbatim"]].value_counts(sort=False)
+    written = rows[rows["problem"] == ""].groupby(["label", "verbatim"], sort=False).size()
     if len(written) > MAX_LABELS:
         raise InputError(f"That would make {len(written):,} labels; a project has at most {MAX_LABELS:,}.")
     for text, verbatim in written.sort_values(ascending=False, kind="stable").index:

@@ -1,9 +1,11 @@
 """Arrays that read only the window asked for. All are thread-safe, and pickle without their pixels."""
 
+import bisect
 import itertools
 import math
 import operator
 import os
+import random
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -287,14 +289,16 @@ class Stacked(LazyArray):
 
     def fill(self, window: Window, out: np.ndarray) -> None:
         """Copy a window into ``out``."""
-        channels, done = range(self.shape[0])[window[0]], 0
-        for array, (start, stop) in zip(self._arrays, itertools.pairwise(self._starts), strict=True):
-            own = [channel - start for channel in channels[done : done + stop - start] if channel < stop]
+        channels = range(self.shape[0])[window[0]]
+        parts = list(zip(self._arrays, itertools.pairwise(self._starts), strict=True))
+        # Threads at neighbouring windows need the same chunks. In one order, one would wait while the other decodes.
+        for array, (start, stop) in random.Random(window[-1].start).sample(parts, len(parts)):
+            done = bisect.bisect_left(channels, start)
+            own = [channel - start for channel in channels[done : bisect.bisect_left(channels, stop)]]
             if own and len(array.shape) < self.ndim:
                 _fill(array, window[1:], out[done])
             elif own:
                 _fill(array, (slice(own[0], own[-1] + 1, channels.step), *window[1:]), out[done : done + len(own)])
-            done += len(own)
 
 
 class Derived(LazyArray):

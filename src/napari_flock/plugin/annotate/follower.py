@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from qtpy.QtCore import QObject, QTimer
-from qtpy.QtOpenGLWidgets import QOpenGLWidget
-from qtpy.QtWidgets import QMainWindow, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_flock.io.pictures import load_stack
 from napari_flock.plugin.background import Worker
+from napari_flock.plugin.canvas import remove_layers
 
 if TYPE_CHECKING:
     from napari_flock.features.scale import IntensityScale
@@ -60,14 +60,7 @@ class Follower(QObject):
 
     def remove(self, keep: Collection[Any] = ()) -> None:
         """Take the follower's layers out of the viewer, but for those with a key in ``keep``."""
-        if unwanted := [layer for key, layer in self._own().items() if key not in keep]:
-            # napari sends the pending GL commands as it removes a layer, to whichever context is current. After
-            # a repaint that is the window's own, and the canvas then crashes in the driver at its next draw.
-            for canvas in self._canvases():
-                canvas.makeCurrent()
-            with self._viewer.layers.batched_update():
-                for layer in unwanted:
-                    self._viewer.layers.remove(layer)
+        remove_layers(self._viewer, [layer for key, layer in self._own().items() if key not in keep], self)
 
     def _load(self) -> None:
         assert self._wanted is not None
@@ -90,14 +83,6 @@ class Follower(QObject):
             self._steps.pop(0)()
         else:
             self._stepper.stop()
-
-    def _canvases(self) -> list[QOpenGLWidget]:
-        """Return the viewer's canvas, if the panel is docked in a window or floats above one."""
-        top = self.parent()
-        while top.parent() is not None:
-            top = top.parent()
-        centre = top.centralWidget() if isinstance(top, QMainWindow) else None
-        return centre.findChildren(QOpenGLWidget)[:1] if centre else []
 
     def _own(self) -> dict[Any, Any]:
         return {layer.metadata[_KEY]: layer for layer in self._viewer.layers if is_preview(layer)}

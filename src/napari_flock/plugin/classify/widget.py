@@ -21,6 +21,7 @@ from napari_flock.execution import Job, Progress
 from napari_flock.io import bands, formats
 from napari_flock.io.reading import read_image
 from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
+from napari_flock.plugin.canvas import remove_layers
 from napari_flock.plugin.classify import running
 from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.inputs import InputForm, Request
@@ -250,7 +251,7 @@ class ClassifyWidget(QWidget):
         ]
         for layer, other in earlier:
             if layer.unique_id != keep and not other.is_applied and other.is_untouched(layer):
-                self._viewer.layers.remove(layer)
+                remove_layers(self._viewer, [layer], self)
             else:
                 layer.visible = False
         self._attach(session.add_layer(self._viewer))
