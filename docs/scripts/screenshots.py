@@ -38,7 +38,7 @@ def wait_until(condition, timeout=120):
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError("The viewer did not get to the expected state.")
-        pause(0.01)
+        pause(0.003)
 
 
 def save(viewer, name, *, dialog=None):

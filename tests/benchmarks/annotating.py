@@ -128,6 +128,7 @@ def in_panel(folder, features, spotted):
         return time.perf_counter() - start
 
     def submit():
+        screenshots.pause(1)  # The least that a person looks at a page.
         for tile in range(min(len(grid.sheet), grid.capacity)):
             grid.sheet.choose([tile], Choice(crop_of(grid.sheet.path(tile)) in spotted))
         return until_shown(widget.submit)

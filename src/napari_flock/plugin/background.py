@@ -20,7 +20,7 @@ from napari_flock.execution import Progress
 
 Result = TypeVar("Result")
 
-_POLL_MILLISECONDS = 10
+_POLL_MILLISECONDS = 4
 _QUICK_MILLISECONDS = 400
 _BAR_STEPS = 1000
 _ERROR_STYLE = "color: #e5534b;"  # Legible on both the dark and the light theme.

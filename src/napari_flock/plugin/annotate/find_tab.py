@@ -26,6 +26,7 @@ _HELP = (
     "Likeliest finds the most. Most uncertain sharpens the boundary. Unexplored shows kinds of image that you have "
     "not marked yet. Like an image helps to find a first example."
 )
+_AHEAD = 400  # The next page comes mostly from these runners-up.
 
 
 class FindTab(Tab):
@@ -91,10 +92,12 @@ class FindTab(Tab):
             options: dict[str, Any] = {"like": like} if mode == "like" else {"mode": mode}
             suggest = request.annotator.suggest
             # Skipped images come round again only when nothing else is left.
-            paths = suggest(request.label, request.size, exclude=request.skipped, wait=False, **options)
-            paths = paths or suggest(request.label, request.size, wait=False, **options)
+            wanted = request.size + _AHEAD * (mode in ("likeliest", "uncertain") and request.annotator.is_indexed)
+            paths = suggest(request.label, wanted, exclude=request.skipped, wait=False, **options)
+            paths = paths or suggest(request.label, wanted, wait=False, **options)
+            paths, upcoming = paths[: request.size], request.annotator.numbers(paths[request.size :]).tolist()
             done = "Every image is marked for this label. Check the marks under Review, or export them."
-            return request.sheet(paths, mode=mode, rest_is_no=True, empty_text=done)
+            return request.sheet(paths, mode=mode, rest_is_no=True, empty_text=done, upcoming=upcoming)
 
         return make
 

@@ -196,7 +196,7 @@ class Grid(QAbstractScrollArea):
         last_row = (self.verticalScrollBar().value() + area.height()) // self._pitch
         count, n_seen = (last_row + 1) * self.columns - first, len(sheet.seen)
         near = sheet.files[first : first + 2 * count].tolist()
-        self._loader.want(near[:count], near[count:])
+        self._loader.want(near[:count], near[count:] + sheet.upcoming)
         with QPainter(self.viewport()) as painter:
             painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
             if not len(sheet):

@@ -45,6 +45,8 @@ class Sheet:
         Shown if there are no tiles.
     detail
         Whatever else the tab that asked for the sheet wants to show.
+    upcoming : list of int
+        Files that are likely to be on the next page, whose thumbnails are loaded ahead.
     ticks : dict
         By path. The label's sheets share it, so that ticks outlive a change of page until they are submitted.
     seen : set of int
@@ -59,6 +61,7 @@ class Sheet:
     scores: np.ndarray | None = None
     empty_text: str = ""
     detail: Any = None
+    upcoming: list[int] = field(default_factory=list)
     ticks: dict[str, Tick] = field(default_factory=dict)
     seen: set[int] = field(default_factory=set)
     _earlier: list[dict[str, Tick]] = field(default_factory=list)
