@@ -4,7 +4,7 @@ The root divides the label into sub-concepts. A node with more marks than one ex
 training grows in step with the marks, where one expert for all of them would grow with their cube.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from napari_flock.execution import Job
 from napari_flock.ranking.concepts import find_concepts
 from napari_flock.ranking.expert import NO, YES, Expert, weigh
-from napari_flock.ranking.linear import Floats, Rows, best, some
+from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, some
 from napari_flock.ranking.tree import Node, closest, k_means, tree_arrays, tree_from_arrays
 
 _WEIGHING_MARKS = 256
@@ -66,7 +66,7 @@ class ExpertTree:
         # A first expert tells which unmarked images are likely a yes, and they help to find the sub-concepts.
         taught = marked if len(marked) <= capacity else _fair_sample(marks, capacity // 2, seed)
         pilot, left_out = Expert.fit(points[taught], targets[taught], ridge)
-        guesses = pilot(unmarked)
+        guesses = _of_each(pilot, unmarked)
         threshold = _threshold(left_out, marks[taught], guesses)
         rng = np.random.default_rng(seed)
         centres = find_concepts(points[marks == 1], unmarked[guesses > threshold], rng)
@@ -78,7 +78,7 @@ class ExpertTree:
         if len(marked) > capacity:
             experts, left_out = _leaf_experts(root, points[marked], targets[marked], ridge, capacity)
             tree = replace(tree, experts=experts)
-            tree = replace(tree, threshold=_threshold(left_out, marks[marked], tree._scores(unmarked)))
+            tree = replace(tree, threshold=_threshold(left_out, marks[marked], _of_each(tree._scores, unmarked)))
         return replace(tree, left_out=tree._logit(left_out))
 
     def decide(self, rows: Floats) -> Floats:
@@ -136,6 +136,10 @@ class ExpertTree:
 
     def _logit(self, values: Floats) -> Floats:
         return (values - np.float32(self.threshold)) * np.float32(_LOGIT_SLOPE)
+
+
+def _of_each(score: Callable[[Floats], Floats], points: Floats) -> Floats:
+    return in_chunks(lambda part: score(points[part]), np.empty(len(points), np.float32), 512)
 
 
 def _node(centre: Floats, marks: NDArray[np.integer]) -> Node:

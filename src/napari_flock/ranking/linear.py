@@ -1,5 +1,6 @@
 """How ranking runs its linear algebra: in chunks of rows, each on one core."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,9 @@ Rows = NDArray[np.intp]
 def in_chunks(
     function: Callable[[slice], NDArray[Any]], out: NDArray[Any], size: int, job: Job | None = None, step: str = ""
 ) -> NDArray[Any]:
-    """Fill ``out`` with ``function`` of each slice of ``size`` rows, on every core."""
+    """Fill ``out`` with ``function`` of each slice of at most ``size`` rows, on every core."""
+    if len(out) > size:  # Equal slices, in fours, leave no core idle at the end.
+        size = math.ceil(len(out) / (4 * math.ceil(len(out) / (4 * size))))
 
     def fill(start: int) -> None:
         part = slice(start, min(start + size, len(out)))
