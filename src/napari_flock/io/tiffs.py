@@ -145,9 +145,11 @@ class _Segments:
     def _array(self) -> Any:
         import zarr
 
+        from napari_flock.io.zarrs import WholeChunks
+
         # The store opens the file again for as long as it reads.
         with tifffile.TiffFile(self.path, **self._options) as tiff:
-            return zarr.open(tiff.series[self._place[0]].aszarr(level=self._place[1]), mode="r")
+            return zarr.open(WholeChunks(tiff.series[self._place[0]].aszarr(level=self._place[1])), mode="r")
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_array"}

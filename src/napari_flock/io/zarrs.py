@@ -93,6 +93,15 @@ class _Chunks:
         return self._array[window]
 
 
+class WholeChunks(zarr.storage.WrapperStore):
+    """Serves parts of chunks, which zarr asks for, from a store that has only whole ones, as tifffile's does."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        """Return a chunk, or a range of its bytes."""
+        chunk = await super().get(key, prototype)
+        return chunk if chunk is None or byte_range is None else chunk[byte_range.start : byte_range.end]
+
+
 def write_zarr(
     path: Path,
     slabs: Iterator[tuple[Window, np.ndarray]],
@@ -123,7 +132,12 @@ def write_zarr(
             top = window[-2].start
             coarse = slab[..., -top % factor :: factor, ::factor]
             first = math.ceil(top / factor)
-            array[(*window[:-2], slice(first, first + coarse.shape[-2]))] = coarse
+            # A chunk at a time: zarr goes on writing the others after one has failed, and would leave them behind.
+            for plane in np.ndindex(coarse.shape[:-2]):
+                at = tuple((part.start or 0) + index for part, index in zip(window, plane, strict=False))
+                for left in range(0, coarse.shape[-1], BLOCK):
+                    columns = slice(left, left + BLOCK)
+                    array[(*at, slice(first, first + coarse.shape[-2]), columns)] = coarse[plane][:, columns]
 
     timed = "T" in axes
     spacing = geometry.spacing or (1.0,) * (len(axes) - timed)
