@@ -12,7 +12,7 @@ demo: install
 
 test: lint
 	$(XVFB) $(BIN)/pytest -q -n 2 --dist loadfile
-	$(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: install
 	$(BIN)/ruff check .
