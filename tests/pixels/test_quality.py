@@ -90,6 +90,14 @@ def test_a_troubled_brain_keeps_its_tissues(brain, trouble, rng):
     assert (result.labels == clean)[mask].mean() > 0.85
 
 
+def test_a_saturated_patch_takes_no_tissue_from_a_brain(brain):
+    image = brain.copy()
+    image[40:50, 50:62, 40:52] = 4095
+    clean, result = classify(brain).labels, classify(image)
+    assert result.n_clusters == 4
+    assert (result.labels == np.where(image == 4095, 4, clean))[brain > 0].mean() > 0.85
+
+
 def test_uneven_illumination_is_corrected(rng):
     bright, inside = nuclei(rng)
     image = rng.normal(200 - 0.6 * bright, 2) * np.outer(np.linspace(0.7, 1, 256), np.linspace(0.7, 1, 256))

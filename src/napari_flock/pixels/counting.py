@@ -1,7 +1,7 @@
 """How many classes an image has: the evidence for each candidate partition, and the rules that weigh it."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -89,6 +89,10 @@ class Choice:
             min(float(lead), 1.0),
             bool(is_clear),
         )
+
+    def raised_to(self, count: int) -> "Choice":
+        """Return the choice of a count that is known to hold classes which the scores miss."""
+        return replace(self, scores=self.scores | {count: self.scores[self.count] + 0.1}, count=count, is_clear=True)
 
 
 def ambiguity(memberships: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -42,9 +42,25 @@ def fit_classes(sample: Sample, settings: Settings, job: Job) -> Fit:
         starts = search(summary.clean.points, summary.clean.weights, counts, settings, job.part(0.1, 0.5))
         if settings.validity == "auto":
             partitions, choice = _by_evidence(summary, starts, space.takes_root, job.part(0.5, 1))
+            if choice.count < (least := _count_beside_gaps(sample, space, settings, job.part(1, 1))) <= max(partitions):
+                choice = choice.raised_to(min(count for count in partitions if count >= least))
         else:
             partitions, choice = _by_index(space.project(sample.values[:, :1024]), starts, settings, job.part(0.5, 1))
         return Fit(space, {count: _darkest_first(summary, partitions[count]) for count in choice.scores}, choice)
+
+
+def _count_beside_gaps(sample: Sample, space: FeatureSpace, settings: Settings, job: Job) -> int:
+    """Return one class for the pixels beyond a huge gap, and as many as the rest would have without them."""
+    if space.gaps is None:
+        return 1
+    start, end, _ = space.gaps
+    beyond = sample.patches[:, end > start] > ((start + end) / 2)[end > start, None]
+    unusual = (beyond != (beyond[0].mean(axis=1, keepdims=True) > 0.5)).any(axis=1)
+    usual = ~unusual.any(axis=0)  # With all their neighbours, whose steps would pass for structure.
+    if usual.mean() < 0.5 or unusual.all(axis=0).sum() < _ISLAND_POINTS:
+        return 1
+    choice = fit_classes(sample.take(usual), settings, job).choice
+    return 1 + (choice.count if choice.is_clear else 1)
 
 
 def fit_halves(sample: Sample, space: FeatureSpace, settings: Settings) -> Mixture | None:
@@ -95,8 +111,7 @@ def _by_evidence(
     best = len(grown[choice.count])
     if best != choice.count and best in starts:
         memberships |= {len(item): item for item in grown.values() if len(item) in starts} | {best: grown[choice.count]}
-        scores = choice.scores | {best: choice.scores[choice.count] + 0.1}
-        choice = replace(choice, scores=scores, count=best, is_clear=True)
+        choice = choice.raised_to(best)
     return {count: _for_pixels(summary, memberships[count], starts[count]) for count in starts}, choice
 
 

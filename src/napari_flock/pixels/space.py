@@ -10,6 +10,7 @@ from napari_flock.pixels.sampling import Sample
 
 _LEAST_ROOT_GAIN = 0.08
 _LEAST_GROWTH = 1.3
+_HOT = 100  # A squared step of this many times the variance is a hot pixel, and no measure of noise.
 _WIDEST_GAP = 2.0
 _KNEE = 0.05
 _KNEE_SLOPE = 0.5 / _KNEE**0.5
@@ -99,7 +100,9 @@ def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
     if sample.is_spatial and not plain and kept > 1:
         # Halfway to whitening the noise: weak but clean directions count, without ruling the rest.
         centre, *around = (basis @ scaled(patches[at], takes_root) for at in (0, 1, -1))
-        noise, axes = np.linalg.eigh(_covariance(np.hstack([other - centre for other in around])))
+        steps = np.hstack([other - centre for other in around])
+        is_hot = (steps**2).sum(axis=0) > _HOT * variances.sum()
+        noise, axes = np.linalg.eigh(_covariance(np.where(is_hot, 0, steps)))
         basis = (axes * np.maximum(noise, 1e-4 * noise[-1] + 1e-12) ** -0.25) @ axes.T @ basis
     basis /= np.sqrt((basis @ unit).var(axis=1).sum()) or 1.0
     return FeatureSpace(origin, width, bool(takes_root), basis, basis @ unit.mean(axis=1), gaps)
