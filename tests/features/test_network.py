@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import erf, softmax
 
-from napari_flock.features.network import Network, resample_positions
+from napari_flock.features.graph import resample_positions
+from napari_flock.features.network import Network
 
 
 def plain_transformer(weights, rgb, layers):
