@@ -16,7 +16,6 @@ from napari_flock.io.atomic import replacing
 if TYPE_CHECKING:
     from napari_flock.ranking.trained import TrainedLabel
 
-SUFFIX = ".flocklabel"
 MAX_BYTES = 2**30
 
 _KIND = "label"

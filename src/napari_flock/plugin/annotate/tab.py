@@ -9,9 +9,9 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
+from napari_flock.plugin import controls
 from napari_flock.plugin.annotate.session import Session
 from napari_flock.plugin.annotate.sheet import Sheet
-from napari_flock.plugin.background import plain_tooltip
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
@@ -75,10 +75,7 @@ def row(*widgets: Any, stretch: int | None = 0) -> QHBoxLayout:
 
 
 def button(text: str, tip: str, clicked: Callable[[], object] | None = None) -> QPushButton:
-    """Return a push button with a tooltip."""
-    made = QPushButton(text)
+    """Return a button that never takes the keyboard by a click."""
+    made = controls.button(text, tip, clicked)
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # A click leaves the keyboard with the grid.
-    made.setToolTip(plain_tooltip(tip))
-    if clicked is not None:
-        made.clicked.connect(lambda *_: clicked())
     return made

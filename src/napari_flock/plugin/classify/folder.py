@@ -18,10 +18,10 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
-from napari_flock.plugin.classify.controls import button, form
 from napari_flock.plugin.classify.inputs import parse_labels
 from napari_flock.plugin.classify.running import view_of
 from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.controls import button, form
 from napari_flock.plugin.dialogs import MODEL_FILES
 from napari_flock.plugin.display import LayerData, image_layers
 from napari_flock.workflows.inputs import Input, find_inputs

@@ -15,8 +15,8 @@ from superqt import QCollapsible
 from napari_flock.errors import InputError
 from napari_flock.plugin.axes import ROLES
 from napari_flock.plugin.background import Worker, plain_tooltip
-from napari_flock.plugin.classify.controls import form, row
 from napari_flock.plugin.classify.settings_form import setting_widgets
+from napari_flock.plugin.controls import form, row
 from napari_flock.plugin.dialogs import IMAGE_FILES, ask_file
 from napari_flock.plugin.layers import LayerState, Source, detect_roles, read_layers
 from napari_flock.plugin.masks import MaskChoice, Outlines

@@ -15,8 +15,8 @@ from napari_flock.io import formats
 from napari_flock.io.spreadsheet import write_csv
 from napari_flock.io.writing import suffix_for
 from napari_flock.plugin.background import StatusRow, Worker
-from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.editor import Editor
+from napari_flock.plugin.controls import button, row
 from napari_flock.plugin.dialogs import MODEL_FILES, ask_target, ask_yes_no
 from napari_flock.plugin.origins import ORIGIN_KEY
 from napari_flock.plugin.saving import LabelsOnScreen

@@ -12,11 +12,11 @@ from qtpy.QtWidgets import QColorDialog, QLabel, QSlider, QTabWidget, QVBoxLayou
 
 from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
 from napari_flock.plugin.classify.class_table import ClassTable
-from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.outputs import Outputs
 from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
 from napari_flock.plugin.classify.session import Session
+from napari_flock.plugin.controls import button, row
 
 _PLOT_HEIGHT = 128
 

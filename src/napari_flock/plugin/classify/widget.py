@@ -23,9 +23,9 @@ from napari_flock.io.reading import read_image
 from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
 from napari_flock.plugin.canvas import remove_layers
 from napari_flock.plugin.classify import running
-from napari_flock.plugin.classify.controls import button, row
 from napari_flock.plugin.classify.inputs import InputForm, Request
 from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.controls import button, row
 from napari_flock.plugin.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, ask_files, ask_folder
 from napari_flock.plugin.display import LayerData, contrast_of_all_channels, image_layers
 from napari_flock.plugin.layers import LayerState, Source, bring_channels_forward, read_layers

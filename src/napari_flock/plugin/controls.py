@@ -1,4 +1,4 @@
-"""Small controls that the parts of the panel share."""
+"""Small controls that the panels share."""
 
 from collections.abc import Callable, Sequence
 
