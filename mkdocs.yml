@@ -16,6 +16,8 @@ nav:
       - Command line: command-line.md
       - Python: api.md
       - File formats: formats.md
+      - Bands, values and sizes: bands.md
+      - Masks: masks.md
       - Projects: projects.md
       - Features: features.md
       - Clusters: cluster.md

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from napari_flock.clustering.fixed_count import FixedCountPSO as FixedCountPSO
     from napari_flock.errors import Cancelled as Cancelled
     from napari_flock.errors import FlockError as FlockError
+    from napari_flock.io.masks import read_mask as read_mask
     from napari_flock.io.reading import read_image as read_image
-    from napari_flock.io.reading import read_mask as read_mask
     from napari_flock.io.record import ImageRecord as ImageRecord
     from napari_flock.io.writing import write_labels as write_labels
     from napari_flock.pixels.classification import Classification as Classification
@@ -49,7 +49,7 @@ _MODULES = {
     "label_accuracy": "pixels.synthetic",
     "labels_from_crops": "workflows.crops",
     "read_image": "io.reading",
-    "read_mask": "io.reading",
+    "read_mask": "io.masks",
     "run_batch": "workflows.batch",
     "synthetic_image": "pixels.synthetic",
     "write_labels": "io.writing",

@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 
 from napari_flock.errors import InputError
-from napari_flock.io.reading import read_image, read_mask
+from napari_flock.io.masks import read_mask
+from napari_flock.io.reading import read_image
 from napari_flock.io.writing import write_labels
 
 RGB = np.random.default_rng(0).integers(0, 65535, (30, 40, 3)).astype(np.uint16)

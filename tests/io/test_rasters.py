@@ -8,7 +8,8 @@ import tifffile
 from rasterio.control import GroundControlPoint
 
 from napari_flock.errors import InputError
-from napari_flock.io.reading import read_image, read_mask
+from napari_flock.io.masks import read_mask
+from napari_flock.io.reading import read_image
 from napari_flock.io.writing import write_labels
 
 PIXELS = np.random.default_rng(0).integers(1, 250, (3, 600, 700)).astype(np.uint16)

@@ -6,7 +6,8 @@ import pytest
 import tifffile
 
 from napari_flock.errors import InputError
-from napari_flock.io.reading import read_image, read_mask
+from napari_flock.io.masks import read_mask
+from napari_flock.io.reading import read_image
 
 STACK = np.random.default_rng(0).integers(0, 4000, (2, 3, 2, 40, 50)).astype(np.uint16)
 OME = {

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from napari_flock.errors import InputError
-from napari_flock.io.reading import read_image, read_mask
+from napari_flock.io.masks import read_mask
+from napari_flock.io.reading import read_image
 from napari_flock.io.writing import write_labels
 
 VOXELS = np.random.default_rng(0).integers(0, 200, (7, 8, 9)).astype(np.int16)

@@ -52,6 +52,8 @@ class ImageRecord:
         The file that it came from.
     levels : tuple of array-like
         Ever coarser copies of ``data``, if the source has them.
+    notes : tuple of str
+        What reading decided or left out, in plain sentences for the person.
     """
 
     data: Any
@@ -65,6 +67,7 @@ class ImageRecord:
     kind: Literal["mri", "scene"] | None = None
     path: Path | None = None
     levels: tuple[Any, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         """Refuse what no later step could use."""

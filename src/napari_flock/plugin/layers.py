@@ -16,9 +16,9 @@ from napari_flock.errors import InputError
 from napari_flock.io import bands
 from napari_flock.io.channels import PER_CHANNEL, picked
 from napari_flock.io.geometry import METRES, Geometry, length_unit
-from napari_flock.io.grids import stacked
 from napari_flock.io.lazy import rearranged
 from napari_flock.io.record import ImageRecord
+from napari_flock.io.stacking import stacked
 from napari_flock.plugin.axes import guess_roles, letters_of, role_of_name, roles_of
 from napari_flock.plugin.origins import ORIGIN_KEY, Origin, recover_origin
 from napari_flock.plugin.placement import TRANSFORM_KEYS, Placement, select_dims, world_matrix

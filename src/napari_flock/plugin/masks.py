@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_flock.errors import InputError
 from napari_flock.io.grids import on_grid
-from napari_flock.io.reading import read_mask
+from napari_flock.io.masks import read_mask
 from napari_flock.io.record import ImageRecord, Window, load
 from napari_flock.plugin.layers import LayerState, Source
 from napari_flock.plugin.placement import TRANSFORM_KEYS, world_matrix

@@ -11,7 +11,8 @@ from napari_flock.errors import InputError
 from napari_flock.io import bands, formats
 from napari_flock.io.formats import StrPath
 from napari_flock.io.lazy import reading
-from napari_flock.io.reading import read_image, read_mask
+from napari_flock.io.masks import read_mask
+from napari_flock.io.reading import read_image
 from napari_flock.io.record import ImageRecord
 from napari_flock.workflows.ledger import is_output
 from napari_flock.workflows.patterns import Match, expand, is_pattern, pair
