@@ -90,6 +90,22 @@ class Choice:
             bool(is_clear),
         )
 
+    @classmethod
+    def of_format_1(cls, scores: dict[int, float], count: int, is_clear: bool) -> "Choice":
+        """Return the choice of a model of format 1, whose firmness was never measured."""
+        return cls(scores, count, 0.0, is_clear)
+
+    def verdict(self, asked: int | None) -> str:
+        """Return the choice in a plain sentence. ``asked`` is the count that the person gave, if any."""
+        if asked is not None and asked not in self.scores:
+            return f"The image has too few different values for {asked} classes."
+        if not self.is_clear:
+            return "This image has no clear classes: any division of it is arbitrary."
+        lead = f"{self.count} classes fit best"
+        if self.firmness >= 0.4:
+            return f"{lead}, and the choice is {'firm' if self.firmness >= 0.8 else 'fairly firm'}."
+        return f"{lead}, but {sorted(self.scores, key=self.scores.__getitem__)[-2]} would do nearly as well."
+
     def raised_to(self, count: int) -> "Choice":
         """Return the choice of a count that is known to hold classes which the scores miss."""
         return replace(self, scores=self.scores | {count: self.scores[self.count] + 0.1}, count=count, is_clear=True)
