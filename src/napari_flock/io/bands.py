@@ -103,3 +103,8 @@ def _band_name(found: re.Match[str]) -> str:
 
 def _band_order(name: str) -> tuple[int, object]:
     return (_COMMON_NAMES.index(name) if name in _COMMON_NAMES else -1), formats.natural_order(name)
+
+
+def product_files(path: Path) -> list[Path]:
+    """Return the metadata files of a satellite product that reading the band file ``path`` consults."""
+    return []

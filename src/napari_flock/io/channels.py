@@ -88,3 +88,8 @@ def without_alpha(record: ImageRecord) -> ImageRecord:
 
 def _shows(alpha: ImageRecord, window: Window) -> np.ndarray:
     return alpha.read(window)[0][0] != 0
+
+
+def as_stored(record: ImageRecord) -> ImageRecord:
+    """Return the image as a model of format 1 knows it: every band, by its number, without a product's scale."""
+    return record
