@@ -41,7 +41,21 @@ def read_dicom(path: Path, series: int | None = None) -> ImageRecord:
     return ImageRecord(data, axes, geometry=geometry, kind="mri" if _tag(first, _MODALITY) == "MR" else None, path=path)
 
 
-def _series(sitk: Any, path: Path, number: int | None) -> list[Any]:
+def dicom_series(path: Path) -> list[str]:
+    """Describe each series of a folder, or the one that a file belongs to."""
+    import SimpleITK as sitk
+
+    return [f"{_tag(each[0], _DESCRIPTION) or 'unnamed'}, {len(each)} files" for each in _every(sitk, path)]
+
+
+def dicom_files(path: Path) -> list[Path]:
+    """Return the files of every series of a folder, or of the one that a file belongs to."""
+    import SimpleITK as sitk
+
+    return [Path(reader.GetFileName()) for each in _every(sitk, path) for reader in each]
+
+
+def _every(sitk: Any, path: Path) -> list[list[Any]]:
     found: dict[str, list[Any]] = {}
     for file in visible_children(path if path.is_dir() else path.parent):
         if not (file.is_file() and is_dicom(file)):
@@ -60,7 +74,12 @@ def _series(sitk: Any, path: Path, number: int | None) -> list[Any]:
         raise InputError(f"{path} holds no DICOM image that can be read.")
     every = list(found.values())
     if not path.is_dir():
-        return next(each for each in every if any(Path(reader.GetFileName()).name == path.name for reader in each))
+        return [each for each in every if any(Path(reader.GetFileName()).name == path.name for reader in each)]
+    return every
+
+
+def _series(sitk: Any, path: Path, number: int | None) -> list[Any]:
+    every = _every(sitk, path)
     if len(every) > 1 and number is None:
         listed = "; ".join(
             f"{position}: {_tag(each[0], _DESCRIPTION) or 'unnamed'}, {Path(each[0].GetFileName()).name}"

@@ -45,6 +45,45 @@ def open_file(path: Path, series: int | None, *, indexed: bool = False) -> Image
         return read_raster(path)
 
 
+def series_of(path: Path) -> list[str]:
+    """Describe each image of a file or DICOM folder, in the order in which ``series`` counts them.
+
+    Only headers are read. An ordinary file has one entry.
+    """
+    with reading(path):
+        if formats.is_zarr(path):
+            from napari_flock.io.zarrs import zarr_series
+
+            return zarr_series(path)
+        if formats.is_dicom(path):
+            from napari_flock.io.dicom import dicom_series
+
+            return dicom_series(path)
+        if formats.suffix(path) in formats.TIFF:
+            from napari_flock.io.tiffs import tiff_series
+
+            return tiff_series(path)
+    return [path.name]
+
+
+def companion_files(path: Path) -> list[Path]:
+    """Return the other files from which the image at ``path`` is read. Those of a GDAL raster are not among them."""
+    with reading(path):
+        if formats.is_dicom(path):
+            from napari_flock.io.dicom import dicom_files
+
+            files = dicom_files(path)
+        elif formats.is_nifti(path) and formats.suffix(path) in formats.RAW:
+            files = [path.with_suffix(ending) for ending in (".img", ".hdr", ".IMG", ".HDR")]
+        elif formats.suffix(path) in formats.TIFF:
+            from napari_flock.io.tiffs import tiff_files
+
+            files = tiff_files(path)
+        else:
+            files = []
+        return [file for file in dict.fromkeys(files) if file.is_file() and not file.samefile(path)]
+
+
 def _has_world_file(path: Path) -> bool:
     """Whether a file beside a picture, such as ``.tfw`` or ``.aux.xml``, places it on a map."""
     ending = path.suffix.lower()

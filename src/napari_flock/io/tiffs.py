@@ -50,6 +50,23 @@ def read_tiff(path: Path, series: int | None = None) -> ImageRecord:
         return _read(path, tiff, series, {"is_shaped": False})
 
 
+def tiff_series(path: Path) -> list[str]:
+    """Describe each image of a TIFF."""
+    with tifffile.TiffFile(path) as tiff:
+        if tiff.is_shaped and {each.shape for each in tiff.series} == {tiff.pages.first.shape}:
+            return [path.name]
+        return [f"{each.name or 'unnamed'}, {' × '.join(map(str, each.shape))}" for each in tiff.series]
+
+
+def tiff_files(path: Path) -> list[Path]:
+    """Return the files that a TIFF's OME description names."""
+    with tifffile.TiffFile(path) as tiff:
+        if not tiff.is_ome:
+            return []
+        root = ElementTree.fromstring(tiff.ome_metadata or "")
+    return [path.parent / name for part in root.iter() if (name := part.get("FileName") or part.get("MetadataFile"))]
+
+
 def _read(path: Path, tiff: tifffile.TiffFile, number: int | None, options: dict[str, Any]) -> ImageRecord:
     index = chosen_series(
         path, number, len(tiff.series), alike=sum(each.ndim >= tiff.series[0].ndim for each in tiff.series)

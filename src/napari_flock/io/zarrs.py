@@ -57,6 +57,14 @@ def read_zarr(path: Path, series: int | None = None) -> ImageRecord:
     return ImageRecord(data, axes, names if named else None, geometry=geometry, path=path, levels=tuple(levels))
 
 
+def zarr_series(path: Path) -> list[str]:
+    """Describe each image of an OME-Zarr."""
+    group: Any = zarr.open(path.absolute(), mode="r")
+    if "bioformats2raw.layout" not in _attributes(group) or "plate" in _attributes(group):
+        return [path.name]
+    return [f"image {number + 1}" for number in range(sum(name.isdigit() for name in group.group_keys()))]
+
+
 def _attributes(node: Any) -> dict[str, Any]:
     return dict(node.attrs.get("ome", node.attrs))
 
