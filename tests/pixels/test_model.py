@@ -97,8 +97,8 @@ def test_a_class_that_survives_a_change_of_count_keeps_its_name(small):
         (lambda model: model.save("no/such/folder/model.json"), "Cannot write"),
         (lambda model: model.load("no-such-model.json"), "Cannot read"),
         (
-            lambda model: model.from_json(model.to_json().replace('"format_version": 1', '"format_version": 2')),
-            "version 2",
+            lambda model: model.from_json(model.to_json().replace('"format_version": 2', '"format_version": 3')),
+            "version 3",
         ),
         (lambda model: model.from_json(model.to_json()[:500]), "not valid JSON"),
         (lambda model: model.from_json("[" * 10**5), "not valid JSON"),

@@ -241,7 +241,7 @@ class Classification:
         if model.found is not old.found or replace(model.settings, smoothing=0, min_size=0) != replace(
             old.settings, smoothing=0, min_size=0
         ):
-            prepared = model._prepare(model.channels.matched(self.record), job.part(0, 0.2))
+            prepared = model._prepare(self.record, job.part(0, 0.2))
             return Classification(model, prepared, self._lazy, job.part(0.2, 1))
         added = model.edits[len(old.edits) :]
         continues = (model.settings, model.count, model.edits[: len(old.edits)]) == (old.settings, old.count, old.edits)

@@ -16,8 +16,10 @@ from napari_flock import __version__
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
+from napari_flock.io.channels import as_stored
 from napari_flock.io.record import UNSET, ImageRecord, Unset, as_record
 from napari_flock.pixels.channels import Channels
+from napari_flock.pixels.counting import Choice
 from napari_flock.pixels.edits import Edit, Merge, Split
 from napari_flock.pixels.fitting import Fit, fit_classes, fit_halves
 from napari_flock.pixels.labelling import Classes
@@ -52,6 +54,7 @@ class PixelModel:
     edits: tuple[Edit, ...]
     legend: tuple[Entry, ...]
     version: str = __version__
+    is_of_format_1: bool = False
 
     @classmethod
     def fit(
@@ -126,11 +129,10 @@ class PixelModel:
 
         job = Job(progress, cancel, scheduler)
         record = as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask)
-        return Classification(
-            self, self._prepare(self.channels.matched(record), job.part(0, 0.2)), lazy, job.part(0.2, 1)
-        )
+        return Classification(self, self._prepare(record, job.part(0, 0.2)), lazy, job.part(0.2, 1))
 
     def _prepare(self, record: ImageRecord, job: Job) -> Prepared:
+        record = self.channels.matched(as_stored(record) if self.is_of_format_1 else record)
         return prepare(record, self.settings, job, zero_is_class=self.zero_is_class).scaled_to(self.levels)
 
     def __repr__(self) -> str:
@@ -162,37 +164,34 @@ class PixelModel:
         return "fixed" if self.levels is None else "per-image"
 
     @property
+    def choice(self) -> Choice:
+        """How the count was chosen, with the evidence."""
+        return self.found.choice
+
+    @property
     def scores(self) -> dict[int, float]:
         """The score of each count that `with_count` takes; higher is better."""
-        return dict(self.found.choice.scores)
+        return dict(self.choice.scores)
 
     @property
     def chosen_count(self) -> int:
         """The count with the best score."""
-        return self.found.choice.count
+        return self.choice.count
 
     @property
     def firmness(self) -> float:
-        """How far the chosen count leads the next best, from 0 (a tie) to 1."""
-        return self.found.choice.firmness
+        """How firm the choice of count is, from 0 to 1: see `Choice`."""
+        return self.choice.firmness
 
     @property
     def has_clear_classes(self) -> bool:
         """False if the image is uniform, noise or a smooth gradient, so that any division of it is arbitrary."""
-        return self.found.choice.is_clear
+        return self.choice.is_clear
 
     @property
     def verdict(self) -> str:
         """The choice of count, in a plain sentence."""
-        asked, scores = self.settings.n_clusters, self.scores
-        if asked is not None and asked not in scores:
-            return f"The image has too few different values for {asked} classes."
-        if not self.has_clear_classes:
-            return "This image has no clear classes: any division of it is arbitrary."
-        lead = f"{self.chosen_count} classes fit best"
-        if self.firmness >= 0.4:
-            return f"{lead}, and the choice is {'firm' if self.firmness >= 0.8 else 'fairly firm'}."
-        return f"{lead}, but {sorted(scores, key=scores.__getitem__)[-2]} would do nearly as well."
+        return self.choice.verdict(self.settings.n_clusters)
 
     @property
     def _classes(self) -> Classes:

@@ -21,7 +21,7 @@ from napari_flock.pixels.settings import MOST_CLASSES, Settings
 from napari_flock.pixels.space import FeatureSpace
 
 FORMAT = "napari-flock pixel model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_BYTES = 16_000_000
 _MOST_EDITS = 256
 
@@ -38,10 +38,6 @@ class _Mixture(_Part):
     shares: list[Annotated[float, Field(gt=0, le=1.001)]] = Field(min_length=1, max_length=MOST_CLASSES)
     means: list[list[_Feature]]
     covariances: list[list[list[_Feature]]]
-
-
-class _Partition(_Mixture):
-    score: float
 
 
 class _Merge(_Part):
@@ -87,16 +83,36 @@ class _File(_Part):
     is_spatial: bool
     count: _Number
     edits: list[_Merge | _Split] = Field(max_length=_MOST_EDITS)
-    chosen_count: _Number
-    firmness: float
-    is_clear: bool
+    choice: Choice
     reference: _Reference
-    partitions: list[_Partition]
+    partitions: list[_Mixture]
+    is_of_format_1: bool
+
+
+class _Scored(_Mixture):
+    score: float
+
+
+class _ChoiceOfFormat1(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+    chosen_count: _Number
+    is_clear: bool
+    partitions: list[_Scored]
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a file of format 1 in today's form."""
+    old = _ChoiceOfFormat1.model_validate(content)
+    scores = {len(item.shares): item.score for item in old.partitions}
+    return {key: value for key, value in content.items() if key not in ("chosen_count", "firmness", "is_clear")} | {
+        "choice": Choice.of_format_1(scores, old.chosen_count, old.is_clear),
+        "partitions": [item.model_dump(exclude={"score"}) for item in old.partitions],
+        "is_of_format_1": True,
+    }
 
 
 def encode(model: PixelModel) -> str:
     """Return a model as JSON, a line for each top-level key."""
-    choice = model.found.choice
     content = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -114,18 +130,17 @@ def encode(model: PixelModel) -> str:
             else {"split": edit.number, "halves": asdict(edit.halves)}
             for edit in model.edits
         ],
-        "chosen_count": choice.count,
-        "firmness": choice.firmness,
-        "is_clear": choice.is_clear,
+        "choice": asdict(model.choice),
         "reference": asdict(model.reference),
-        "partitions": [
-            {"score": choice.scores[count], **asdict(item)} for count, item in model.found.partitions.items()
-        ],
+        "partitions": [asdict(item) for item in model.found.partitions.values()],
+        "is_of_format_1": model.is_of_format_1,
     }
-    lines = (
-        f'"{key}": {json.dumps(value, default=np.ndarray.tolist, ensure_ascii=False)}' for key, value in content.items()
-    )
+    lines = (f'"{key}": {json.dumps(value, default=_plain, ensure_ascii=False)}' for key, value in content.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _plain(value: np.ndarray | np.generic) -> Any:
+    return value.tolist()
 
 
 def decode(text: str | bytes) -> PixelModel:
@@ -138,13 +153,13 @@ def decode(text: str | bytes) -> PixelModel:
         raise InputError(f"This is not a pixel model, for it is not valid JSON: {error}.") from error
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f'This is not a pixel model: it lacks "format": "{FORMAT}".')
-    if (version := content.get("format_version")) != FORMAT_VERSION:
+    if (version := content.get("format_version")) not in (1, FORMAT_VERSION):
         raise InputError(
-            f"The model has format version {version!r:.20}, and this napari-flock reads version {FORMAT_VERSION}. "
+            f"The model has format version {version!r:.20}, and this napari-flock reads up to {FORMAT_VERSION}. "
             "If a newer release wrote it, upgrade napari-flock."
         )
     try:
-        return _model(_File.model_validate(content))
+        return _model(_File.model_validate(_from_format_1(content) if version == 1 else content))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"The model is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
@@ -164,9 +179,9 @@ def _model(file: _File) -> PixelModel:
         None if scale.gaps is None else _array("gaps", scale.gaps, 3, n_channels),
     )
     partitions = {len(item.shares): _mixture(item, len(item.shares), n_features) for item in file.partitions}
-    scores = {len(item.shares): item.score for item in file.partitions}
-    _require({file.count, file.chosen_count} <= set(partitions), "it has no partition for its count")
-    _require(not file.is_clear or len(partitions) > 1, "it has only one partition")
+    _require({file.count, file.choice.count} <= set(partitions), "it has no partition for its count")
+    _require(set(file.choice.scores) == set(partitions), "its scores and partitions disagree")
+    _require(not file.choice.is_clear or len(partitions) > 1, "it has only one partition")
     _require(file.channels is None or len(file.channels) == n_channels, f"it does not name {n_channels} channels")
     _require((scale.levels is None) == (scale.scaling == "fixed"), "its scaling and levels disagree")
 
@@ -189,7 +204,7 @@ def _model(file: _File) -> PixelModel:
         None if scale.levels is None else _array("levels", scale.levels, n_channels),
         file.zero_is_class,
         file.is_spatial,
-        Fit(space, partitions, Choice(scores, file.chosen_count, file.firmness, file.is_clear)),
+        Fit(space, partitions, file.choice),
         Reference(
             reference.distance,
             _array("deciles", reference.deciles, 9, n_features),
@@ -199,6 +214,7 @@ def _model(file: _File) -> PixelModel:
         tuple(edits),
         tuple(Entry(item.color, item.name) for item in file.classes),
         file.written_by,
+        file.is_of_format_1,
     )
 
 
