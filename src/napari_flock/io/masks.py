@@ -1,5 +1,7 @@
 """Reading a mask onto the grid of its image."""
 
+import os
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -9,12 +11,45 @@ from typing import Any
 import numpy as np
 
 from napari_flock.errors import InputError
+from napari_flock.io import formats, quality
 from napari_flock.io.axes import with_axes
 from napari_flock.io.formats import StrPath
 from napari_flock.io.grids import on_grid
 from napari_flock.io.lazy import Derived
 from napari_flock.io.opening import open_file
 from napari_flock.io.record import ImageRecord, Window
+
+POLYGON_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml")
+"""The files of polygons that serve as masks."""
+
+_SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+_LIKE_A_PATH = re.compile(r"[/\\*]|\.[A-Za-z]\w*$|^\.*$")
+
+
+def is_band_name(text: StrPath) -> bool:
+    """Whether ``text`` names a band or a quality layer, such as ``SCL`` or ``clouds``, and not a path or pattern.
+
+    A name has no folder, ``*`` or suffix. An image of that name in the working folder goes first.
+    """
+    path = Path(text)
+    if _LIKE_A_PATH.search(os.fspath(text)) or os.path.isfile(path):  # noqa: PTH113 (a name may be too long)
+        return False
+    return not (formats.is_folder(path) and (formats.is_zarr(path) or formats.is_dicom(path)))
+
+
+def mask_files(source: StrPath, image_path: StrPath | None) -> list[Path]:
+    """Return the files that a mask is read from; none for a band inside the image's own file.
+
+    ``image_path`` is the image's file, one of its band files, or its folder.
+    """
+    if is_band_name(source):
+        beside = None if image_path is None else quality.file_beside(os.fspath(source).strip(), Path(image_path))
+        return [] if beside is None else [beside]
+    path = Path(source)
+    if path.suffix.lower() == ".shp":
+        parts = (path.with_suffix(spelled) for part in _SHAPEFILE_PARTS for spelled in (part, part.upper()))
+        return [path, *filter(os.path.isfile, parts)]
+    return [path]
 
 
 def read_mask(
