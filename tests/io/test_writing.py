@@ -82,7 +82,7 @@ def test_labels_above_255_are_kept_or_refused(tmp_path):
 
 def test_the_source_and_a_folder_of_other_things_are_never_replaced(tmp_path):
     write_labels(tmp_path / "a.tif", LABELS, LIKE)
-    with pytest.raises(InputError, match="the image itself"):
+    with pytest.raises(InputError, match="is an input"):
         write_labels(tmp_path / "a.tif", LABELS, read_image(tmp_path / "a.tif"))
     (tmp_path / "notes.zarr" / "thesis").mkdir(parents=True)
     with pytest.raises(InputError, match="is a folder"):

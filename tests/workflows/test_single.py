@@ -9,7 +9,7 @@ from napari_flock.execution import Job
 from napari_flock.io import reading
 from napari_flock.pixels import classification
 from napari_flock.pixels.settings import Settings
-from napari_flock.workflows.handover import write_tables_beside
+from napari_flock.workflows.class_tables import write_tables_beside
 from napari_flock.workflows.inputs import find_inputs
 from napari_flock.workflows.overlays import overlay
 from napari_flock.workflows.single import label_image

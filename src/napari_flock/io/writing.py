@@ -21,6 +21,7 @@ from napari_flock.io.atomic import replacing
 from napari_flock.io.formats import StrPath
 from napari_flock.io.lazy import BLOCK, rearranged
 from napari_flock.io.record import ImageRecord, Window, load
+from napari_flock.io.sources import opened_for, refuse_replacing
 
 MOST_PIXELS_IN_ONE_PIECE = 1 << 33
 """The most labels in a NIfTI or PNG file, which are written from memory."""
@@ -49,7 +50,7 @@ def write_labels(
     labels : array-like of shape ``like.shape``
         0 for pixels left out. A dask array is computed part by part as it is written.
     like : ImageRecord
-        The image that was classified.
+        The image that was classified. No file that it or its masks were read from is replaced.
     names, colors : list of str, optional
         Those of classes 1 to n, colours as ``"#rrggbb"``.
     progress, cancel, scheduler
@@ -108,8 +109,7 @@ def suffix_for(like: ImageRecord) -> str:
 def check_target(path: Path, like: ImageRecord) -> str:
     """Refuse a path that cannot take the labels of ``like``, before any work is spent on them; return its suffix."""
     suffix = formats.checked_label_suffix(path)
-    if like.path is not None and formats.would_replace(path, like.path):
-        raise InputError(f"{path} is the image itself. Give the labels another name.")
+    refuse_replacing([path], opened_for(like))
     if formats.is_folder(path) and not (suffix in formats.ZARR and (formats.is_zarr(path) or not any(path.iterdir()))):
         raise InputError(f"{path} is a folder, which the labels would replace. Give them another name.")
     if not {"Y", "X"} <= set(like.axes):

@@ -19,7 +19,7 @@ from napari_flock.io.atomic import replacing
 from napari_flock.io.record import ImageRecord
 from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.settings import Settings
-from napari_flock.workflows import handover, overlays
+from napari_flock.workflows import class_tables, overlays
 from napari_flock.workflows.inputs import Input
 from napari_flock.workflows.ledger import Ledger, digest, stamp
 from napari_flock.workflows.report import MODEL, BatchReport, summarise
@@ -215,7 +215,7 @@ def _refuse_conflicts(ledger: Ledger, outputs: dict[str, str], sources: dict[str
     """Refuse before any work if a file would be replaced that is not this run's own. ``key`` is None before a fit."""
     sheets = [path.name for path in ledger.folder.glob("overlays*.png")]
     taken = [output for name, output in outputs.items() if not ledger.may_write(output, rule=key, source=sources[name])]
-    summaries = (MODEL, handover.LOOKUP, handover.VOLUMES, handover.AREAS, *sheets)
+    summaries = (MODEL, class_tables.LOOKUP, class_tables.VOLUMES, class_tables.AREAS, *sheets)
     taken += [name for name in summaries if not ledger.may_write(name, rule=key)]
     if taken:
         more = f" and {len(taken) - 3} more" if len(taken) > 3 else ""
@@ -278,7 +278,7 @@ def _label(ledger: Ledger, rule: PixelModel | Settings, job: Job, task: _Task) -
             picture.save(thumbnail, compress_level=1)
         facts |= {
             "image": task.image.name,
-            "table": handover.table_name(record),
+            "table": class_tables.table_name(record),
             "rows": table.to_dict("records"),
             "misfit": float(result.misfit),
             "poor_fit": bool(result.poor_fit),

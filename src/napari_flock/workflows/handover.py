@@ -1,44 +1,5 @@
-"""The tables and sheets that are handed on with label images."""
+"""The former name of `class_tables`."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-
-import pandas as pd
-
-from napari_flock.io import formats
-from napari_flock.io.record import ImageRecord
-from napari_flock.io.spreadsheet import write_csv
-
-LOOKUP = "dseg.tsv"
-VOLUMES, AREAS = "volumes.csv", "areas.csv"
-
-
-def table_name(record: ImageRecord) -> str:
-    """Return the name of the table of an image's class sizes."""
-    return VOLUMES if "Z" in record.axes else AREAS
-
-
-def lookup_table(names: Sequence[str], colors: Sequence[str]) -> pd.DataFrame:
-    """Return the classes as BIDS lists those of a discrete segmentation."""
-    return pd.DataFrame({"index": range(1, len(names) + 1), "name": names, "color": colors})
-
-
-def tables_beside(
-    labels_path: formats.StrPath, record: ImageRecord, table: pd.DataFrame
-) -> Iterator[tuple[Path, pd.DataFrame]]:
-    """Yield each table that goes with one label file, and its path.
-
-    They are the class sizes, and for NIfTI, which cannot hold names and colours, a BIDS lookup table.
-    """
-    path, stem = Path(labels_path), formats.stem(labels_path)
-    yield path.with_name(f"{stem}_{table_name(record)}"), table
-    if formats.suffix(path) in formats.NIFTI:
-        yield path.with_name(f"{stem}.tsv"), lookup_table(list(table["name"]), list(table["color"]))
-
-
-def write_tables_beside(labels_path: formats.StrPath, record: ImageRecord, table: pd.DataFrame) -> list[Path]:
-    """Write the `tables_beside` a label file, and return their paths."""
-    tables = dict(tables_beside(labels_path, record, table))
-    for path, content in tables.items():
-        write_csv(content, path)
-    return list(tables)
+from napari_flock.workflows.class_tables import table_name as table_name
+from napari_flock.workflows.class_tables import tables_beside as tables_beside
+from napari_flock.workflows.class_tables import write_tables_beside as write_tables_beside

@@ -11,7 +11,7 @@ from PIL import Image
 
 from napari_flock.io.spreadsheet import write_csv
 from napari_flock.pixels.model import PixelModel
-from napari_flock.workflows import handover, overlays
+from napari_flock.workflows import class_tables, overlays
 from napari_flock.workflows.ledger import Ledger
 
 MODEL = "model.json"
@@ -91,7 +91,7 @@ def summarise(report: BatchReport, ledger: Ledger, key: str) -> None:
                 report.model.save(path)
         report.summaries.append(report.folder / MODEL)
         legend = list(zip(report.model.names, report.model.colors, strict=True))
-        tables[handover.LOOKUP] = handover.lookup_table(report.model.names, report.model.colors)
+        tables[class_tables.LOOKUP] = class_tables.lookup_table(report.model.names, report.model.colors)
     for name, table in tables.items():
         with ledger.writing(name, {"rule": key}) as path:
             write_csv(table, path)
