@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -48,12 +49,8 @@ def nearest_pixels(
     record: ImageRecord, like: ImageRecord, ours: MapGrid, theirs: MapGrid
 ) -> dict[str, np.ndarray] | None:
     """Return the row and column of ``record`` under each of those of ``like``; None if the grids are one."""
-    from rasterio.crs import CRS
-
-    if ours.crs and theirs.crs and ours.crs != theirs.crs:
-        own, wanted = CRS.from_wkt(ours.crs), CRS.from_wkt(theirs.crs)
-        if own != wanted and (own.to_authority() is None or own.to_authority() != wanted.to_authority()):
-            raise mismatch(record, like, f"its coordinate system is {own.to_string()}, not {wanted.to_string()}")
+    if not same_crs(ours.crs, theirs.crs):
+        raise mismatch(record, like, f"its coordinate system is {crs_text(ours.crs)}, not {crs_text(theirs.crs)}")
     own_matrix, matrix = (np.reshape((*grid.transform, 0, 0, 1), (3, 3)) for grid in (ours, theirs))
     a, b, c, d, e, f = np.linalg.solve(own_matrix, matrix)[:2].ravel()
     if max(abs(b) * theirs.shape[0], abs(d) * theirs.shape[1]) > _TOLERANCE:
@@ -64,10 +61,34 @@ def nearest_pixels(
         # Landsat's bands share pixel centres, not edges, so another resolution may fall a little short.
         slack = 0.0 if math.isclose(abs(step), 1, rel_tol=1e-3) else 0.5
         if centres.min() < -slack or centres.max() > own_size + slack:
-            raise mismatch(record, like, f"it covers {_bounds(ours)}, not all of {_bounds(theirs)}")
+            raise mismatch(record, like, f"it covers {bounds_text(ours)}, not all of {bounds_text(theirs)}")
         picks[axis] = np.clip(np.floor(centres + 1e-6), 0, own_size - 1).astype(np.int32)
     same = all(np.array_equal(picks[axis], np.arange(size)) for axis, size in zip("YX", ours.shape, strict=True))
     return None if same else picks
+
+
+@lru_cache(maxsize=64)
+def same_crs(one: str | None, other: str | None) -> bool:
+    """Whether two WKT texts mean one coordinate system. A file that names none is taken to share the other's."""
+    if not one or not other or one == other:
+        return True
+    from rasterio.crs import CRS
+
+    own, wanted = CRS.from_wkt(one), CRS.from_wkt(other)
+    return bool(own == wanted or (own.to_authority() is not None and own.to_authority() == wanted.to_authority()))
+
+
+def crs_text(wkt: str | None) -> str:
+    """Return a coordinate system by its code, if it has one."""
+    from rasterio.crs import CRS
+
+    return str(CRS.from_wkt(wkt).to_string()) if wkt else "no coordinate system"
+
+
+def map_matrix(grid: MapGrid) -> np.ndarray:
+    """Return the homogeneous matrix from a row and column to the x and y of that pixel's centre."""
+    a, b, c, d, e, f = grid.transform
+    return np.array([[b, a, c + (a + b) / 2], [e, d, f + (d + e) / 2], [0, 0, 1]])
 
 
 def picked_pixels(array: Any, axes: str, picks: dict[str, np.ndarray]) -> Resampled:
@@ -75,7 +96,8 @@ def picked_pixels(array: Any, axes: str, picks: dict[str, np.ndarray]) -> Resamp
     return Resampled(array, {axes.index(axis): indices for axis, indices in picks.items()})
 
 
-def _bounds(grid: MapGrid) -> str:
+def bounds_text(grid: MapGrid) -> str:
+    """Return the corners of a raster, for a message."""
     a, b, c, d, e, f = grid.transform
     rows, columns = grid.shape
     return f"({c:.10g}, {f:.10g}) to ({a * columns + b * rows + c:.10g}, {d * columns + e * rows + f:.10g})"
