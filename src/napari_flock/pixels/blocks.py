@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_flock.execution import OnDemand
 from napari_flock.io.record import ImageRecord, Window
+from napari_flock.pixels.surround import Surround
 
 _PLANE_EDGE = 512
 _VOLUME_EDGE = 128
@@ -36,16 +37,12 @@ class Block:
         """The core within the padded block."""
         return tuple(slice(c.start - p.start, c.stop - p.start) for c, p in zip(self.core, self.padded, strict=True))
 
-    def read(self, *, without_zeros: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
-        """Read the padded block as `ImageRecord.read` does; if asked, pixels that are all zero do not count."""
+    def read(self, surround: Surround | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Read the padded block as `ImageRecord.read` does; the pixels of a ``surround`` do not count."""
         values, valid = self.record.read(None if self.is_cut else self.padded)
-        if without_zeros:
-            lit = values[0] != 0
-            for band in values[1:]:
-                if lit.all():
-                    break
-                lit |= band != 0
-            valid = lit if valid is None else valid & lit
+        if surround is not None:
+            spared = surround.spares(values)
+            valid = spared if valid is None else valid & spared
         return values, valid
 
     def __reduce__(self) -> tuple[type, tuple[ImageRecord, Window, Window, bool]]:

@@ -131,13 +131,19 @@ class Classification:
 
     @property
     def background_left_out(self) -> bool:
-        """Whether pixels that are zero in every channel are left out."""
-        return self._prepared.without_zeros
+        """Whether a surround, or else the pixels that are zero in every channel, are left out."""
+        return self._prepared.surround is not None
+
+    @property
+    def surround_value(self) -> tuple[float, ...] | None:
+        """The stored value, in each channel, of the surround that is left out."""
+        surround = self._prepared.surround
+        return None if surround is None else tuple(surround.value.tolist())
 
     @property
     def has_zeros(self) -> bool:
-        """Whether there is a zero background to leave out or keep."""
-        return self._prepared.has_zeros
+        """Whether there is a surround of any value, or a zero background, to leave out or keep."""
+        return self._prepared.has_fill
 
     @property
     def shading_corrected(self) -> bool:
@@ -275,7 +281,7 @@ class Classification:
         grid = {at: record.shape[at] for at in spatial_axes(self.record)}
         pulls = neighbour_pulls(record, model.settings.smoothing * model.is_spatial)
         return Labeller(
-            model.found.space, model._classes, scale, offset, prepared.shading, prepared.without_zeros, grid, pulls
+            model.found.space, model._classes, scale, offset, prepared.shading, prepared.surround, grid, pulls
         )
 
     def _image(

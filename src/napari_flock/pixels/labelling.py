@@ -14,6 +14,7 @@ from napari_flock.pixels.sampling import unit_position
 from napari_flock.pixels.shading import Shading
 from napari_flock.pixels.smoothing import STEPS, Contest, contest
 from napari_flock.pixels.space import FeatureSpace
+from napari_flock.pixels.surround import Surround
 
 _SLAB_VALUES = 2**18
 
@@ -84,14 +85,15 @@ class Labeller:
     scale: np.ndarray
     offset: np.ndarray
     shading: Shading | None
-    without_zeros: bool
+    surround: Surround | None
     grid: dict[int, int]
     pulls: dict[int, int]
 
     @property
     def halo(self) -> int:
         """The margin that makes a block's labels those of the whole image."""
-        return STEPS * (1 + sum(isinstance(edit, Split) for edit in self.classes.edits)) if self.pulls else 0
+        smoothed = STEPS * (1 + sum(isinstance(edit, Split) for edit in self.classes.edits)) if self.pulls else 0
+        return smoothed + (self.surround.halo if self.surround else 0)
 
     def labels(self, block: Block) -> np.ndarray:
         """Return the labels of a block's core."""
@@ -108,7 +110,7 @@ class Labeller:
         return np.select([labels == number + 1 for number in range(len(chances))], chances)[block.inner]
 
     def _decide(self, block: Block, *, with_chances: bool) -> tuple[np.ndarray, list[np.ndarray]]:
-        values, valid = block.read(without_zeros=self.without_zeros)
+        values, valid = block.read(self.surround)
         shape = values.shape[1:]
         if valid is not None and not with_chances and not valid.any():
             return np.zeros(shape, np.uint8), []

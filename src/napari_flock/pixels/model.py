@@ -133,7 +133,9 @@ class PixelModel:
 
     def _prepare(self, record: ImageRecord, job: Job) -> Prepared:
         record = self.channels.matched(as_stored(record) if self.is_of_format_1 else record)
-        return prepare(record, self.settings, job, zero_is_class=self.zero_is_class).scaled_to(self.levels)
+        return prepare(
+            record, self.settings, job, zero_is_class=self.zero_is_class, is_of_format_1=self.is_of_format_1
+        ).scaled_to(self.levels)
 
     def __repr__(self) -> str:
         return f"PixelModel(names={self.names})"

@@ -8,10 +8,12 @@ import numpy as np
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, one_blas_thread
 from napari_flock.io.record import ImageRecord
-from napari_flock.pixels.background import is_surround
-from napari_flock.pixels.sampling import Sample, draw_sample
+from napari_flock.pixels.background import find_surround
+from napari_flock.pixels.format_1 import find_zeros
+from napari_flock.pixels.sampling import Sample, draw_sample, in_real_units
 from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.shading import Shading, estimate_shading
+from napari_flock.pixels.surround import Surround
 
 MOST_CHANNELS = 1024
 MOST_PIXELS = 2**38
@@ -25,16 +27,18 @@ class Prepared:
     ----------
     sample : Sample
         Of the pixels that count, as they are in the image.
-    has_zeros, without_zeros : bool
-        Whether some pixels are zero in every channel, and whether those are left out.
+    has_fill : bool
+        Whether there is a surround, or there are zeros, to leave out or keep.
+    surround : Surround or None
+        The pixels that are left out although they hold values.
     gains : ndarray of shape (n_channels,)
         What brings the image to the model's intensity scale.
     """
 
     record: ImageRecord
     sample: Sample
-    has_zeros: bool
-    without_zeros: bool
+    has_fill: bool
+    surround: Surround | None
     shading: Shading | None
     gains: np.ndarray
 
@@ -56,7 +60,9 @@ class Prepared:
         return self if levels is None else replace(self, gains=self.gains * levels / self.levels)
 
 
-def prepare(record: ImageRecord, settings: Settings, job: Job, *, zero_is_class: bool = False) -> Prepared:
+def prepare(
+    record: ImageRecord, settings: Settings, job: Job, *, zero_is_class: bool = False, is_of_format_1: bool = False
+) -> Prepared:
     """Sample an image and find its corrections. ``zero_is_class`` says that the model has a class of zeros."""
     if record.n_channels > MOST_CHANNELS:
         raise InputError(
@@ -66,12 +72,19 @@ def prepare(record: ImageRecord, settings: Settings, job: Job, *, zero_is_class:
         raise InputError(
             f"The image has shape {record.shape}, past the limit of {MOST_PIXELS:,} pixels. Classify it in parts."
         )
-    sample = draw_sample(record, job.part(0, 0.5))
-    has_zeros, without_zeros = bool(sample.blank[0].any()), settings.background == "exclude"
-    if settings.background == "auto" and not zero_is_class:
-        without_zeros = is_surround(sample, from_scanner=record.kind is not None)
-    if has_zeros and without_zeros:
-        sample = draw_sample(record, job.part(0.5, 1), without_zeros=True)
+    stored = draw_sample(record, job.part(0, 0.5))
+    sample = in_real_units(stored, record)
+    if is_of_format_1:
+        surround = None if zero_is_class else find_zeros(sample, record.kind)
+    else:
+        surround = find_surround(stored, record.kind, zero_is_class=zero_is_class and settings.background == "auto")
+    has_fill = surround is not None or bool(sample.blank[0].any())
+    if settings.background == "keep":
+        surround = None
+    elif settings.background == "exclude" and surround is None:
+        surround = Surround.of_zeros(record.n_channels)
+    if has_fill and surround is not None:
+        sample = in_real_units(draw_sample(record, job.part(0.5, 1), surround), record)
     with one_blas_thread:
         shading = estimate_shading(sample, settings.shading, is_scene=record.kind == "scene")
-    return Prepared(record, sample, has_zeros, without_zeros, shading, np.ones(record.n_channels))
+    return Prepared(record, sample, has_fill, surround, shading, np.ones(record.n_channels))

@@ -11,6 +11,7 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.record import ImageRecord
 from napari_flock.pixels.blocks import Block, block_at, blocks_of, spatial_axes, window_size
+from napari_flock.pixels.surround import Surround
 
 SAMPLE_SIZE = 16_384
 _MOST_PIXELS_READ = 2**25
@@ -87,8 +88,8 @@ class Sample:
         return rows[len(rows) // 2]
 
 
-def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -> Sample:
-    """Return about `SAMPLE_SIZE` of the pixels that count, or all if there are fewer.
+def draw_sample(record: ImageRecord, job: Job, surround: Surround | None = None) -> Sample:
+    """Return the stored values of about `SAMPLE_SIZE` of the pixels that count, or of all if there are fewer.
 
     Of a very large image only some blocks are read, evenly spread; all are if those hold too little.
     """
@@ -101,10 +102,10 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
         starts = np.arange(wanted) + np.arange(wanted) * _GOLDEN % 1
         blocks = [tiles[int(start * len(tiles) / wanted)] for start in starts]
     else:
-        blocks = [block_at(record, block.core, 1) for block in every]
+        blocks = [block_at(record, block.core, 1 + (surround.halo if surround else 0)) for block in every]
 
     def gather(blocks: Sequence[Block], n_valid: int, job: Job) -> list[tuple[Sample, int]]:
-        take = partial(_sample_block, record.shape, spatial_axes(record), SAMPLE_SIZE / n_valid, without_zeros)
+        take = partial(_sample_block, record.shape, spatial_axes(record), SAMPLE_SIZE / n_valid, surround)
         return list(job.map(take, blocks, "Sampling"))
 
     n_read = sum(window_size(block.core) for block in blocks)
@@ -118,11 +119,15 @@ def draw_sample(record: ImageRecord, job: Job, *, without_zeros: bool = False) -
     if sum(len(part) for part, _ in parts) < min(n_valid, 0.7 * SAMPLE_SIZE):
         holding = [block for block, (_, count) in zip(blocks, parts, strict=True) if count]
         parts = gather(holding, n_valid, job.part(0.75, 1))
-    sample = pooled([part for part, _ in parts])
+    return replace(pooled([part for part, _ in parts]), valid_share=n_valid / n_read)
+
+
+def in_real_units(sample: Sample, record: ImageRecord) -> Sample:
+    """Return a sample of stored values as real ones, with the step to which they were rounded."""
     scale, offset = real_units(record)
     if (scale != 1).any() or offset.any():
         sample = replace(sample, patches=sample.patches * scale[:, None] + offset[:, None])
-    return replace(sample, valid_share=n_valid / n_read, rounding=_rounding(sample.take(slice(2048))))
+    return replace(sample, rounding=_rounding(sample.take(slice(2048))))
 
 
 def _rounding(sample: Sample) -> np.ndarray:
@@ -150,9 +155,9 @@ def real_units(record: ImageRecord) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sample_block(
-    shape: tuple[int, ...], axes: list[int], rate: float, without_zeros: bool, block: Block
+    shape: tuple[int, ...], axes: list[int], rate: float, surround: Surround | None, block: Block
 ) -> tuple[Sample, int]:
-    values, valid = block.read(without_zeros=without_zeros)
+    values, valid = block.read(surround)
     inner = block.inner
     inside = None if valid is None else np.flatnonzero(valid[inner])
     count = window_size(inner) if inside is None else len(inside)

@@ -26,9 +26,10 @@ class Settings:
     )
     background: str = _setting(
         "auto",
-        "Zero background",
-        "What to do with pixels that are zero in every channel. Auto leaves out the surround of a "
-        "skull-stripped brain or of a scene, and keeps a dark fluorescence background as a class.",
+        "Surround",
+        "What to do with a fill of one value, such as zero, around the picture. Auto leaves out the surround of a "
+        "skull-stripped brain, a scene or a slide, and keeps a dark fluorescence background as a class. Exclude "
+        "leaves out the zeros even then.",
         choices=("auto", "exclude", "keep"),
     )
     smoothing: float = _setting(
