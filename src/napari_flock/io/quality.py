@@ -1,6 +1,5 @@
 """The layers in which satellite products mark their clouds: where they lie, and what their values mean."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +29,8 @@ class CloudCode:
     bits: tuple[int, ...] = ()
 
     def obscured(self, values: np.ndarray) -> np.ndarray:
-        """Return where these whole numbers hide the ground."""
+        """Return where these values hide the ground."""
+        values = values.round() if values.dtype.kind == "f" else values
         hidden = np.isin(values, self.classes)
         if self.bits:
             values = values.astype(np.uint16, copy=False)
@@ -51,6 +51,9 @@ CODES = {
     "BQA": CloudCode(bits=(1, 1 << 4, 3 << 7, 3 << 11)),
     # Harmonized Landsat and Sentinel-2: cirrus, cloud, beside a cloud, shadow. Its fill has every bit set.
     "Fmask": CloudCode(bits=(1, 1 << 1, 1 << 2, 1 << 3)),
+    # The Fmask program and its port by the USGS: shadow, cloud, fill.
+    "Fmask4": CloudCode(classes=(2, 4, 255)),
+    "cfmask": CloudCode(classes=(2, 4, 255)),
     # Sentinel-2 in Earth Engine: opaque cloud, cirrus.
     "QA60": CloudCode(bits=(1 << 10, 1 << 11)),
     # Sentinel-2 level 1C: a band each for opaque cloud, cirrus and snow.
@@ -76,8 +79,6 @@ def file_beside(name: str, image: Path) -> Path | None:
 
     Of several resolutions the finest is taken. A file of another product in the same folder never is.
     """
-    if name.casefold() == CLOUDS:
-        return next(filter(None, (file_beside(layer, image) for layer in CODES)), None)
     if formats.is_folder(image):
         if formats.is_zarr(image) or formats.is_dicom(image):
             return None
@@ -88,20 +89,22 @@ def file_beside(name: str, image: Path) -> Path | None:
     folder = folder.parent if re.fullmatch("R[0-9]{2}m", folder.name) else folder
     if not formats.is_folder(folder):
         return None
-    if name.casefold() == "msk_classi" and folder.name == "IMG_DATA":
-        return next((folder.parent / "QI_DATA").glob("MSK_CLASSI_B00.jp2"), None)
-    own = re.compile(
-        rf"{re.escape(product)}[_.\- ]?(?:S[RT]_)?{re.escape(name)}(?:_([0-9]{{2}})m)?{re.escape(rest)}", re.IGNORECASE
-    )
     files = [*folder.iterdir(), *folder.glob("R[0-9][0-9]m/*")]
-    found = sorted(
-        (int(match[1] or 0), file)
-        for file in files
-        if (match := own.fullmatch(formats.stem(file))) and os.path.isfile(file) and formats.is_image_file(file)  # noqa: PTH113
-    )
-    if len(found) > 1 and found[0][0] == found[1][0]:
-        raise InputError(f"{found[0][1]} and {found[1][1]} are both {name}. Name the file to use.")
-    return found[0][1] if found else None
+    stems = {file: formats.stem(file) for file in files if file.name.casefold().startswith(product.casefold())}
+    for each in CODES if name.casefold() == CLOUDS else [name]:
+        if each.upper() == "MSK_CLASSI" and folder.name == "IMG_DATA":
+            return next((folder.parent / "QI_DATA").glob("MSK_CLASSI_B00.jp2"), None)
+        own = rf"{re.escape(product)}[_.\- ]?(?:S[RT]_)?{re.escape(each)}(?:_([0-9]{{2}})m)?{re.escape(rest)}"
+        found = sorted(
+            (int(match[1] or 0), file)
+            for file, stem in stems.items()
+            if (match := re.fullmatch(own, stem, re.IGNORECASE)) and formats.is_image_file(file)
+        )
+        if len(found) > 1 and found[0][0] == found[1][0]:
+            raise InputError(f"{found[0][1]} and {found[1][1]} are both {each}. Name the file to use.")
+        if found:
+            return found[0][1]
+    return None
 
 
 def _word(name: str) -> re.Pattern[str]:
