@@ -6,6 +6,7 @@ from pathlib import Path
 
 from napari_flock.errors import InputError
 from napari_flock.io import formats
+from napari_flock.io.products import metadata_file
 
 _COMMON_NAMES = (
     *("coastal", "blue", "green", "red", "rededge1", "rededge2", "rededge3"),
@@ -52,8 +53,10 @@ def product_folder(folder: Path) -> Path | None:
 
 def folder_files(folder: Path) -> list[Path]:
     """Return the image files in a folder, or those of the Sentinel-2 product that it is."""
-    inner = product_folder(folder)
-    files = sorted(inner.rglob("[!.]*"), key=formats.natural_order) if inner else formats.visible_children(folder)
+    files = formats.visible_children(folder)
+    if inner := product_folder(folder):
+        found = folder.glob("**/[!.]*" if inner == folder else "GRANULE/*/IMG_DATA/**/[!.]*")
+        files = sorted(found, key=formats.natural_order)
     return [file for file in files if formats.is_image_file(file)]
 
 
@@ -107,4 +110,4 @@ def _band_order(name: str) -> tuple[int, object]:
 
 def product_files(path: Path) -> list[Path]:
     """Return the metadata files of a satellite product that reading the band file ``path`` consults."""
-    return []
+    return list(filter(None, [metadata_file(path)])) if band_of(path) else []

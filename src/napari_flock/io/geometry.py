@@ -1,12 +1,13 @@
 """Where an image's pixels lie, and how large they are."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+
+from napari_flock.io.ground import Areas, pixel_areas, pixel_spacing
 
 METRES = {"km": 1e3, "m": 1.0, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10}
 """The length of each unit that a `Geometry` read from a file may have."""
@@ -57,64 +58,30 @@ class MapGrid:
         Rows and columns.
     control_points : tuple of (row, column, x, y, z)
         What places a raster that has not been rectified; its transform is then the identity.
+    rpcs : tuple of (str, str)
+        The rational polynomial coefficients that do the same for a satellite's raw image, as GDAL names them.
     """
 
     crs: str | None
     transform: tuple[float, ...]
     shape: tuple[int, int]
     control_points: tuple[tuple[float, ...], ...] = ()
+    rpcs: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def is_rectified(self) -> bool:
+        """Whether the transform places the pixels. GDAL gives the identity to a file that has none."""
+        return not self.control_points and tuple(self.transform) != (1, 0, 0, 0, 1, 0)
 
     @cached_property
-    def metres(self) -> tuple[tuple[float, float], float | np.ndarray] | None:
-        """A pixel's height and width in metres, and its area in m² (by row if it changes with latitude)."""
-        if self.crs is None or self.control_points:
-            return None
-        from rasterio.crs import CRS
-        from rasterio.warp import transform
+    def spacing(self) -> tuple[float, float] | None:
+        """A pixel's height and width in metres; None if the file does not say how large it is."""
+        return pixel_spacing(self.crs, self.transform, self.shape) if self.crs and self.is_rectified else None
 
-        crs = CRS.from_wkt(self.crs)
-        # GDAL stands in a local system called "unnamed" or "Arbitrary", in metres, where a file gives none.
-        local = re.match(r'(LOCAL_CS|ENGCRS)\["(?!unnamed"|Arbitrary")', self.crs)
-        if not (crs.is_geographic or crs.is_projected or local) or crs.units_factor[0] == "unknown":
-            return None
-        a, b, c, d, e, f = self.transform
-        factor = crs.units_factor[1]  # To radians or to metres.
-        if local or (crs.is_projected and crs.to_dict().get("proj") not in ("merc", "webmerc", "eqc")):
-            return (math.hypot(b, e) * factor, math.hypot(a, d) * factor), abs(a * e - b * d) * factor**2
-
-        # Three corners of the middle pixel of each row: its origin, the next column's and the next row's.
-        columns = self.shape[1] // 2 + np.array([[0], [1], [0]])
-        rows = np.arange(self.shape[0]) + np.array([[0], [0], [1]])
-        x, y = a * columns + b * rows + c, d * columns + e * rows + f
-        if crs.is_geographic:
-            longitude, latitude = x * factor, y * factor
-        else:
-            longitude, latitude = np.radians(transform(crs, "EPSG:4326", x.ravel(), y.ravel())).reshape(2, 3, -1)
-        radius, eccentricity = _ellipsoid(self.crs)
-        east = (longitude[1:] - longitude[0] + np.pi) % (2 * np.pi) - np.pi
-        zone = _zone_area(latitude, eccentricity)
-        north = zone[1:] - zone[0]
-        areas = radius**2 * np.abs(east[0] * north[1] - east[1] * north[0])
-        middle = self.shape[0] // 2
-        parallel = math.cos(latitude[:, middle].mean())
-        width, height = radius * np.hypot(east[:, middle] * parallel, latitude[1:, middle] - latitude[0, middle])
-        return (float(height), float(width)), areas
-
-
-def _ellipsoid(wkt: str) -> tuple[float, float]:
-    found = re.search(r'(?:SPHEROID|ELLIPSOID)\["[^"]*",\s*([\d.eE+]+),\s*([\d.eE+]+)', wkt)
-    radius, inverse_flattening = map(float, found.groups()) if found else (6378137.0, 298.257223563)
-    flattening = 1 / inverse_flattening if inverse_flattening else 0.0
-    return radius, math.sqrt(flattening * (2 - flattening))
-
-
-def _zone_area(latitude: np.ndarray, eccentricity: float) -> np.ndarray:
-    """Area from the equator to ``latitude`` for one radian of longitude, on an ellipsoid of radius 1."""
-    sine = np.sin(np.clip(latitude, -np.pi / 2, np.pi / 2))
-    if eccentricity == 0:
-        return sine
-    scaled = eccentricity * sine
-    return (1 - eccentricity**2) / 2 * (sine / (1 - scaled**2) + np.arctanh(scaled) / eccentricity)
+    @cached_property
+    def areas(self) -> float | Areas | None:
+        """The pixels' area on the ground in m²: one number, unless the projection makes it vary."""
+        return pixel_areas(self.crs, self.transform, self.shape) if self.crs and self.spacing else None
 
 
 @dataclass(frozen=True)
@@ -184,10 +151,10 @@ class Geometry:
     def pixel_measure(self) -> tuple[float | np.ndarray, str]:
         """Return one pixel's area or volume and its unit, such as ``"ha"``, ``"mL"``, ``"µm2"`` or ``"pixels"``.
 
-        Where the area changes with latitude it is an array with a value for each row (axis Y).
+        Where the area varies over a map it is an array with the mean of each row; `MapGrid.areas` has each pixel's.
         """
-        if self.map is not None and self.map.metres is not None:
-            return self.map.metres[1] / 1e4, "ha"
+        if self.map is not None and (areas := self.map.areas) is not None:
+            return (areas.of_rows() if isinstance(areas, Areas) else areas) / 1e4, "ha"
         if self.spacing is None or self.unit is None:
             return 1.0, "pixels"
         unit, size = length_unit(self.unit) or self.unit, math.prod(self.spacing)

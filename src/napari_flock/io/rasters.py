@@ -18,6 +18,7 @@ from napari_flock.io import formats
 from napari_flock.io.channels import without_alpha
 from napari_flock.io.geometry import Geometry, MapGrid
 from napari_flock.io.lazy import BLOCK, Chunked, Decoder, rearranged, require_size, truncated
+from napari_flock.io.raster_bands import described
 from napari_flock.io.record import ImageRecord, Window
 
 # GDAL keeps every block that a dataset has decoded, up to a limit that the whole process shares.
@@ -41,8 +42,7 @@ def read_raster(path: Path) -> ImageRecord:
             raise InputError(f"{path} is a container of several rasters. Export the bands that you need as GeoTIFF.")
         _check_length(path, dataset)
         grid = _grid(dataset)
-        size = grid.metres if grid else None
-        names = _band_names(dataset)
+        size = grid.spacing if grid else None
         scaled = set(dataset.scales) != {1} or any(dataset.offsets)
         masked = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
         arrays = [_bands(path, dataset, None)]
@@ -52,16 +52,16 @@ def read_raster(path: Path) -> ImageRecord:
         record = ImageRecord(
             arrays[0],
             "CYX",
-            channel_names=names,
             nodata=_nodata(dataset) or ((0,) if dataset.count == 1 and _ZERO_FILLED.match(path.name) else None),
             valid=rearranged(_bands(path, dataset, None, mask=True), (1, 2)) if masked else None,
             value_scale=dataset.scales if scaled else None,
             value_offset=dataset.offsets if scaled else None,
-            geometry=Geometry(size[0] if size else None, "m" if size else None, map=grid),
+            geometry=Geometry(size, "m" if size else None, map=grid),
             kind="scene" if grid or dataset.driver == "ENVI" else None,
             path=path,
             levels=tuple(arrays[1:]),
         )
+        record = described(record, path, dataset)
         return without_alpha(record) if dataset.colorinterp[-1] == ColorInterp.alpha else record
 
 
@@ -100,16 +100,11 @@ def _check_boxes(path: Path) -> None:
 
 def _grid(dataset: Any) -> MapGrid | None:
     points, crs = dataset.gcps if dataset.transform.is_identity and dataset.gcps[0] else ((), dataset.crs)
-    if not crs and not points and dataset.transform.is_identity:
+    rpcs = tuple(dataset.tags(ns="RPC").items())
+    if not crs and not points and not rpcs and dataset.transform.is_identity:
         return None
     control_points = tuple((point.row, point.col, point.x, point.y, point.z or 0.0) for point in points)
-    return MapGrid(crs.to_wkt() if crs else None, tuple(dataset.transform)[:6], dataset.shape, control_points)
-
-
-def _band_names(dataset: Any) -> tuple[str, ...] | None:
-    if not any(dataset.descriptions):
-        return None
-    return tuple(name or f"band {number}" for number, name in enumerate(dataset.descriptions, 1))
+    return MapGrid(crs.to_wkt() if crs else None, tuple(dataset.transform)[:6], dataset.shape, control_points, rpcs)
 
 
 def _nodata(dataset: Any) -> tuple[float | None, ...] | None:

@@ -3,19 +3,23 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from napari_flock.errors import InputError
-from napari_flock.io import bands, formats
+from napari_flock.io import bands, formats, usable
 from napari_flock.io.axes import with_axes
 from napari_flock.io.channels import channel_indices, picked, without_axes
 from napari_flock.io.formats import StrPath
 from napari_flock.io.lazy import reading
 from napari_flock.io.opening import open_file
+from napari_flock.io.products import sensor_of
 from napari_flock.io.record import ImageRecord
+from napari_flock.io.spectra import Band, measures_by_name
 from napari_flock.io.stacking import stacked
 
 EAGER_BYTES = 256 << 20
@@ -32,6 +36,7 @@ def read_image(
     channels: Sequence[str | int] | None = None,
     series: int | None = None,
     lazy: bool | None = None,
+    every_band: bool = False,
 ) -> ImageRecord:
     """Open an image with its axes, channel names, pixel size, position and nodata.
 
@@ -43,11 +48,14 @@ def read_image(
     axes : str, optional
         A letter of TCZYX for each axis, in place of those that the file gives.
     channels : list of str or int, optional
-        The channels to keep, by name or by number from 1. By default, all.
+        The channels to keep, by name, by what they measure (``"red"``, ``"nir"``) or by number from 1. By default,
+        all but cloud layers, and a whole product's thermal, panchromatic and cirrus files.
     series : int, optional
         Which image to read from a file that holds several, counted from 1.
     lazy : bool, optional
         Whether pixels are read only as they are needed. By default they are, above 256 MB.
+    every_band : bool, default False
+        Whether to keep those too, and bands that are empty or marked as bad.
 
     Returns
     -------
@@ -64,28 +72,66 @@ def read_image(
     if len(paths) > MOST_CHANNELS:
         raise InputError(f"{len(paths):,} files cannot be the channels of one image; the most is {MOST_CHANNELS:,}.")
 
+    # Absolute, since the working folder may change before the image is read again.
+    files = [path.absolute() for path in paths]
+    reopen = partial(read_image, files, axes=axes, channels=channels, series=series, lazy=lazy, every_band=True)
     if len(paths) == 1:
         record = open_file(paths[0], series)
     else:
-        names = bands.channel_names(paths)
-        if channels and {str(channel).strip().casefold() for channel in channels} <= set(map(str.casefold, names)):
-            # Files that are not wanted are not opened, and have no say in the grid.
-            wanted = channel_indices(names, len(names), channels, origin)
-            paths, names, channels = [paths[index] for index in wanted], [names[index] for index in wanted], None
-        record = replace(stacked([open_file(path, series) for path in paths], names), path=origin)
+        record, channels = _joined(paths, origin, channels, series, every_band=every_band)
+    record = replace(record, sources=[*record.sources, *files])
     if axes is not None:
         record = with_axes(record, axes.upper())
     if channels:
-        record = picked(record, channel_indices(record.channel_names, record.n_channels, channels, origin))
+        wanted = channel_indices(record.channel_names, record.n_channels, channels, origin, record.bands)
+        record = picked(record, wanted)
+    if (channels or every_band) and record.bands:
+        record = replace(record, bands=tuple(replace(band, flaw=None) for band in record.bands))
     if math.prod(record.shape) > MOST_PIXELS or record.n_channels > MOST_CHANNELS:
         raise InputError(
             f"{origin} has {math.prod(record.shape):,} pixels and {record.n_channels:,} channels; "
             f"the most is {MOST_PIXELS:,} pixels and {MOST_CHANNELS:,} channels."
         )
-    record = without_axes(record, "C")
-    if lazy or (lazy is None and record.data.nbytes > EAGER_BYTES):
-        return record
+    if not (channels or every_band):
+        record = usable.without_quality(record)
+    is_lazy = lazy or (lazy is None and record.data.nbytes > EAGER_BYTES)
     with reading(origin):
-        valid = None if record.valid is None else record.valid[(slice(None),) * len(record.shape)] != 0
-        valid = None if valid is None or valid.all() else valid
-        return replace(record, data=np.asarray(record.data), valid=valid, levels=())
+        record = record if is_lazy else _loaded(record)
+        if not every_band:
+            record = usable.without_unusable(record)
+        record = without_axes(replace(record, reopen=reopen) if record.left_out else record, "C")
+        return record if is_lazy else _loaded(record)
+
+
+def _joined(
+    paths: list[Path], origin: Path, channels: Sequence[str | int] | None, series: int | None, *, every_band: bool
+) -> tuple[ImageRecord, Sequence[str | int] | None]:
+    """Return the files as one image, and the channels that are still to be picked from it.
+
+    Files that are not wanted are not opened, and have no say in the grid.
+    """
+    names = bands.channel_names(paths)
+    sensors = {sensor_of(path) if bands.band_of(path) else None for path in paths}
+    measures = measures_by_name(names, sensors.pop() if len(sensors) == 1 else None)
+    known, wanted, left_out = list(map(Band, measures)), list(range(len(paths))), []
+    if channels and not any(str(channel).strip().isdecimal() and str(channel) not in names for channel in channels):
+        with suppress(InputError):  # They may be channels within the files.
+            wanted, channels = channel_indices(names, len(names), channels, origin, known), None
+    elif not (channels or every_band):
+        left_out = [at for at, is_extra in enumerate(usable.is_extra(measures)) if is_extra]
+        wanted = [at for at in wanted if at not in left_out]
+    parts = [open_file(paths[at], series) for at in wanted]
+    for position, (at, part) in enumerate(zip(wanted, parts, strict=True)):
+        if part.kind == "scene" and part.n_channels == 1 and part.bands is None and measures[at]:
+            parts[position] = replace(part, bands=(known[at],))  # All the names together may tell the sensor.
+    record = replace(stacked(parts, [names[at] for at in wanted]), path=origin)
+    if left_out:
+        note = usable.left_out_note([f"{names[at]} ({measures[at]})" for at in left_out], None)
+        record = replace(record, left_out=tuple((names[at], known[at]) for at in left_out), notes=(*record.notes, note))
+    return record, channels
+
+
+def _loaded(record: ImageRecord) -> ImageRecord:
+    valid = None if record.valid is None else record.valid[(slice(None),) * len(record.shape)] != 0
+    valid = None if valid is None or valid.all() else valid
+    return replace(record, data=np.asarray(record.data), valid=valid, levels=())

@@ -1,15 +1,19 @@
 """The one record in which every image travels, and the boundary at which arrays become one."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from napari_flock.errors import InputError
+from napari_flock.io.gaps import StandIns
 from napari_flock.io.geometry import Geometry
+from napari_flock.io.sampled import has_data, sampled_values
+from napari_flock.io.spectra import Band
 
 Window = tuple[slice, ...]
 """A slice for each axis of an image but its channels."""
@@ -54,6 +58,17 @@ class ImageRecord:
         Ever coarser copies of ``data``, if the source has them.
     notes : tuple of str
         What reading decided or left out, in plain sentences for the person.
+    bands : tuple of Band, optional
+        For each channel, what it measures and in which unit.
+    left_out : tuple of (str, Band)
+        The name of each band of the source that is not among the channels, though nobody chose so.
+    reopen : callable, optional
+        Reads the source again with those bands, or with the ``channels`` that it is given.
+    keeps_gaps : bool
+        Whether `read` leaves the gaps of a thermal band as they are, for those who measure it.
+    sources : list of Path
+        The files that it is made of, beside ``path``. Records made from it share the list, and `read_mask` adds
+        to it, so that none is ever written over.
     """
 
     data: Any
@@ -68,6 +83,11 @@ class ImageRecord:
     path: Path | None = None
     levels: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
+    bands: tuple[Band, ...] | None = None
+    left_out: tuple[tuple[str, Band], ...] = ()
+    reopen: "Callable[..., ImageRecord] | None" = None
+    keeps_gaps: bool = False
+    sources: list[Path] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         """Refuse what no later step could use."""
@@ -94,6 +114,23 @@ class ImageRecord:
         """The number of channels."""
         return int(self.data.shape[self.axes.index("C")]) if "C" in self.axes else 1
 
+    @property
+    def each_band(self) -> tuple[Band, ...]:
+        """`bands`, with a blank one for each channel if nothing is known."""
+        return self.bands or (Band(),) * self.n_channels
+
+    @property
+    def may_have_gaps(self) -> list[int]:
+        """The channels without which a pixel still counts: thermal bands beside others."""
+        thermal = [at for at, band in enumerate(self.bands or ()) if band.is_thermal]
+        return thermal if len(thermal) < self.n_channels else []
+
+    def stored(self, window: Window) -> np.ndarray:
+        """Return a window of ``data`` as it is, of shape (n_channels, ...)."""
+        channel = self.axes.find("C")
+        stored = load(self.data[window if channel < 0 else (*window[:channel], slice(None), *window[channel:])])
+        return stored[None] if channel < 0 else np.moveaxis(stored, channel, 0)
+
     def read(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         """Read part of the image, or all of it.
 
@@ -102,17 +139,23 @@ class ImageRecord:
         values : ndarray of shape (n_channels, ...)
             Stored values in native byte order. It may be a view of the user's array: never write to it.
         valid : ndarray of bool of shape (...), or None if every pixel is sure to count
-            False where the pixel is masked, or where any channel is nodata, NaN or infinite.
+            False where the pixel is masked, or where any channel is nodata, NaN or infinite. A picture's pixel
+            is missing only if every colour is nodata, and a gap in a thermal band is given a stand-in value.
         """
         window = window or (slice(None),) * len(self.shape)
-        channel = self.axes.find("C")
-        stored = load(self.data[window if channel < 0 else (*window[:channel], slice(None), *window[channel:])])
-        stored = stored[None] if channel < 0 else np.moveaxis(stored, channel, 0)
+        stored = self.stored(window)
         values = np.asarray(stored).astype(stored.dtype.newbyteorder("="), copy=False)
 
         valid = None
         for test in self._tests(window, stored, values):
             valid = test if valid is None else np.logical_and(valid, test, out=valid)
+        for at in () if self.keeps_gaps else self.may_have_gaps:
+            gaps = ~has_data(values[at], self.nodata[at] if self.nodata else None) & (True if valid is None else valid)
+            if gaps.any() and (stand_ins := self._stand_ins[at]):
+                values = values.copy()
+                values[at, gaps] = stand_ins.of(values[:, gaps])
+            elif gaps.any():
+                valid = ~gaps if valid is None else valid & ~gaps
         return values, valid
 
     def _tests(self, window: Window, stored: np.ndarray, values: np.ndarray) -> Iterator[np.ndarray]:
@@ -120,14 +163,23 @@ class ImageRecord:
             yield np.asarray(load(self.valid[window])) != 0
         if np.ma.is_masked(stored):
             yield np.logical_not(np.ma.getmaskarray(stored).any(axis=0))
+        spared, nodata = self.may_have_gaps, self.nodata or (None,) * len(values)
         if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-            yield np.asarray(finite.all(axis=0))
-        for band, gap in zip(values, self.nodata or (), strict=False):
-            if gap is not None:
-                with np.errstate(over="ignore"):  # A nodata value may lie outside the dtype's range.
-                    # Against a float, every integer of the band would first be converted to one.
-                    differs = band != (int(gap) if values.dtype.kind in "iu" and float(gap).is_integer() else gap)
-                yield differs
+            yield np.asarray(np.delete(finite, spared, axis=0).all(axis=0))
+        shows = None
+        for at, (band, gap) in enumerate(zip(values, nodata, strict=False)):
+            if gap is not None and self.bands and self.bands[at].is_colour:
+                shows = has_data(band, gap) if shows is None else shows | has_data(band, gap)
+            elif gap is not None and at not in spared:
+                yield has_data(band, gap)
+        if shows is not None:
+            yield shows
+
+    @cached_property
+    def _stand_ins(self) -> dict[int, StandIns]:
+        sample, nodata = sampled_values(self), self.nodata or (None,) * self.n_channels
+        others = [at for at in range(self.n_channels) if at not in self.may_have_gaps]
+        return {at: StandIns(sample, nodata, at, others) for at in self.may_have_gaps}
 
     def masked(self, mask: Any) -> "ImageRecord":
         """Return the record in which only the pixels count that count here and in ``mask``.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from napari_flock.io.geometry import Geometry
 from napari_flock.io.grids import mismatch, nearest_pixels, on_grid, picked_pixels, size_text
 from napari_flock.io.lazy import Stacked, rearranged
 from napari_flock.io.record import ImageRecord
+from napari_flock.io.spectra import Band, measures_by_name
 
 
 def stacked(records: Sequence[ImageRecord], names: Sequence[str] | None = None) -> ImageRecord:
@@ -25,7 +27,7 @@ def stacked(records: Sequence[ImageRecord], names: Sequence[str] | None = None) 
         if part.shape != like.shape:
             raise mismatch(part, like, f"it has {size_text(part.shape)} pixels, not {size_text(like.shape)}")
 
-    def joined(field: str, default: float | None) -> tuple[Any, ...] | None:
+    def joined(field: str, default: object) -> tuple[Any, ...] | None:
         if all(getattr(part, field) is None for part in parts):
             return None
         return tuple(value for part in parts for value in getattr(part, field) or (default,) * part.n_channels)
@@ -51,7 +53,12 @@ def stacked(records: Sequence[ImageRecord], names: Sequence[str] | None = None) 
         path=records[0].path,
         levels=tuple(Stacked(arrays, ndim) for arrays in _levels(records, parts, like)),
         notes=tuple(dict.fromkeys(note for record in records for note in record.notes)),
+        bands=joined("bands", Band()),
+        sources=list(dict.fromkeys(path for each in records for path in (each.path, *each.sources) if path)),
     )
+    if record.kind == "scene" and channels and any(measures := measures_by_name(channels)):
+        pairs = zip(record.each_band, measures, strict=True)
+        record = replace(record, bands=tuple(replace(band, measures=band.measures or what) for band, what in pairs))
     for part in parts:
         record = record.masked(part.valid)
     return record

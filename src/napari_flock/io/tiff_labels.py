@@ -3,8 +3,8 @@
 tifffile writes both. It compresses on every core, and reports a full disk, which GDAL may only log.
 """
 
-import io
 import math
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from napari_flock.io.tiffs import GEO_TAGS
 
 Slabs = Iterator[tuple[Window, np.ndarray]]
 _MOST_OVERVIEW_PIXELS = 1 << 26
+_RPC_TAG = 50844
 
 
 def write_ome_tiff(
@@ -62,7 +63,7 @@ def write_geotiff(
             overview[(*window[:-2], slice(first, first + coarse.shape[-2]))] = coarse
             yield window, slab
 
-    tags = _geo_tags(like.geometry.map, names)
+    tags, side_file = _geo_tags(like.geometry.map, names)
     with tifffile.TiffWriter(path, bigtiff=_is_big(shape, dtype), byteorder="<", ome=False) as writer:
         stored = shape[-2:] if bands == 1 else (bands, *shape[-2:])
         writer.write(_tiles(noted(), options["tile"]), shape=stored, metadata=None, extratags=tags, **options)
@@ -70,7 +71,9 @@ def write_geotiff(
         while max(level.shape[-2:]) >= BLOCK:
             writer.write(level, subfiletype=1, metadata=None, extratags=tags[-1:], **options)
             level = level[..., ::2, ::2]
-    _attribute_table(bands, names, palette).write(path.with_name(f"{path.name}.aux.xml"), encoding="utf-8")
+    table = _attribute_table(bands, names, palette)
+    table.extend(side_file)
+    ElementTree.ElementTree(table).write(path.with_name(f"{path.name}.aux.xml"), encoding="utf-8")
 
 
 def _options(shape: tuple[int, ...], dtype: np.dtype, palette: np.ndarray) -> dict[str, Any]:
@@ -101,24 +104,33 @@ def _tiles(slabs: Slabs, tile: tuple[int, int]) -> Iterator[np.ndarray]:
                     yield slab[plane][top : top + tile[0], left : left + tile[1]]
 
 
-def _geo_tags(grid: MapGrid, names: Sequence[str]) -> list[tuple[Any, ...]]:
-    """Let GDAL encode the position, in a GeoTIFF of one pixel, and return that file's tags with nodata last."""
-    from rasterio import Affine, MemoryFile
+def _geo_tags(grid: MapGrid, names: Sequence[str]) -> tuple[list[tuple[Any, ...]], list[ElementTree.Element]]:
+    """Let GDAL encode the position, in a GeoTIFF of one pixel.
+
+    Returns that file's tags with nodata last, and what GDAL put in a side file: a CRS that the tags cannot express.
+    """
+    import rasterio
     from rasterio.control import GroundControlPoint
 
-    points = [GroundControlPoint(*point) for point in grid.control_points]
-    place: dict[str, Any] = {"gcps": points} if points else {"transform": Affine(*grid.transform)}
-    place |= {"crs": grid.crs, "endianness": "little"}
-    with MemoryFile() as memory:
-        with memory.open(driver="GTiff", width=1, height=1, count=1, dtype="uint8", nodata=0, **place) as out:
+    place: dict[str, Any] = {"crs": grid.crs or rasterio.CRS(), "rpcs": dict(grid.rpcs) or None, "endianness": "little"}
+    if grid.control_points:
+        place["gcps"] = [GroundControlPoint(*point) for point in grid.control_points]
+    elif grid.is_rectified:
+        place["transform"] = rasterio.Affine(*grid.transform)
+    with tempfile.TemporaryDirectory() as folder, rasterio.Env(GDAL_PAM_ENABLED=True):
+        pixel, beside = Path(folder, "pixel.tif"), Path(folder, "pixel.tif.aux.xml")
+        with rasterio.open(pixel, "w", "GTiff", width=1, height=1, count=1, dtype="uint8", nodata=0, **place) as out:
             out.update_tags(1, **{f"CLASS_{value}": name for value, name in enumerate(names, 1)})
-        with tifffile.TiffFile(io.BytesIO(memory.read())) as tiff:
-            tags = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in GEO_TAGS]
+        with tifffile.TiffFile(pixel) as tiff:
+            found = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in (*GEO_TAGS, _RPC_TAG)]
+        side_file = list(ElementTree.parse(beside).getroot()) if beside.exists() else []
+    found.sort(key=lambda tag: tag[0] == GEO_TAGS[-1])
     # libtiff warns of text that is padded with a second NUL.
-    return [(code, kind, count, value.rstrip(b"\0") if kind == 2 else value) for code, kind, count, value, _ in tags]
+    tags = [(code, kind, count, value.rstrip(b"\0") if kind == 2 else value) for code, kind, count, value, _ in found]
+    return tags, [part for part in side_file if part.tag != "PAMRasterBand"]
 
 
-def _attribute_table(bands: int, names: Sequence[str], palette: np.ndarray) -> ElementTree.ElementTree:
+def _attribute_table(bands: int, names: Sequence[str], palette: np.ndarray) -> ElementTree.Element:
     add = ElementTree.SubElement
     root = ElementTree.Element("PAMDataset")
     # GDAL's codes for a column's type and use.
@@ -137,4 +149,4 @@ def _attribute_table(bands: int, names: Sequence[str], palette: np.ndarray) -> E
             row = add(table, "Row", index=str(value - 1))
             for cell in (value, name, *palette[value]):
                 add(row, "F").text = str(cell)
-    return ElementTree.ElementTree(root)
+    return root

@@ -13,6 +13,7 @@ from napari_flock.io.channels import picked, true_colour, without_axes
 from napari_flock.io.geometry import UNIT_NAMES
 from napari_flock.io.lazy import BLOCK, Resampled, rearranged
 from napari_flock.io.record import ImageRecord, Window, load
+from napari_flock.plugin import ground
 from napari_flock.plugin.layers import CHANNEL_MARK
 from napari_flock.plugin.origins import ORIGIN_KEY, Origin
 
@@ -50,6 +51,7 @@ def image_layers(record: ImageRecord, name: str, job: Job | None = None) -> list
             "scale": [sizes.get(axis, 1.0) for axis in dims],
             "units": [unit if axis in sizes else "pixel" for axis in dims],
             "axis_labels": [{"C": "channel", "T": "time"}.get(axis, axis.lower()) for axis in dims],
+            **ground.layer_options(record, dims),
             "metadata": {ORIGIN_KEY: Origin(record, layer_axes, views[0], channel)},
             **options,
         }
@@ -91,7 +93,7 @@ def _channel_colors(record: ImageRecord) -> dict[int, str]:
     """Return the colormap of each channel that is visible at first."""
     if record.kind == "mri":
         return {0: "gray"}
-    if bands := true_colour(record.channel_names):
+    if bands := true_colour(record.channel_names, record.bands):
         return dict(zip(bands, ("red", "green", "blue"), strict=True))
     if record.kind == "scene" and record.n_channels >= 3:
         # Satellites number their bands from blue upward; pictures start with red.
@@ -149,7 +151,7 @@ def _read(array: Any, window: Window) -> np.ndarray:
 
 def _contrast(record: ImageRecord, coarsest: Any) -> list[tuple[float, float]]:
     """Return limits for each channel that nodata, a zero surround and a few hot pixels do not spoil."""
-    small = ImageRecord(coarsest, record.axes, nodata=record.nodata)
+    small = ImageRecord(coarsest, record.axes, nodata=record.nodata, bands=record.bands)
     choices = [
         [slice(None, None, -(-size // _CONTRAST_SIDE))]
         if axis in "YX"
