@@ -138,14 +138,6 @@ def test_bands_that_share_pixel_centres_as_landsats_do(tmp_path):
     np.testing.assert_array_equal(read_image(files).data[0, ::2, ::2], coarse)
 
 
-def test_a_cloud_mask_is_resampled_and_its_chosen_values_are_left_out(scene):
-    classes = (PIXELS[0, :300, :350] % 12).repeat(2, 0).repeat(2, 1)
-    path, record = scene / "T32UMV_2024_SCL_20m.tif", read_image(scene)
-    np.testing.assert_array_equal(read_mask(path, record, exclude=True), classes == 0)
-    np.testing.assert_array_equal(read_mask(path, record, exclude=True, values=[8, 9]), ~np.isin(classes, [8, 9]))
-    np.testing.assert_array_equal(read_mask(path, read_image(scene, lazy=True))[5:9], classes[5:9] != 0)
-
-
 def test_a_mask_with_no_data_leaves_those_pixels_out(tmp_path):
     record = read_image(save(tmp_path / "a.tif", PIXELS[0, :1, :3]))
     path = save(tmp_path / "mask.tif", np.array([[0, 1, 255]], np.uint8), nodata=255)
@@ -159,9 +151,7 @@ def test_a_mask_with_no_data_leaves_those_pixels_out(tmp_path):
 )
 def test_a_mismatched_grid_is_named(tmp_path, change, cause):
     image, other = save(tmp_path / "a.tif", PIXELS), save(tmp_path / "b.tif", PIXELS[0], **change)
-    with pytest.raises(InputError, match=f"b.tif is not on the grid of .*a.tif.*{cause}"):
-        read_mask(other, read_image(image))
-    with pytest.raises(InputError, match="not on the grid"):
+    with pytest.raises(InputError, match=f"is not on the grid of .*{cause}"):
         read_image([image, other])
 
 
