@@ -38,6 +38,6 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
-	$(INSTALL) --editable ".[cluster,dicom]" --group dev "napari[pyqt6]"
+	$(INSTALL) --editable ".[cluster,dicom,microscopy]" --group dev "napari[pyqt6]"
 	$(INSTALL) --no-deps --group oracle
 	touch $@

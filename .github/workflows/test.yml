@@ -38,7 +38,7 @@ jobs:
         with:
           qt: true
       # Not editable: that needs symbolic links, which Windows checkouts may lack.
-      - run: uv pip install --resolution ${{ matrix.resolution }} ".[cluster,dicom]" "napari[${{ matrix.qt }}]>=0.10"
+      - run: uv pip install --resolution ${{ matrix.resolution }} ".[cluster,dicom,microscopy]" "napari[${{ matrix.qt }}]>=0.10"
       - run: uv pip install --group dev
       - run: uv pip install --no-deps --group oracle
       - run: pytest -q -n 2 --dist loadfile

@@ -46,7 +46,7 @@ def test_labels_land_where_itk_puts_the_series(tmp_path, suffix):
 def test_one_file_picks_its_series_among_several(tmp_path):
     save_series(tmp_path)
     save_series(tmp_path, "1.2.4", "fghij")
-    with pytest.raises(InputError, match="holds 2 DICOM series"):
+    with pytest.raises(InputError, match="holds 2 images"):
         read_image(tmp_path)
     assert read_image(tmp_path / "g.dcm").data.size == read_image(tmp_path, series=2).data.size == VOXELS.size
 

@@ -95,7 +95,7 @@ def test_a_huge_picture_is_refused_from_its_header():
 def test_files_cut_short_and_unlike_channels_are_named():
     tifffile.imwrite(tiff := io.BytesIO(), RGB)
     for content in (imagecodecs.png_encode(RGB), imagecodecs.jpeg8_encode(RGB), tiff.getvalue()):
-        with pytest.raises(FlockError, match=r"damaged|not a picture"):
+        with pytest.raises(FlockError, match=r"damaged|truncated|not a picture"):
             decode_picture([content[: len(content) // 2]])
     with pytest.raises(FlockError, match="differ in size"):
         decode_picture([imagecodecs.png_encode(RGB), imagecodecs.png_encode(RGB[:5])])

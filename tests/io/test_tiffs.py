@@ -102,10 +102,10 @@ def test_a_pyramid_gives_its_finest_level_and_lists_the_others(tmp_path):
     np.testing.assert_array_equal(record.levels[0][1:], image[2::2, ::2])
 
 
-def test_a_file_of_several_images_says_so(tmp_path):
+def test_of_several_images_one_must_be_chosen(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
         writer.write(STACK[0, 0, 0])
         writer.write(STACK[1, 0, 0])
-    with pytest.warns(UserWarning, match="holds 2 images"):
+    with pytest.raises(InputError, match="holds 2 images"):
         read_image(tmp_path / "a.ome.tif")
     np.testing.assert_array_equal(read_image(tmp_path / "a.ome.tif", series=2).data, STACK[1, 0, 0])

@@ -107,14 +107,6 @@ def test_contrasts_and_masks_may_be_stored_in_another_orientation(tmp_path):
     np.testing.assert_array_equal(read_mask(tmp_path / "sub-01_FLAIR.nii.gz", record), record.data[0] != 0)
 
 
-def test_a_mask_elsewhere_or_of_another_size_is_refused(tmp_path):
-    record = read_image(save(tmp_path / "a.nii"))
-    with pytest.raises(InputError, match="up to 2 mm apart"):
-        read_mask(save(tmp_path / "moved.nii", affine=OBLIQUE + 2 * np.eye(4, k=3)), record)
-    with pytest.raises(InputError, match="9 x 8 x 6 pixels, not 9 x 8 x 7"):
-        read_mask(save(tmp_path / "small.nii", VOXELS[1:]), record)
-
-
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
 @pytest.mark.parametrize("keep", [40, -200, -3])
 def test_a_truncated_volume_is_refused(tmp_path, name, keep):

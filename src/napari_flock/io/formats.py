@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from napari_flock.errors import InputError
@@ -12,13 +12,17 @@ StrPath = str | os.PathLike[str]
 
 NIFTI = (".nii.gz", ".nii")
 OME_TIFF = (".ome.tiff", ".ome.tif")
-TIFF = (*OME_TIFF, ".tiff", ".tif", ".btf")
+TIFF = (*OME_TIFF, ".tiff", ".tif", ".btf", ".svs")
 ZARR = (".ome.zarr", ".zarr")
-PHOTO = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+PHOTO = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".gif", ".pgm", ".ppm")
 RAW = (".img", ".hdr", ".dat", ".bsq", ".bil", ".bip")
 DICOM = (".dcm", ".ima")
-IMAGE_SUFFIXES = (*NIFTI, *TIFF, *ZARR, *PHOTO, *RAW, *DICOM, ".jp2", ".vrt")
+MICROSCOPE = (".nd2", ".czi", ".lif")
+IMAGE_SUFFIXES = (*NIFTI, *TIFF, *ZARR, *PHOTO, *RAW, *DICOM, *MICROSCOPE, ".jp2", ".vrt")
 LABEL_SUFFIXES = (*NIFTI, *OME_TIFF, ".tiff", ".tif", *ZARR, ".png")
+
+_DICOM_INDEXES = ("DICOMDIR", "DIRFILE")
+_MOST_LISTED_SERIES = 12
 
 
 def suffix(path: StrPath) -> str:
@@ -40,7 +44,7 @@ def label_suffix(source: StrPath) -> str:
         return ".nii.gz"
     if is_zarr(Path(source)):
         return ".ome.zarr"
-    return ".ome.tif" if found in OME_TIFF else ".png" if found in PHOTO else ".tif"
+    return ".ome.tif" if found in (*OME_TIFF, *MICROSCOPE, ".svs") else ".png" if found in PHOTO else ".tif"
 
 
 def checked_label_suffix(target: StrPath) -> str:
@@ -58,15 +62,20 @@ def is_zarr(path: Path) -> bool:
 
 
 def is_dicom(path: Path) -> bool:
-    """Whether ``path`` is a DICOM file, or a folder with some in it. Scanners often give them no suffix."""
+    """Whether ``path`` is a DICOM file, a folder with some in it, or a study's folder. Many have no suffix."""
     if path.is_dir():
-        return any(is_dicom(child) for child in visible_children(path) if child.is_file())
+        return any(is_dicom_index(child) or is_dicom(child) for child in visible_children(path) if child.is_file())
     if suffix(path):
         return suffix(path) in DICOM
-    if path.name.upper() == "DICOMDIR" or not path.is_file() or not os.access(path, os.R_OK):
+    if is_dicom_index(path) or not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
         return file.read(132)[128:] == b"DICM"
+
+
+def is_dicom_index(path: Path) -> bool:
+    """Whether ``path`` is named as the list of a study's files, which lie in its folder and below."""
+    return path.name.upper() in _DICOM_INDEXES
 
 
 def header_beside(path: Path) -> Path | None:
@@ -76,12 +85,13 @@ def header_beside(path: Path) -> Path | None:
 
 
 def is_nifti(path: Path) -> bool:
-    """Whether ``path`` is a NIfTI file, or one of a NIfTI pair, which has the same suffixes as ENVI's."""
+    """Whether ``path`` is a NIfTI file, or one of a NIfTI or Analyze pair, which has the same suffixes as ENVI's."""
     header = header_beside(path) if suffix(path) in (".img", ".hdr") else None
     if header is None or not os.access(header, os.R_OK):
         return suffix(path) in NIFTI
     with header.open("rb") as file:
-        return file.read(348)[344:] == b"ni1\0"
+        start = file.read(4)
+    return any(int.from_bytes(start, order) in (348, 540) for order in ("little", "big"))  # The header's own length.
 
 
 def is_image_file(path: Path) -> bool:
@@ -91,17 +101,18 @@ def is_image_file(path: Path) -> bool:
     return bool(suffix(path)) and not path.is_dir()
 
 
-def chosen_series(path: Path, number: int | None, count: int, *, alike: int) -> int:
-    """Return the index of the image to read from a file that may hold several."""
-    if number is None:
-        if alike > 1:
-            warnings.warn(
-                f"{path} holds {count} images; the first is read. Choose another as its series.", stacklevel=2
-            )
-        return 0
-    if not 1 <= number <= count:
+def chosen_series(path: Path, number: int | None, described: Sequence[str]) -> int:
+    """Return the index of the image to read, of those that a file or DICOM folder holds."""
+    count = len(described)
+    if number is None and count > 1:
+        listed = "; ".join(f"{position}: {text}" for position, text in enumerate(described[:_MOST_LISTED_SERIES], 1))
+        raise InputError(
+            f"{path} holds {count} images ({listed}{'; …' * (count > _MOST_LISTED_SERIES)}). "
+            "Choose one by its number, as the series (--series)."
+        )
+    if number is not None and not 1 <= number <= count:
         raise InputError(f"{path} has no series {number}; its series are numbered 1 to {count}.")
-    return number - 1
+    return (number or 1) - 1
 
 
 def visible_children(folder: Path) -> list[Path]:

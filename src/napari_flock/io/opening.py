@@ -1,6 +1,9 @@
 """Choosing the reader for one file. A format's library is imported when a file needs it."""
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from napari_flock.errors import InputError
@@ -8,11 +11,14 @@ from napari_flock.io import formats
 from napari_flock.io.lazy import reading
 from napari_flock.io.record import ImageRecord
 
+_PLACES = re.compile(rb'<GeoTransform>|<GCPList|<SRS|domain="RPC"')
+_EXTRAS = {"pydicom": "dicom", "nd2": "microscopy", "pylibCZIrw": "microscopy", "liffile": "microscopy"}
+
 
 def open_file(path: Path, series: int | None, *, indexed: bool = False) -> ImageRecord:
     """Open one file lazily. With ``indexed``, a palette's indices are read in place of its colours."""
-    suffix = formats.suffix(path)
-    with reading(path):
+    suffix, path = formats.suffix(path), _study_for_index(path)
+    with _opening(path):
         if path.stat().st_size == 0 and path.is_file():
             raise InputError(f"Cannot read {path}: the file is empty.")
         if formats.is_zarr(path):
@@ -29,11 +35,15 @@ def open_file(path: Path, series: int | None, *, indexed: bool = False) -> Image
             from napari_flock.io.volumes import read_nifti
 
             return read_nifti(path)
+        if suffix in formats.MICROSCOPE:
+            from napari_flock.io.microscopes import read_microscope
+
+            return read_microscope(path, series)
         if suffix in formats.TIFF:
             from napari_flock.io.tiffs import is_for_gdal, read_tiff
 
             if not is_for_gdal(path) and not _has_world_file(path):
-                return read_tiff(path, series)
+                return read_tiff(path, series, indexed=indexed)
         elif suffix in formats.PHOTO and not _has_world_file(path):
             from napari_flock.io.photos import read_photo
 
@@ -50,7 +60,8 @@ def series_of(path: Path) -> list[str]:
 
     Only headers are read. An ordinary file has one entry.
     """
-    with reading(path):
+    path = _study_for_index(path)
+    with _opening(path):
         if formats.is_zarr(path):
             from napari_flock.io.zarrs import zarr_series
 
@@ -59,16 +70,22 @@ def series_of(path: Path) -> list[str]:
             from napari_flock.io.dicom import dicom_series
 
             return dicom_series(path)
-        if formats.suffix(path) in formats.TIFF:
-            from napari_flock.io.tiffs import tiff_series
+        if formats.suffix(path) in formats.MICROSCOPE:
+            from napari_flock.io.microscopes import microscope_series
 
-            return tiff_series(path)
+            return microscope_series(path)
+        if formats.suffix(path) in formats.TIFF:
+            from napari_flock.io.tiffs import is_for_gdal, tiff_series
+
+            if not is_for_gdal(path) and not _has_world_file(path):
+                return tiff_series(path)
     return [path.name]
 
 
 def companion_files(path: Path) -> list[Path]:
     """Return the other files from which the image at ``path`` is read. Those of a GDAL raster are not among them."""
-    with reading(path):
+    path = _study_for_index(path)
+    with _opening(path):
         if formats.is_dicom(path):
             from napari_flock.io.dicom import dicom_files
 
@@ -84,11 +101,30 @@ def companion_files(path: Path) -> list[Path]:
         return [file for file in dict.fromkeys(files) if file.is_file() and not file.samefile(path)]
 
 
+def _study_for_index(path: Path) -> Path:
+    return path.parent if formats.is_dicom_index(path) and os.path.isfile(path) else path  # noqa: PTH113
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    """Name the file in any error, and the extra to install if its format's library is missing."""
+    with reading(path):
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            if (library := (error.name or "").partition(".")[0]) not in _EXTRAS:
+                raise
+            raise InputError(f"Reading {path} needs {library}: install napari-flock[{_EXTRAS[library]}].") from error
+
+
 def _has_world_file(path: Path) -> bool:
-    """Whether a file beside a picture, such as ``.tfw`` or ``.aux.xml``, places it on a map."""
+    """Whether a file beside a picture, such as ``.tfw``, ``.RPB`` or ``.aux.xml``, places it on a map."""
     ending = path.suffix.lower()
     worlds = (f"{ending[:2]}{ending[-1]}w", f"{ending}w", ".wld")
     if any(path.with_suffix(spelled).is_file() for world in worlds for spelled in (world, world.upper())):
         return True
+    models = (f"{path.stem}{spelled}" for model in (".rpb", "_rpc.txt") for spelled in (model, model.upper()))
+    if any(os.path.isfile(path.with_name(name)) for name in models):  # noqa: PTH113 (a name may be too long)
+        return True
     notes = path.with_name(f"{path.name}.aux.xml")
-    return os.path.isfile(notes) and b"<GeoTransform>" in notes.read_bytes()  # noqa: PTH113 (a name may be too long)
+    return os.path.isfile(notes) and bool(_PLACES.search(notes.read_bytes()))  # noqa: PTH113

@@ -1,40 +1,61 @@
-"""The one loader of a folder's pictures, shared by thumbnails, features and the viewer."""
+"""Pictures: how an image is shown and compared in the annotator.
+
+The readers decide what a file's values and axes are. A picture is their record turned upright, with transparency
+flattened and planes projected.
+"""
 
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
-import tifffile
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from napari_flock.errors import InputError
+from napari_flock.io import formats
+from napari_flock.io.channels import without_alpha
+from napari_flock.io.opening import companion_files, open_file, series_of
+from napari_flock.io.photos import PILLOW_FORMATS, decode_photo
+from napari_flock.io.record import ImageRecord
+from napari_flock.io.tiffs import decode_tiff, is_evident
 
-SUFFIXES = frozenset({".bmp", ".gif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+SUFFIXES = frozenset({*formats.PHOTO, *formats.TIFF, *formats.MICROSCOPE, ".jp2"}) - set(formats.OME_TIFF)
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 2**30
-"""The most that one picture may take, as a file and once decoded."""
+"""The most that one picture may take once decoded, and as a file that is read whole."""
 MAX_CHANNELS = 512
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 """A picture's file, or a file for each of its channels."""
 
-# Pillow would otherwise hand a PostScript file named .png to Ghostscript.
-_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "JPEG2000", "PPM", "WEBP")
+_READ_IN_PARTS = (*formats.MICROSCOPE, ".svs")
+_SAMPLES, _SAMPLE_BYTES = 16, 2**20  # What stands for a large file. Its first and last part hold its own metadata.
+_MOST_SIDE_BY_SIDE = 64  # Each then has 32 pixels of a thumbnail.
+_SAMPLED, _REVISED = b"samples of ", b"reading 2"
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION_TAG = 274
 # For each EXIF orientation: whether to swap rows and columns, then the step along each.
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
+
+
+class Contents(list[bytes]):
+    """The bytes that identify a picture: equal only for pictures that are equal.
+
+    There is an entry for each of ``paths``: the file, or samples of one that is too large to read whole. A mark
+    follows if earlier versions may have shown the files otherwise, so that what they cached is not used.
+    """
+
+    paths: Sequence[Path] = ()
 
 
 def load_picture(source: Source, *, at_least: int | None = None) -> np.ndarray:
     """Return a picture as it is meant to be seen, in the file's own bit depth.
 
     Palettes and CMYK become RGB, transparency is flattened, EXIF rotation is applied, and a stack
-    becomes its maximum projection.
+    becomes its maximum projection. The images of a file that holds several lie side by side.
 
     Parameters
     ----------
@@ -47,25 +68,53 @@ def load_picture(source: Source, *, at_least: int | None = None) -> np.ndarray:
     -------
     ndarray of shape (channels, height, width)
     """
-    return decode_picture(read_files(source), at_least=at_least)
+    return decode_picture(_contents(source), at_least=at_least)
 
 
 def load_stack(source: Source) -> np.ndarray:
     """Return what `load_picture` does before projecting: shape (planes, channels, height, width)."""
-    return _decode_stack(read_files(source), None)
+    return _decode_stack(_contents(source), None)
 
 
-def read_files(source: Source) -> list[bytes]:
-    """Return the bytes of each of a picture's files."""
-    contents = []
-    for path in map(Path, [source] if isinstance(source, str | os.PathLike) else source):
+def read_files(source: Source) -> Contents:
+    """Read a picture's files, for both its digest and `decode_picture`."""
+    contents = _contents(source)
+    if any(map(_is_revised, contents.paths, contents)):
+        contents.append(_REVISED)
+    return contents
+
+
+def _contents(source: Source) -> Contents:
+    contents = Contents()
+    contents.paths = [Path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    for path in contents.paths:
         try:
-            if (size := path.stat().st_size) > MAX_BYTES:
+            size = path.stat().st_size
+            if size <= (_SAMPLES * _SAMPLE_BYTES if formats.suffix(path) in _READ_IN_PARTS else MAX_BYTES):
+                contents.append(path.read_bytes())
+            elif formats.suffix(path) in formats.PHOTO:
                 raise InputError(f"The file takes {size / 2**30:.1f} GB; the limit for one picture is 1 GB.")
-            contents.append(path.read_bytes())
+            else:
+                contents.append(_sampled(path, size))
         except OSError as error:
             raise InputError(f"Cannot read {path.name}: {error.strerror or error}.") from error
     return contents
+
+
+def _sampled(path: Path, size: int) -> bytes:
+    parts = [_SAMPLED, str(size).encode()]
+    with path.open("rb") as file:
+        for start in np.linspace(0, size - _SAMPLE_BYTES, _SAMPLES):
+            file.seek(int(start))
+            parts.append(file.read(_SAMPLE_BYTES))
+    return b"".join(parts)
+
+
+def _is_revised(path: Path, content: bytes) -> bool:
+    if content[:4] in _TIFF_SIGNATURES:
+        with suppress(Exception):  # Decoding names the damage.
+            return not is_evident(content)
+    return formats.suffix(path) == ".jp2"
 
 
 def decode_picture(contents: Sequence[bytes], *, at_least: int | None = None) -> np.ndarray:
@@ -86,7 +135,10 @@ def shrunk(picture: np.ndarray, factor: int) -> np.ndarray:
 
 
 def _decode_stack(contents: Sequence[bytes], at_least: int | None) -> np.ndarray:
-    stacks = [_decode(content, at_least) for content in contents]
+    paths: Sequence[Path | None] = contents.paths if isinstance(contents, Contents) else [None] * len(contents)
+    if len(paths) > 1 and paths[0] and b"FileName=" in contents[0] and set(paths[1:]) <= set(companion_files(paths[0])):
+        paths = paths[:1]  # Any file of an OME set gives every channel.
+    stacks = [_decode(path, content, at_least) for path, content in zip(paths, contents, strict=False)]
     if len(stacks) == 1:
         return stacks[0]
     if len({(len(stack), *stack.shape[2:]) for stack in stacks}) > 1:
@@ -96,11 +148,11 @@ def _decode_stack(contents: Sequence[bytes], at_least: int | None) -> np.ndarray
     return np.concatenate([stack.max(axis=1, keepdims=True) for stack in stacks], axis=1)
 
 
-def _decode(content: bytes, at_least: int | None) -> np.ndarray:
+def _decode(path: Path | None, content: bytes, at_least: int | None) -> np.ndarray:
     if not content:
         raise InputError("The file is empty.")
     try:
-        stack = _decode_tiff(content) if content[:4] in _TIFF_SIGNATURES else _decode_other(content, at_least)
+        stack = _stack_of_file(path, content, at_least)
     except InputError:
         raise
     except UnidentifiedImageError as error:
@@ -109,11 +161,50 @@ def _decode(content: bytes, at_least: int | None) -> np.ndarray:
         raise InputError(f"The picture is larger than the limit of {MAX_PIXELS // 10**6} megapixels.") from error
     except Exception as error:  # Decoders raise nearly every type on damaged files.
         raise InputError(f"The file is damaged: {error}") from error
-    if stack.dtype.kind not in "biuf" or not stack.size:
-        raise InputError(f"The picture holds {stack.size} values of type {stack.dtype}; it needs real numbers.")
     if stack.dtype == bool:
         return stack * np.uint8(255)
     return stack.astype(stack.dtype.newbyteorder("="), copy=False)
+
+
+def _stack_of_file(path: Path | None, content: bytes, at_least: int | None) -> np.ndarray:
+    suffix = formats.suffix(path or "")
+    if content[:4] in _TIFF_SIGNATURES:
+        if suffix != ".svs" and (decoded := decode_tiff(path or Path("picture"), content, MAX_PIXELS, MAX_BYTES)):
+            record, has_alpha = decoded
+            return _stack(record, alpha=has_alpha and without_alpha(record).n_channels < record.n_channels)
+    elif suffix not in (*formats.MICROSCOPE, ".jp2") and not content.startswith(_SAMPLED):
+        with Image.open(BytesIO(content), formats=PILLOW_FORMATS) as opened:
+            _check_size(opened.height, opened.width, 1, opened.height * opened.width * 4)
+            if at_least:
+                opened.draft(None, (at_least, at_least))  # A JPEG is then decoded at up to an eighth of its size.
+            record = decode_photo(opened, content)
+        # An 8-bit picture is shown as any viewer shows it, even if its alpha varies like a measurement.
+        alpha = record.n_channels in (2, 4) and (record.data.itemsize == 1 or without_alpha(record).valid is not None)
+        return _stack(record, alpha=alpha)
+    if path is None:
+        raise UnidentifiedImageError
+    count = len(series_of(path))
+    if count > _MOST_SIDE_BY_SIDE:
+        raise InputError(f"The file holds {count} images; one picture shows up to {_MOST_SIDE_BY_SIDE}.")
+    stacks = (_stack(_level(open_file(path, number + 1), at_least)) for number in range(count))
+    return next(stacks) if count == 1 else _side_by_side([np.fmax.reduce(stack) for stack in stacks])
+
+
+def _n_bytes(record: ImageRecord) -> int:
+    return math.prod(record.data.shape) * np.dtype(record.data.dtype).itemsize
+
+
+def _sides(record: ImageRecord) -> tuple[int, int]:
+    return record.data.shape[record.axes.index("Y")], record.data.shape[record.axes.index("X")]
+
+
+def _level(record: ImageRecord, at_least: int | None) -> ImageRecord:
+    """Return the image itself, or a level of its pyramid if it is a slide or is too large."""
+    levels = [record, *(replace(record, data=level, valid=None) for level in record.levels)]
+    fitting = [each for each in levels if math.prod(_sides(each)) <= MAX_PIXELS and _n_bytes(each) <= MAX_BYTES]
+    if not fitting or (fitting[0] is record and formats.suffix(record.path or "") != ".svs"):
+        return record
+    return next((each for each in reversed(fitting) if at_least and min(_sides(each)) >= at_least), fitting[0])
 
 
 def _check_size(height: int, width: int, n_channels: int, n_bytes: int) -> None:
@@ -124,74 +215,15 @@ def _check_size(height: int, width: int, n_channels: int, n_bytes: int) -> None:
         )
 
 
-def _decode_other(content: bytes, at_least: int | None) -> np.ndarray:
-    with Image.open(BytesIO(content), formats=_PILLOW_FORMATS) as opened:
-        _check_size(opened.height, opened.width, len(opened.getbands()), opened.height * opened.width * 4)
-        if opened.format == "PNG" and content[24] == 16:  # Pillow keeps only 8 bits of 16-bit colour.
-            stack = _channels_first(imagecodecs.png_decode(content))
-            return _flattened(stack) if stack.shape[1] in (2, 4) and _is_transparency(stack[:, -1]) else stack
-        if at_least:
-            opened.draft(None, (at_least, at_least))
-        ImageOps.exif_transpose(opened, in_place=True)
-        if opened.has_transparency_data:
-            return _flattened(_channels_first(np.asarray(opened.convert("LA" if opened.mode[0] == "L" else "RGBA"))))
-        plain = opened.mode in ("1", "L", "RGB", "F") or opened.mode.startswith("I")
-        return _channels_first(np.asarray(opened if plain else opened.convert("RGB")))
-
-
-def _channels_first(pixels: np.ndarray) -> np.ndarray:
-    return np.moveaxis(np.atleast_3d(pixels), -1, 0)[None]
-
-
-def _decode_tiff(content: bytes) -> np.ndarray:
-    with tifffile.TiffFile(BytesIO(content)) as tiff:
-        series = tiff.series[0]
-        page, shape, axes = series.keyframe, series.shape, _named_axes(series.axes, series.shape)
-        channels = [position for position, axis in enumerate(axes) if axis in "CS"]
-        planes = [position for position, axis in enumerate(axes) if axis not in "CSYX"]
-        rows, columns = axes.index("Y"), axes.index("X")
-        n_channels = math.prod(shape[position] for position in channels)
-        _check_size(shape[rows], shape[columns], n_channels, math.prod(shape) * series.dtype.itemsize)
-        stack = series.asarray(maxworkers=1).transpose(*planes, *channels, rows, columns)
-        stack = _tiff_colors(stack.reshape(-1, n_channels, shape[rows], shape[columns]), page, tiff.is_imagej)
-        swap, down, across = _TURNS.get(page.tags.valueof(_ORIENTATION_TAG), (0, 1, 1))
-        return (stack.swapaxes(2, 3) if swap else stack)[:, :, ::down, ::across]
-
-
-def _named_axes(axes: str, shape: tuple[int, ...]) -> str:
-    """Name the axes of a bare array that was saved with no word on what they are."""
-    if axes == "QYX" and shape[2] <= 16 < min(shape[:2]):
-        return "YXC"
-    if axes == "QYX" and shape[0] > 16 and shape[0] == shape[1] != shape[2]:
-        return "YXC"
-    if not set(axes) & set("CS") and axes[-3:] in ("QYX", "IYX"):
-        # Taking channels for planes would lose them in the projection; the reverse loses nothing.
-        return axes[:-3] + "CYX" if shape[-3] <= 8 else axes
-    return axes
-
-
-def _tiff_colors(stack: np.ndarray, page: tifffile.TiffPage, imagej: bool) -> np.ndarray:
-    kind = tifffile.PHOTOMETRIC
-    # ImageJ's palette is only the tint in which it last showed a channel.
-    if page.photometric == kind.PALETTE and stack.shape[1] == 1 and page.colormap is not None and not imagej:
-        palette = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
-        return np.moveaxis(palette.astype(np.uint8)[:, stack[:, 0].astype(np.uint16)], 0, 1)
-    if page.photometric == kind.MINISWHITE and stack.dtype.kind in "bu":
-        return ~stack if stack.dtype == bool else (2**page.bitspersample - 1) - stack
-    if stack.dtype.kind != "u":
-        return stack
-    if page.photometric == kind.SEPARATED and stack.shape[1] >= 4:
-        top = np.iinfo(stack.dtype).max
-        return np.rint((top - stack[:, :3]) * (1 - stack[:, 3:4] / np.float32(top))).astype(stack.dtype)
-    if stack.shape[1] in (2, 4) and any(page.extrasamples) and _is_transparency(stack[:, -1]):
-        return _flattened(stack)
-    return stack
-
-
-def _is_transparency(band: np.ndarray) -> bool:
-    """Tell alpha from a fourth measured band, which many programs tag as alpha too."""
-    opaque = np.count_nonzero(band == np.iinfo(band.dtype).max)
-    return bool(opaque and opaque + np.count_nonzero(band == 0) > 0.8 * band.size)
+def _stack(record: ImageRecord, *, alpha: bool = False) -> np.ndarray:
+    """Return a record as (planes, channels, height, width), upright. With ``alpha``, its last channel is that."""
+    _check_size(*_sides(record), record.n_channels, _n_bytes(record))
+    order = sorted(range(len(record.axes)), key=lambda at: "CYX".find(record.axes[at]))
+    stack = np.asarray(record.data).transpose(order).reshape(-1, record.n_channels, *_sides(record))
+    if alpha and stack.dtype.kind == "u":
+        stack = _flattened(stack)
+    swap, down, across = _TURNS.get(record.geometry.exif_orientation or 1, (0, 1, 1))
+    return (stack.swapaxes(2, 3) if swap else stack)[:, :, ::down, ::across]
 
 
 def _flattened(stack: np.ndarray) -> np.ndarray:
@@ -201,3 +233,21 @@ def _flattened(stack: np.ndarray) -> np.ndarray:
         return colors
     opacity = alpha / np.float32(top)
     return np.rint(colors * opacity + (255 if stack.dtype == np.uint8 else 0) * (1 - opacity)).astype(stack.dtype)
+
+
+def _side_by_side(pictures: list[np.ndarray]) -> np.ndarray:
+    """Lay a file's images out in rows, as one plane, so that none of them is hidden."""
+    if len({(len(picture), picture.dtype) for picture in pictures}) > 1:
+        raise InputError(
+            f"The file holds {len(pictures)} images that differ in channels or bit depth, and so make no one picture. "
+            "Save each as a file of its own."
+        )
+    n_channels, height, width = np.max([picture.shape for picture in pictures], axis=0).tolist()
+    across = math.ceil(math.sqrt(len(pictures)))
+    shape = (1, n_channels, height * math.ceil(len(pictures) / across), width * across)
+    _check_size(*shape[2:], n_channels, math.prod(shape) * pictures[0].itemsize)
+    whole = np.zeros(shape, pictures[0].dtype)
+    for number, picture in enumerate(pictures):
+        top, left = height * (number // across), width * (number % across)
+        whole[0, :, top : top + picture.shape[1], left : left + picture.shape[2]] = picture
+    return whole

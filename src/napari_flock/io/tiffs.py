@@ -1,9 +1,13 @@
-"""Reading TIFF files: OME-TIFF, ImageJ hyperstacks and plain ones. Georeferenced ones go to GDAL."""
+"""Reading TIFF files: OME-TIFF, ImageJ hyperstacks, slides and plain ones. Georeferenced ones go to GDAL."""
 
 import itertools
 import math
 import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,18 +15,19 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from napari_flock.errors import InputError
 from napari_flock.execution import Job, core_count
+from napari_flock.io.axes import MOST_GUESSED_CHANNELS, named_axes
 from napari_flock.io.channels import without_alpha
 from napari_flock.io.formats import chosen_series
-from napari_flock.io.geometry import SECONDS, Geometry, calibration, length_unit
-from napari_flock.io.lazy import BLOCK, Chunked, Mapped, rearranged, require_size, truncated
+from napari_flock.io.lazy import BLOCK, Chunked, Mapped, rearranged, truncated
 from napari_flock.io.record import ImageRecord, Window
+from napari_flock.io.tiff_colours import has_colours, in_light, in_palette
+from napari_flock.io.tiff_metadata import description, named_files
 
-GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113)
-"""GeoTIFF's tags, then GDAL's for metadata and nodata."""
+GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844, 42112, 42113)
+"""GeoTIFF's tags, that for RPCs, then GDAL's for metadata and nodata."""
 
-_MOST_GUESSED_CHANNELS = 16
+_WIDEST_PREVIEW = 512  # Cameras add a page of about 160 pixels, and often do not mark it as a preview.
 _QUICK_CODECS = tuple(tifffile.COMPRESSION[name] for name in ("NONE", "ADOBE_DEFLATE", "DEFLATE", "ZSTD"))
 
 
@@ -37,64 +42,148 @@ def is_for_gdal(path: Path) -> bool:
         return True
 
 
-def read_tiff(path: Path, series: int | None = None) -> ImageRecord:
-    """Open one image of a TIFF lazily."""
-    with tifffile.TiffFile(path) as tiff:
-        # A stack saved one page at a time is a series for each page, until its descriptions are ignored.
-        pagewise = (
-            tiff.is_shaped and len(tiff.series) > 1 and {each.shape for each in tiff.series} == {tiff.pages.first.shape}
+def read_tiff(path: Path, series: int | None = None, *, indexed: bool = False) -> ImageRecord:
+    """Open one image of a TIFF lazily. With ``indexed``, values stay as stored, whatever colours they stand for."""
+    with _opened(path) as (tiff, options):
+        images = _images(tiff)
+        index = images[chosen_series(path, series, _described(tiff, images))]
+        record, has_alpha = _record(
+            path, tiff, index, lambda level, depth, axes: _pixels(path, level, (index, depth), axes, options), indexed
         )
-        if not pagewise:
-            return _read(path, tiff, series, {})
-    with tifffile.TiffFile(path, is_shaped=False) as tiff:
-        return _read(path, tiff, series, {"is_shaped": False})
+        if lost := _companion(tiff):
+            note = f"{lost}, which gives the axes and pixel size of {path.name}, is not beside it."
+            record = replace(record, notes=(*record.notes, note))
+    return without_alpha(record) if has_alpha else record
+
+
+def decode_tiff(path: Path, content: bytes, most_pixels: int, most_bytes: int) -> tuple[ImageRecord, bool] | None:
+    """Decode a TIFF from its bytes, and say whether it calls its last channel alpha.
+
+    Returns None for a file that `read_tiff` must open: one of several images or files, or one that is too large.
+    """
+    with _opened(path, content) as (tiff, _):
+        images = _images(tiff)
+        series = tiff.series[images[0]]
+        too_large = series.nbytes > most_bytes or series.keyframe.imagelength * series.keyframe.imagewidth > most_pixels
+        if len(images) > 1 or too_large or _is_of_a_set(tiff):
+            return None
+        return _record(path, tiff, images[0], lambda level, depth, _: None if depth else level.asarray(maxworkers=1))
+
+
+def is_evident(content: bytes) -> bool:
+    """Whether a TIFF is one image of plain grey or colour, with no more than a few pages that it leaves unnamed."""
+    with _opened(Path(), content) as (tiff, _):
+        series = tiff.series[0]
+        unnamed = [size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "TCZYXS"]
+        cube = series.axes == "QYX" and series.shape[0] == series.shape[1] != series.shape[2] > MOST_GUESSED_CHANNELS
+        return not (
+            len(tiff.series) > 1
+            or _is_of_a_set(tiff)
+            or series.keyframe.photometric in (tifffile.PHOTOMETRIC.PALETTE, tifffile.PHOTOMETRIC.MINISWHITE)
+            or "E" in series.axes
+            or (unnamed and (cube or series.ndim > 3 or 8 < unnamed[0] <= MOST_GUESSED_CHANNELS))
+        )
 
 
 def tiff_series(path: Path) -> list[str]:
     """Describe each image of a TIFF."""
-    with tifffile.TiffFile(path) as tiff:
-        if tiff.is_shaped and {each.shape for each in tiff.series} == {tiff.pages.first.shape}:
-            return [path.name]
-        return [f"{each.name or 'unnamed'}, {' × '.join(map(str, each.shape))}" for each in tiff.series]
+    with _opened(path) as (tiff, _):
+        return _described(tiff, _images(tiff))
 
 
 def tiff_files(path: Path) -> list[Path]:
-    """Return the files that a TIFF's OME description names."""
+    """Return the files that a TIFF's OME description names: its companion, and the others of its set."""
     with tifffile.TiffFile(path) as tiff:
-        if not tiff.is_ome:
-            return []
-        root = ElementTree.fromstring(tiff.ome_metadata or "")
-    return [path.parent / name for part in root.iter() if (name := part.get("FileName") or part.get("MetadataFile"))]
+        xml, companion = tiff.ome_metadata, _companion(tiff)
+    if companion and (path.parent / companion).is_file():
+        xml = (path.parent / companion).read_text("utf-8")
+    return [path.parent / name for name in (companion, *named_files(xml)) if name]
 
 
-def _read(path: Path, tiff: tifffile.TiffFile, number: int | None, options: dict[str, Any]) -> ImageRecord:
-    index = chosen_series(
-        path, number, len(tiff.series), alike=sum(each.ndim >= tiff.series[0].ndim for each in tiff.series)
-    )
+@contextmanager
+def _opened(path: Path, content: bytes | None = None) -> Iterator[tuple[tifffile.TiffFile, dict[str, Any]]]:
+    """Yield the file, and the options with which tifffile finds its images."""
+    options: dict[str, Any] = {}
+    with tifffile.TiffFile(path if content is None else BytesIO(content)) as tiff:
+        if content is None and (companion := _companion(tiff)) and (path.parent / companion).is_file():
+            options["omexml"] = (path.parent / companion).read_text("utf-8")
+        elif tiff.is_shaped and len(tiff.series) > 1 and {each.shape for each in tiff.series} == {tiff.pages[0].shape}:
+            # A stack saved one page at a time is a series for each page, until its descriptions are ignored.
+            options["is_shaped"] = False
+        else:
+            yield tiff, options
+            return
+    with tifffile.TiffFile(path if content is None else BytesIO(content), **options) as tiff:
+        yield tiff, options
+
+
+def _companion(tiff: tifffile.TiffFile) -> str | None:
+    """Return the name of the file that holds the OME description, if this one only points to it."""
+    xml = tiff.ome_metadata or ""
+    pointer = ElementTree.fromstring(xml).find("{*}BinaryOnly") if "BinaryOnly" in xml else None
+    return None if pointer is None else pointer.get("MetadataFile")
+
+
+def _is_of_a_set(tiff: tifffile.TiffFile) -> bool:
+    return bool(_companion(tiff)) or len(named_files(tiff.ome_metadata)) > 1
+
+
+def _images(tiff: tifffile.TiffFile) -> list[int]:
+    """Return which series are this file's images: not previews or a slide's label, nor wholly in other files."""
+    every = tiff.series
+    if not every:
+        raise ValueError("it has no image directory")
+    if len(every) == 1:
+        return [0]
+
+    def is_here(series: Any) -> bool:
+        return any(page is not None and page.parent.filename == tiff.filename for page in series.pages)
+
+    def is_preview(series: Any) -> bool:
+        page, main = series.keyframe, every[0].keyframe
+        small = len(series.pages) == 1 and 4 * page.imagewidth <= min(main.imagewidth, 4 * _WIDEST_PREVIEW)
+        named = (series.name or "").casefold().removesuffix(" image") in ("thumbnail", "label", "macro", "overview")
+        return bool(
+            page.is_reduced or (named and (page.samplesperpixel > 2 or tiff.is_svs)) or (small and not tiff.is_ome)
+        )
+
+    images = [index for index, series in enumerate(every) if not (index and is_preview(series))]
+    return [index for index in images if is_here(every[index])] or images
+
+
+def _described(tiff: tifffile.TiffFile, images: list[int]) -> list[str]:
+    chosen = (tiff.series[index] for index in images)
+    return [f"{series.name or 'unnamed'}, {' × '.join(map(str, series.shape))}" for series in chosen]
+
+
+def _record(
+    path: Path, tiff: tifffile.TiffFile, index: int, pixels: Callable[[Any, int, str], Any], indexed: bool = False
+) -> tuple[ImageRecord, bool]:
+    """Return a series, and whether it calls its last channel alpha. ``pixels`` gives a level's array, or None."""
     series = tiff.series[index]
-    _check_pages(path, tiff, series.pages if series.dataoffset is None else [series.keyframe])
+    page = series.keyframe
+    _check_pages(path, tiff, series.pages if series.dataoffset is None else [page])
     imagej = (tiff.imagej_metadata or {}) if not tiff.is_ome else {}
-    if imagej and (planes := series.size // series.keyframe.size) < imagej.get("images", 1):
+    if imagej and (planes := series.size // page.size) < imagej.get("images", 1):
         raise truncated(path, f"it has {planes} of its {imagej['images']} planes")
 
     kept = [position for position, axis in enumerate(series.axes) if series.shape[position] > 1 or axis in "YX"]
-    axes = _axes(
-        path, "".join(series.axes[position] for position in kept), [series.shape[position] for position in kept]
-    )
-    stored_axes = "".join(axes[kept.index(position)] if position in kept else "C" for position in range(series.ndim))
-    arrays = [
-        rearranged(_pixels(path, level, (index, depth), stored_axes, options), kept)
-        for depth, level in enumerate(series.levels)
-    ]
-    if series.kind == "ome":
-        names, geometry = _ome_metadata(tiff.ome_metadata or "", index, axes)
+    letters, shape = "".join(series.axes[at] for at in kept), [series.shape[at] for at in kept]
+    if coloured := not indexed and has_colours(tiff, series):
+        axes = named_axes(path, f"{letters}S", [*shape, 3])[:-1]
     else:
-        names, geometry = _imagej_names(imagej, axes), _resolution(series.keyframe, imagej, axes)
+        axes = named_axes(path, letters, shape)
+    stored_axes = "".join(axes[kept.index(position)] if position in kept else "C" for position in range(series.ndim))
+    levels = (pixels(level, depth, stored_axes) for depth, level in enumerate(series.levels))
+    arrays = [rearranged(level, kept) for level in levels if level is not None]
+    names, geometry, notes = description(tiff, index, axes)
     n_channels = arrays[0].shape[axes.index("C")] if "C" in axes else 1
     names = names if names and len(names) == len(set(names)) == n_channels and all(names) else None
-    record = ImageRecord(arrays[0], axes, names, geometry=geometry, path=path, levels=tuple(arrays[1:]))
-    extra = series.keyframe.extrasamples
-    return without_alpha(record) if "S" in series.axes and len(extra) == 1 and extra[0] != 0 else record
+    record = ImageRecord(arrays[0], axes, names, geometry=geometry, path=path, levels=tuple(arrays[1:]), notes=notes)
+    if not indexed:
+        record = in_palette(record, page) if coloured else in_light(record, tiff, page)
+    has_alpha = "S" in series.axes and len(page.extrasamples) == 1 and page.extrasamples[0] != 0
+    return record, has_alpha and record.n_channels == page.samplesperpixel
 
 
 def _check_pages(path: Path, tiff: tifffile.TiffFile, pages: Any) -> None:
@@ -104,41 +193,17 @@ def _check_pages(path: Path, tiff: tifffile.TiffFile, pages: Any) -> None:
             raise truncated(path, "planes that its description lists are missing, or are in files that are not here")
         if page.parent is tiff and page.dataoffsets:
             end = max(end, int(np.add(page.dataoffsets, page.databytecounts).max()))
-    require_size(path, end)
     # tifffile stops quietly at a link to a page beyond the end of the file.
-    if (link := tiff.pages.next_page_offset) is not None:
+    if end <= tiff.filehandle.size and (link := tiff.pages.next_page_offset) is not None:
         tiff.filehandle.seek(link)
-        require_size(path, struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0])
-
-
-def _axes(path: Path, stored: str, shape: list[int]) -> str:
-    """Give a letter of TCZYX to each axis. A short one that the file does not name is taken for channels."""
-    if (
-        stored.endswith("QYX")
-        and not {"C", "S"} & set(stored)
-        and shape[-1] <= _MOST_GUESSED_CHANNELS < min(shape[-3:-1])
-    ):
-        stored = stored[:-3] + "YXC"  # An array saved with its channels last.
-    letters = ["C" if axis in "SE" else axis for axis in stored]
-    unnamed = [position for position, axis in enumerate(letters) if axis not in "TCZYX"]
-    if unnamed and "C" not in letters:
-        shortest = min(reversed(unnamed), key=shape.__getitem__)
-        if shape[shortest] <= _MOST_GUESSED_CHANNELS or len(unnamed) > 2:
-            letters[shortest] = "C"
-            unnamed.remove(shortest)
-    for position, axis in zip(reversed(unnamed), [axis for axis in "ZT" if axis not in letters], strict=False):
-        letters[position] = axis
-    if len(set(letters) & set("TCZYX")) < len(letters):
-        raise InputError(
-            f"{path} has axes {stored} of shape {tuple(shape)}, which are more than time, channel, Z, Y and X. "
-            "Save the part that you need as a file of its own."
-        )
-    return "".join(letters)
+        end = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0]
+    if tiff.filehandle.size < end:
+        raise truncated(path, f"it has {tiff.filehandle.size:,} bytes and needs at least {end:,}")
 
 
 def _pixels(path: Path, level: Any, place: tuple[int, int], axes: str, options: dict[str, Any]) -> Any:
     page = level.keyframe
-    if level.dataoffset is not None and not level.is_multifile:
+    if level.dataoffset is not None and not level.is_multifile and page.parent.filename == path.name:
         return Mapped(path, level.dataoffset, level.shape, level.dtype.newbyteorder(level.parent.byteorder))
     rows, columns = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
     steps = {"Y": rows * math.ceil(BLOCK / rows), "X": columns * math.ceil(BLOCK / columns)}
@@ -227,41 +292,3 @@ class Tiles:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path}
-
-
-def _ome_metadata(xml: str, index: int, axes: str) -> tuple[tuple[str, ...] | None, Geometry]:
-    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[index]
-    names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
-    spatial = [axis for axis in axes if axis in "ZYX"]
-    sizes = [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in spatial]
-    units = [length_unit(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in spatial]
-    step = float(pixels.get("TimeIncrement", 0)) * SECONDS.get(pixels.get("TimeIncrementUnit", "s"), 0)
-    return names, calibration(sizes, units, step)
-
-
-def _imagej_names(imagej: dict[str, Any], axes: str) -> tuple[str, ...] | None:
-    labels = imagej.get("Labels")
-    # Bio-Formats labels planes with their position and the file's name, which would differ between images.
-    if "C" not in axes or not isinstance(labels, list) or any(label.startswith(("c:", "z:", "t:")) for label in labels):
-        return None
-    return tuple(label.partition("\n")[0] for label in labels[: imagej.get("channels", 1)])
-
-
-def _resolution(page: Any, imagej: dict[str, Any], axes: str) -> Geometry:
-    across, down = page.resolution
-    if imagej:
-        unit = imagej.get("unit")
-        units = {"Z": imagej.get("zunit", unit), "Y": imagej.get("yunit", unit), "X": unit}
-    else:
-        # Dots per inch or centimetre describe a print, unless they are finer than any printer's.
-        per_unit = {2: 25400.0, 3: 10000.0}.get(page.resolutionunit, math.inf)
-        across, down = across / per_unit, down / per_unit
-        if min(across, down) < 0.1:
-            return Geometry()
-        units = dict.fromkeys("YX", "µm")
-    if not (across and down):
-        return Geometry()
-    sizes = {"Z": abs(imagej.get("spacing", 1.0)) if imagej else 0.0, "Y": 1 / down, "X": 1 / across}
-    spatial = [axis for axis in axes if axis in "ZYX"]
-    step = imagej.get("finterval", 0) * SECONDS.get(imagej.get("tunit", "sec"), 0)
-    return calibration([sizes[axis] for axis in spatial], [length_unit(units.get(axis)) for axis in spatial], step)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 from nibabel.orientations import io_orientation
 
 from napari_flock.errors import InputError
+from napari_flock.io.axes import volumes_are_channels
 from napari_flock.io.geometry import METRES, Geometry, ScannerGrid, length_unit
 from napari_flock.io.lazy import Mapped, rearranged, truncated
+from napari_flock.io.nifti_header import placing
 from napari_flock.io.record import ImageRecord
 
 MOST_GZIPPED_BYTES = 16 << 30
-_MOST_GUESSED_CHANNELS = 16
 _UNIT_CODES = {"m": "meter", "mm": "mm", "µm": "micron"}
 _GRID_FIELDS = (
     *("pixdim", "xyzt_units", "toffset", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
@@ -25,9 +27,9 @@ _GRID_FIELDS = (
 
 
 def read_nifti(path: Path) -> ImageRecord:
-    """Open a NIfTI file: lazily, unless it is gzipped and so cannot be read in parts."""
+    """Open a NIfTI or Analyze file: lazily, unless it is gzipped and so cannot be read in parts."""
     image: Any = nibabel.load(path)
-    if not isinstance(image, nibabel.Nifti1Pair):
+    if not isinstance(image, nibabel.AnalyzeImage):
         raise InputError(f"{path} holds surface data, not a volume.")
     header = image.header
     proxy: Any = image.dataobj
@@ -45,15 +47,17 @@ def read_nifti(path: Path) -> ImageRecord:
     if proxy.dtype.names:
         stored = rearranged(stored, (4, 0, 1, 2, 3))
 
-    space_code, time_code = int(header["xyzt_units"]) & 7, int(header["xyzt_units"]) & 56
-    seconds = {8: 1.0, 16: 1e-3, 24: 1e-6}.get(time_code)
-    if seconds is None and stored.shape[0] == 1 and shape[3] <= _MOST_GUESSED_CHANNELS:
-        axes = "TC"  # A few volumes with no unit of time are contrasts.
-    # Scanner and template coordinates are in millimetres, and many programs leave the unit unset.
-    placed = header["sform_code"] > 0 or header["qform_code"] > 0
-    unit = {1: "m", 2: "mm", 3: "µm"}.get(space_code, "mm" if placed else None)
+    is_nifti = isinstance(header, nibabel.Nifti1Header)
+    seconds = {8: 1.0, 16: 1e-3, 24: 1e-6}.get(int(header["xyzt_units"]) & 56) if is_nifti else None
+    if seconds is None and stored.shape[0] == 1 and volumes_are_channels(shape[3]):
+        axes = "TC"
+    with image.file_map.get("header", image.file_map["image"]).get_prepare_fileobj("rb") as file:
+        placed = placing(path, image, type(header)(file.read(header.sizeof_hdr), check=False))
     step = float(header["pixdim"][4]) * (seconds or 0.0) if shape[3] > 1 else 0.0
-    data, axes, geometry = upright(path, stored, axes, image.affine, unit, header.binaryblock, step)
+    block = header.binaryblock if is_nifti else None
+    data, axes, geometry = upright(path, stored, axes, placed.affine, placed.unit, block, step)
+    if geometry.scanner is not None:
+        geometry = replace(geometry, spacing=tuple(float(placed.sizes[axis]) for axis in geometry.scanner.order))
     n_channels = data.shape[axes.index("C")] if "C" in axes else 1
     scaled = (proxy.slope, proxy.inter) != (1, 0)
     return ImageRecord(
@@ -64,6 +68,7 @@ def read_nifti(path: Path) -> ImageRecord:
         geometry=geometry,
         kind="mri",
         path=path,
+        notes=placed.notes,
     )
 
 
@@ -143,6 +148,16 @@ def write_nifti(path: Path, labels: np.ndarray, geometry: Geometry, n_classes: i
     image.to_filename(path)
 
 
+def _unsheared(affine: np.ndarray) -> np.ndarray:
+    """Stack a tilted gantry's slices along their normal, as ITK does with the series, since a qform cannot shear."""
+    normal = np.cross(affine[:3, 0], affine[:3, 1])
+    upright = affine.copy()
+    upright[:3, 2] = normal * np.copysign(
+        np.linalg.norm(affine[:3, 2]) / np.linalg.norm(normal), normal @ affine[:3, 2]
+    )
+    return upright
+
+
 def _place(header: Any, geometry: Geometry) -> None:
     unit = length_unit(geometry.unit)
     if geometry.scanner is not None:
@@ -153,9 +168,9 @@ def _place(header: Any, geometry: Geometry) -> None:
             spacing, unit = spacing * METRES[unit] / METRES["µm"], "µm"
         affine = np.diag([*spacing * (1, -1, 1), 1.0])  # Rows run downward.
     code = "scanner" if geometry.scanner else "aligned"
-    header.set_qform(affine, code)
+    header.set_qform(_unsheared(affine), code)
     header.set_sform(affine, code)
     timed = header["dim"][0] == 4
     header.set_xyzt_units(_UNIT_CODES.get(unit or ""), "sec" if timed else None)
     if timed:
-        header["pixdim"][4] = geometry.frame_seconds or 1.0
+        header["pixdim"][4] = geometry.frame_seconds or 0.0

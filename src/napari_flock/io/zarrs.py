@@ -18,18 +18,18 @@ from napari_flock.io.record import ImageRecord, Window
 
 
 def read_zarr(path: Path, series: int | None = None) -> ImageRecord:
-    """Open an OME-Zarr image, of version 0.1 to 0.5, lazily and with its pyramid."""
+    """Open an OME-Zarr image, of version 0.1 to 0.6, lazily and with its pyramid."""
     group: Any = zarr.open(path.absolute(), mode="r")
-    if "bioformats2raw.layout" in _attributes(group) and "plate" not in _attributes(group):
-        count = sum(name.isdigit() for name in group.group_keys())
-        group = group[str(chosen_series(path, series, count, alike=count))]
+    index = chosen_series(path, series, zarr_series(path))
+    if _is_collection(group):
+        group = group[str(index)]
     attributes = _attributes(group)
     if not attributes.get("multiscales"):
         raise InputError(
             f"{path} is not an OME-Zarr image: it has no multiscales. For a plate, open a field, such as A/1/0."
         )
     pyramid = attributes["multiscales"][0]
-    described = [{"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")]
+    described, steps = _axes_and_steps(pyramid)
     stored_axes = "".join(
         {"time": "T", "channel": "C"}.get(axis.get("type", ""), axis["name"][0].upper()) for axis in described
     )
@@ -39,10 +39,11 @@ def read_zarr(path: Path, series: int | None = None) -> ImageRecord:
     data, *levels = (rearranged(_cached(path, array, stored_axes), kept) for array in arrays)
 
     scale, shift = np.ones(len(described)), np.zeros(len(described))
-    for owner in (pyramid["datasets"][0], pyramid):
-        for step in owner.get("coordinateTransformations", ()):
-            factor = step.get("scale", 1)
-            scale, shift = scale * factor, shift * factor + step.get("translation", 0)
+    for step in steps:
+        if step["type"] not in ("identity", "scale", "translation") or "path" in step:
+            raise InputError(f"{path} gives its pixel size by a transformation that is not read: {step['type']}.")
+        factor = step.get("scale", 1)
+        scale, shift = scale * factor, shift * factor + step.get("translation", 0)
     spatial = [position for position in kept if stored_axes[position] in "ZYX"]
     time = stored_axes.find("T")
     seconds = float(scale[time]) * SECONDS.get(described[time].get("unit", ""), 0) if "T" in axes else 0.0
@@ -57,12 +58,30 @@ def read_zarr(path: Path, series: int | None = None) -> ImageRecord:
     return ImageRecord(data, axes, names if named else None, geometry=geometry, path=path, levels=tuple(levels))
 
 
+def _axes_and_steps(pyramid: dict[str, Any]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Return the axes, and the transformations from the finest level's indices to their units."""
+    steps = list(pyramid["datasets"][0].get("coordinateTransformations", ()))
+    if systems := pyramid.get("coordinateSystems"):
+        # From version 0.6, a level names the system that it maps to. The pyramid's own steps lead on to others.
+        target = steps[0].get("output") if steps else None
+        name = target.get("name") if isinstance(target, dict) else target
+        axes = next((system for system in systems if system["name"] == name), systems[0])["axes"]
+        return axes, [part for step in steps for part in step.get("transformations", [step])]
+    axes = [{"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")]
+    return axes, [*steps, *pyramid.get("coordinateTransformations", ())]
+
+
+def _is_collection(group: Any) -> bool:
+    return "bioformats2raw.layout" in _attributes(group) and "plate" not in _attributes(group)
+
+
 def zarr_series(path: Path) -> list[str]:
     """Describe each image of an OME-Zarr."""
     group: Any = zarr.open(path.absolute(), mode="r")
-    if "bioformats2raw.layout" not in _attributes(group) or "plate" in _attributes(group):
+    if not _is_collection(group):
         return [path.name]
-    return [f"image {number + 1}" for number in range(sum(name.isdigit() for name in group.group_keys()))]
+    images = (group[str(number)] for number in range(sum(name.isdigit() for name in group.group_keys())))
+    return [_attributes(image).get("multiscales", [{}])[0].get("name") or "unnamed" for image in images]
 
 
 def _attributes(node: Any) -> dict[str, Any]:
