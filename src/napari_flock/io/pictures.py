@@ -35,18 +35,14 @@ Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _READ_IN_PARTS = (*formats.MICROSCOPE, ".svs")
 _SAMPLES, _SAMPLE_BYTES = 16, 2**20  # What stands for a large file. Its first and last part hold its own metadata.
 _MOST_SIDE_BY_SIDE = 64  # Each then has 32 pixels of a thumbnail.
-_SAMPLED, _REVISED = b"samples of ", b"reading 2"
+_SAMPLED = b"samples of "
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # For each EXIF orientation: whether to swap rows and columns, then the step along each.
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
 class Contents(list[bytes]):
-    """The bytes that identify a picture: equal only for pictures that are equal.
-
-    There is an entry for each of ``paths``: the file, or samples of one that is too large to read whole. A mark
-    follows if earlier versions may have shown the files otherwise, so that what they cached is not used.
-    """
+    """For each of ``paths``, the file's bytes, or samples of them if it is too large to read whole."""
 
     paths: Sequence[Path] = ()
 
@@ -68,25 +64,18 @@ def load_picture(source: Source, *, at_least: int | None = None) -> np.ndarray:
     -------
     ndarray of shape (channels, height, width)
     """
-    return decode_picture(_contents(source), at_least=at_least)
+    return decode_picture(read_files(source), at_least=at_least)
 
 
 def load_stack(source: Source) -> np.ndarray:
     """Return what `load_picture` does before projecting: shape (planes, channels, height, width)."""
-    return _decode_stack(_contents(source), None)
+    return _decode_stack(read_files(source), None)
 
 
 def read_files(source: Source) -> Contents:
     """Read a picture's files, for both its digest and `decode_picture`."""
-    contents = _contents(source)
-    if any(map(_is_revised, contents.paths, contents)):
-        contents.append(_REVISED)
-    return contents
-
-
-def _contents(source: Source) -> Contents:
     contents = Contents()
-    contents.paths = [Path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    contents.paths = _paths(source)
     for path in contents.paths:
         try:
             size = path.stat().st_size
@@ -110,11 +99,21 @@ def _sampled(path: Path, size: int) -> bytes:
     return b"".join(parts)
 
 
-def _is_revised(path: Path, content: bytes) -> bool:
-    if content[:4] in _TIFF_SIGNATURES:
-        with suppress(Exception):  # Decoding names the damage.
-            return not is_evident(content)
-    return formats.suffix(path) == ".jp2"
+def _paths(source: Source) -> list[Path]:
+    return [Path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+
+
+def may_differ_from_format_1(source: Source) -> bool:
+    """Whether the vector or thumbnail that a project of format 1 keeps for a picture may be of another reading.
+
+    Only the headers of TIFFs are read.
+    """
+    with suppress(Exception):  # Decoding names the damage.
+        return any(
+            formats.suffix(path) == ".jp2" or (formats.suffix(path) in formats.TIFF and not is_evident(path))
+            for path in _paths(source)
+        )
+    return True
 
 
 def decode_picture(contents: Sequence[bytes], *, at_least: int | None = None) -> np.ndarray:

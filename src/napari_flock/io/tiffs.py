@@ -70,9 +70,9 @@ def decode_tiff(path: Path, content: bytes, most_pixels: int, most_bytes: int) -
         return _record(path, tiff, images[0], lambda level, depth, _: None if depth else level.asarray(maxworkers=1))
 
 
-def is_evident(content: bytes) -> bool:
+def is_evident(path: Path) -> bool:
     """Whether a TIFF is one image of plain grey or colour, with no more than a few pages that it leaves unnamed."""
-    with _opened(Path(), content) as (tiff, _):
+    with _opened(path) as (tiff, _):
         series = tiff.series[0]
         unnamed = [size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "TCZYXS"]
         cube = series.axes == "QYX" and series.shape[0] == series.shape[1] != series.shape[2] > MOST_GUESSED_CHANNELS
