@@ -13,6 +13,9 @@ contributions:
     - id: napari-flock.open_image
       title: Open image with its bands and geometry...
       python_name: napari_flock.plugin.commands:open_image
+    - id: napari-flock.save_on_image
+      title: Save labels on their image's grid...
+      python_name: napari_flock.plugin.commands:save_on_image
     - id: napari-flock.read
       title: Read NIfTI
       python_name: napari_flock.plugin.commands:get_reader
@@ -68,3 +71,4 @@ contributions:
       - command: napari-flock.annotate
     napari/file/io_utilities:
       - command: napari-flock.open_image
+      - command: napari-flock.save_on_image

@@ -3,7 +3,8 @@ import pytest
 
 from napari_flock.errors import InputError
 from napari_flock.plugin.layers import LayerState, read_layers
-from napari_flock.plugin.masks import MaskChoice, Outlines
+from napari_flock.plugin.masks import MaskChoice
+from napari_flock.plugin.outlines import Outlines
 
 BOX = np.array([[4.5, 9.5], [4.5, 19.5], [14.5, 19.5], [14.5, 9.5]])
 
@@ -17,7 +18,7 @@ def boxed(shape):
 def counted(image, mask, window=None, **options):
     source = read_layers([LayerState.of(image)])
     state = Outlines.of(mask) if hasattr(mask, "shape_type") else LayerState.of(mask)
-    return source.record.masked(MaskChoice(state, **options).on(source)).read(window)[1]
+    return source.record.masked(MaskChoice(state, **options).on(source, [])).read(window)[1]
 
 
 def test_shapes_are_placed_through_both_transforms(viewer_model):
@@ -87,5 +88,5 @@ def test_a_georeferenced_mask_is_placed_by_its_file(viewer_model, geotiff):
     (mask,) = viewer_model.open(geotiff("clouds.tif", clouds, metres=20), layer_type="labels")
     np.testing.assert_array_equal(counted(image, mask), clouds[..., 0].repeat(2, 0).repeat(2, 1))
     (elsewhere,) = viewer_model.open(geotiff("other.tif", clouds, metres=20, east=600000), layer_type="labels")
-    with pytest.raises(InputError, match="not on the grid"):
+    with pytest.raises(InputError, match="does not touch"):
         counted(image, elsewhere)

@@ -209,7 +209,8 @@ class Warped(LazyArray):
 
 def _gathered(part: np.ndarray, picks: list[np.ndarray]) -> np.ndarray:
     if any(pick.size != pick.shape[axis] for axis, pick in enumerate(picks)):
-        return np.asarray(part[(..., *picks)])
+        index: list[Any] = [..., *picks]
+        return np.asarray(part[tuple(index)])
     for axis in range(-1, -len(picks) - 1, -1):  # Grids that are not turned: far quicker, axis by axis.
         part = part.take(picks[axis].ravel(), axis)
     return part

@@ -1,18 +1,25 @@
 """What the manifest names beside the widgets: the reader, the writer, the samples and a menu entry."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import napari
+from napari.layers import Labels
+from napari.utils.notifications import show_error, show_info
 from napari_builtins.io import napari_write_labels
 
-from napari_flock.errors import InputError
+from napari_flock.errors import FlockError
 from napari_flock.io import formats
 from napari_flock.io.reading import read_image
 from napari_flock.io.record import as_record
+from napari_flock.io.sources import refuse_replacing
+from napari_flock.io.writing import suffix_for
+from napari_flock.plugin import underlay
 from napari_flock.plugin.display import LayerData, image_layers
-from napari_flock.plugin.saving import LabelsOnScreen
+from napari_flock.plugin.layers import LayerState
+from napari_flock.plugin.saving import LabelsOnScreen, files_shown
 from napari_flock.samples import sample_path
 
 CLASSIFY_WIDGET = "Classify pixels (DCPSO)"
@@ -24,16 +31,48 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerD
 
 
 def write_labels(path: str, data: Any, options: dict[str, Any]) -> list[str]:
-    """Save a Labels layer with its geometry, colours and class names."""
-    labels = LabelsOnScreen.of(data, options)
-    try:
-        labels.write(Path(path))
-    except InputError:
-        if labels.layer.origin is not None or formats.suffix(path) not in (".tif", ".tiff"):
-            raise
-        # napari may hand us any Labels layer, such as a million cells. Its own writer must still get that saved.
-        napari_write_labels(path, labels.layer.levels[0], options)
+    """Save a Labels layer with its geometry, colours and class names.
+
+    napari hands us any Labels layer that is saved as a TIFF. One that neither came from Flock nor was painted on a
+    scene that Flock knows goes on to napari's own writer.
+    """
+    layer, viewer = LayerState.from_data(data, options), napari.current_viewer()
+    is_shown = viewer is not None and any(each.name == layer.name for each in viewer.layers)
+    layers = list(viewer.layers) if viewer is not None and is_shown else []
+    is_tiff = formats.suffix(path) in formats.TIFF
+    if layer.origin is None:
+        images = underlay.among(layers, open_files=not is_tiff) if is_shown else underlay.without_window(layer)
+        layer = underlay.laid_on(layer, images, is_for_scanner=formats.suffix(path) in formats.NIFTI) or layer
+    if layer.origin is None and is_tiff:
+        return list(filter(None, [napari_write_labels(path, data, options)]))
+    refuse_replacing([path], files_shown(layers))
+    replace(LabelsOnScreen.of(data, options), layer=layer).write(Path(path))
     return [path]
+
+
+def save_on_image() -> None:
+    """Ask for a name, and save the selected Labels layer on the grid of its image, whoever opened that."""
+    viewer = napari.current_viewer()
+    if viewer is None or not isinstance(selected := viewer.layers.selection.active, Labels):
+        show_error("Select one Labels layer to save.")
+        return
+    from qtpy.QtWidgets import QApplication
+
+    from napari_flock.plugin.dialogs import LABEL_FILES, ask_target
+
+    labels = LabelsOnScreen.of(*selected.as_layer_data_tuple()[:2])
+    try:
+        if labels.layer.origin is None:
+            images = underlay.among([each for each in viewer.layers if each != selected], open_files=True)
+            laid = (underlay.laid_on(labels.layer, images, is_for_scanner=kind) for kind in (True, False))
+            labels = replace(labels, layer=next(filter(None, laid), LayerState.of(selected).with_origin()))
+        suffix = suffix_for(labels.layer.origin.record) if labels.layer.origin else ".ome.tif"
+        if path := ask_target(QApplication.activeWindow(), "Save labels", selected.name, LABEL_FILES, suffix):
+            refuse_replacing([path], files_shown(viewer.layers))
+            labels.write(path)
+            show_info(f"Saved {path.name}.")
+    except FlockError as error:
+        show_error(str(error))
 
 
 def open_image() -> None:

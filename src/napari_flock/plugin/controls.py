@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from qtpy.QtWidgets import QFormLayout, QHBoxLayout, QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox, QFormLayout, QHBoxLayout, QPushButton, QWidget
 
 from napari_flock.plugin.background import plain_tooltip
 
@@ -37,3 +37,9 @@ def form(rows: Sequence[tuple[str, QWidget]]) -> QWidget:
     for label, widget in rows:
         layout.addRow(label, widget)
     return made
+
+
+def let_shrink(box: QComboBox) -> None:
+    """Keep a long entry from widening the panel."""
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setMinimumContentsLength(2)

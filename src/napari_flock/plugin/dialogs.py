@@ -1,14 +1,23 @@
 """File dialogs that start where napari's own last were."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from napari.utils.history import get_open_history, update_open_history
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from napari_flock.io.formats import IMAGE_SUFFIXES
+from napari_flock.io.formats import IMAGE_SUFFIXES, LABEL_SUFFIXES
+from napari_flock.io.masks import POLYGON_SUFFIXES
 
-IMAGE_FILES = f"Images ({' '.join(f'*{end} *{end.upper()}' for end in IMAGE_SUFFIXES)});;All files (*)"
+
+def _kinds(name: str, suffixes: Sequence[str]) -> str:
+    return f"{name} ({' '.join(f'*{end} *{end.upper()}' for end in suffixes)});;All files (*)"
+
+
+IMAGE_FILES = _kinds("Images", IMAGE_SUFFIXES)
+MASK_FILES = _kinds("Images and polygons", (*IMAGE_SUFFIXES, *POLYGON_SUFFIXES))
+LABEL_FILES = f"Label images ({' '.join(f'*{suffix}' for suffix in LABEL_SUFFIXES)})"
 MODEL_FILES = "Pixel models (*.json)"
 
 

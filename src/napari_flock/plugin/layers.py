@@ -18,6 +18,7 @@ from napari_flock.io.channels import PER_CHANNEL, picked
 from napari_flock.io.geometry import METRES, Geometry, length_unit
 from napari_flock.io.lazy import rearranged
 from napari_flock.io.record import ImageRecord
+from napari_flock.io.sources import opened_for
 from napari_flock.io.stacking import stacked
 from napari_flock.plugin.axes import guess_roles, letters_of, role_of_name, roles_of
 from napari_flock.plugin.origins import ORIGIN_KEY, Origin, recover_origin
@@ -64,9 +65,15 @@ class LayerState:
         """The shape of the array at full size."""
         return tuple(int(size) for size in self.levels[0].shape)
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """What the layer was read from or, for a result, what its image and masks were."""
+        known = () if self.origin is None else (*opened_for(self.origin.record), *self.origin.files)
+        return (*known, Path(self.path)) if self.path else known
+
     def with_origin(self) -> "LayerState":
         """Return the state with what its file knows, if napari or another plugin opened it. This reads the file."""
-        return replace(self, origin=self.origin or recover_origin(self.path, self.levels[0]), path=None)
+        return replace(self, origin=self.origin or recover_origin(self.path, self.levels[0]))
 
     def shares_grid(self, other: "LayerState") -> bool:
         """Tell whether the two layers have their pixels in the same places."""
@@ -87,12 +94,18 @@ class Source:
     axes : str
         The record's letter for each axis of a layer's array.
     name : str
+    files : tuple of Path
+        What the layers and their masks were read from, which no output may replace.
+    mask_notes : tuple of str
+        What the person should know of those masks.
     """
 
     record: ImageRecord
     placement: Placement
     axes: str
     name: str
+    files: tuple[Path, ...] = ()
+    mask_notes: tuple[str, ...] = ()
 
     def add_labels(self, viewer: Any, labels: Any, *, metadata: dict[str, Any] | None = None, **options: Any) -> Any:
         """Add ``labels``, or a list of ever coarser levels, exactly on the source; return the new layer."""
@@ -111,7 +124,7 @@ class Source:
     def result_origin(self) -> Origin:
         """Return what lets a layer of results be saved on the source's grid."""
         axes = self.axes if self.placement.channel_dim else self.record.pixel_axes
-        return Origin(self.record, axes, is_result=True)
+        return Origin(self.record, axes, is_result=True, files=self.files)
 
 
 def read_layers(layers: Sequence[LayerState], roles: Sequence[str] | None = None) -> Source:
@@ -137,7 +150,8 @@ def read_layers(layers: Sequence[LayerState], roles: Sequence[str] | None = None
     placement = Placement(first.transform, channel_dim, 1 if channel_dim is None else first.shape[channel_dim])
     record = _joined(layers, axes)
     record = replace(record, geometry=_geometry(record.geometry, axes, placement))
-    return Source(record, placement, axes, first.name.partition(CHANNEL_MARK)[0] if layers[1:] else first.name)
+    name = first.name.partition(CHANNEL_MARK)[0] if layers[1:] else first.name
+    return Source(record, placement, axes, name, tuple(file for layer in layers for file in layer.files))
 
 
 def bring_channels_forward(layers: Sequence[Any], source: Source) -> Source:
@@ -233,6 +247,8 @@ def _band_names(data: Any, axes: str) -> tuple[str, ...] | None:
 
 def _geometry(known: Geometry, axes: str, placement: Placement) -> Geometry:
     """Return the file's geometry, unless the layer has been calibrated otherwise or the file has none."""
+    if known.map is not None and known.spacing is not None and known.unit is not None:
+        return known  # On screen a scene has the scale of the first one of its coordinate system.
     dims = [dim for dim, axis in enumerate(axes) if axis in "ZYX"]
     steps = world_matrix(placement.transform)[np.ix_(dims, dims)]
     # The diagonal of R is each axis's step at right angles to those before it: its product is the true volume.

@@ -1,5 +1,6 @@
 """What ties a layer to the record of its file, also where napari or another plugin opened that file."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +34,8 @@ class Origin:
         The one channel of the record that the layer shows.
     is_result : bool
         Whether the layer holds classes or their confidence, not the record's values.
+    files : tuple of Path
+        For a result, all that its image and masks were read from.
     """
 
     record: ImageRecord
@@ -40,6 +43,11 @@ class Origin:
     data: Any = None
     channel: int | None = None
     is_result: bool = False
+    files: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.data is not None:
+            SHOWN.add(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Origin":
         return self
@@ -52,6 +60,10 @@ class Origin:
         if len(shape) != len(self.axes):
             return False
         return tuple(size for size, axis in zip(shape, self.axes, strict=True) if axis != "C") == self.record.shape
+
+
+SHOWN: weakref.WeakSet[Origin] = weakref.WeakSet()
+"""The origins of the image layers that Flock has made, for where there is no window to look for them in."""
 
 
 def recover_origin(path: str | None, data: Any) -> Origin | None:

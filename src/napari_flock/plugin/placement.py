@@ -77,6 +77,15 @@ class Placement:
         """Return the transform without the channel dimension."""
         return select_dims(self.transform, self.pixel_dims)
 
+    def conversion(self, units: Sequence[Any]) -> np.ndarray:
+        """Return the factor from each of another layer's units to the image's, as napari applies it on screen."""
+        factors = np.ones(len(units))
+        pairs = zip(reversed(units), reversed(self.transform["units"]), strict=False)
+        for place, (own, wanted) in enumerate(pairs, 1):
+            if own.is_compatible_with(wanted):
+                factors[-place] = (1 * own).to(wanted).magnitude
+        return factors
+
     def shifted(self, start: Sequence[int]) -> "Placement":
         """Return the placement of a part of the image that begins at these indices of its pixels."""
         indices = np.zeros(len(self.transform["scale"]))

@@ -1,12 +1,15 @@
 """Saving a Labels layer as it is on screen, for the widget and for napari's own Save."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from napari.layers import Image, Labels
 
 from napari_flock.errors import InputError
+from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.writing import write_labels
 from napari_flock.plugin.axes import guess_roles, role_of_name
 from napari_flock.plugin.layers import LayerState, read_layers
@@ -57,4 +60,10 @@ class LabelsOnScreen:
         labels = layer.levels[0]
         if "C" in source.axes:
             labels = labels[(slice(None),) * source.axes.index("C") + (0,)]
+        refuse_replacing([path], source.files)
         write_labels(path, labels, source.record, names=self.names, colors=self.colors, **control)
+
+
+def files_shown(layers: Iterable[Any]) -> list[Path]:
+    """Return the files that the image and Labels layers among ``layers`` were read from."""
+    return [file for layer in layers if isinstance(layer, Image | Labels) for file in LayerState.of(layer).files]

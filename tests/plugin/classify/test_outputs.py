@@ -21,8 +21,8 @@ def test_a_scene_from_band_files_to_a_named_geotiff_and_a_second_date(panel, geo
 
     image, _ = stripes(n_channels=3)
     open_date("june", image)
-    panel.widget.inputs.use_mask_file(geotiff("scl.tif", np.pad([[9]], ((0, 23), (0, 29)))[..., None], metres=20))
-    panel.widget.inputs.mask_mode.value = True
+    panel.widget.inputs.masks.add(geotiff("cloud.tif", np.pad([[9]], ((0, 23), (0, 29)))[..., None], metres=20))
+    panel.widget.inputs.masks.rows[0].mode.setCurrentText("leave out")
     panel.press("Classify")
     panel.rename(1, "water")
     panel.select(2, 3)

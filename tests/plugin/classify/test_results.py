@@ -112,9 +112,9 @@ def test_the_share_left_out_is_shown_and_one_click_changes_it(panel, stripes):
     panel.widget.inputs.settings["background"].value = "exclude"
     panel.press("Classify")
     assert panel.results.left_out.text().startswith("50.0% left out")
-    np.testing.assert_array_equal(panel.press("Include zeros").data == 1, image == 0)
+    np.testing.assert_array_equal(panel.press("Include surround").data == 1, image == 0)
     assert panel.results.left_out.text() == "No pixel is left out."
-    np.testing.assert_array_equal(panel.press("Leave out zeros").data > 0, image > 0)
+    np.testing.assert_array_equal(panel.press("Leave out surround").data > 0, image > 0)
     assert len(panel.viewer.layers) == 2
 
 

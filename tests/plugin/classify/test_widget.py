@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QFileDialog
 from napari_flock.errors import InputError
 from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.classify import running
-from napari_flock.plugin.classify.inputs import parse_labels
+from napari_flock.plugin.classify.mask_rows import parse_labels
 from napari_flock.plugin.classify.widget import ClassifyWidget
 
 
@@ -95,10 +95,11 @@ def test_a_mask_layer_keeps_or_leaves_out_and_does_not_outlive_its_image(panel, 
     image, truth = stripes()
     panel.viewer.add_image(image)
     inputs = panel.widget.inputs
-    inputs.masks.value = panel.viewer.add_labels(truth).unique_id
-    inputs.mask_values.value = "2-3"
+    mask = inputs.masks.add(panel.viewer.add_labels(truth).unique_id)
+    mask.values.setText("2-3")
     np.testing.assert_array_equal(panel.press("Classify").data > 0, truth > 1)
-    inputs.mask_values.value, inputs.mask_mode.value = "3", True
+    mask.values.setText("3")
+    mask.mode.setCurrentText("leave out")
     np.testing.assert_array_equal(panel.press("Classify").data > 0, truth < 3)
     panel.viewer.add_image(image, name="second date")
     assert panel.press("Classify").data.all()
@@ -109,8 +110,8 @@ def test_a_mask_that_arrived_as_an_image_layer_can_be_chosen_whatever_its_name(p
     inputs, layer = panel.widget.inputs, panel.viewer.add_image(image)
     mask = panel.viewer.add_image(np.where(truth > 1, 1.0, np.nan), name="none")
     inputs.images.value = [layer.unique_id]
-    assert inputs.request().mask is None
-    inputs.masks.value = mask.unique_id
+    assert not inputs.request().masks
+    inputs.masks.add(mask.unique_id)
     np.testing.assert_array_equal(panel.press("Classify").data > 0, truth > 1)
 
 
@@ -182,7 +183,7 @@ def test_closing_the_panel_in_mid_run_stops_the_run_and_a_new_one_takes_over(qtb
 
 def test_a_fully_masked_image_gets_a_message(panel):
     panel.viewer.add_image(np.ones((20, 30)))
-    panel.widget.inputs.masks.value = panel.viewer.add_labels(np.zeros((20, 30), np.uint8)).unique_id
+    panel.widget.inputs.masks.add(panel.viewer.add_labels(np.zeros((20, 30), np.uint8)).unique_id)
     panel.press("Classify", error=True)
     assert "Unexpected" not in panel.message
 

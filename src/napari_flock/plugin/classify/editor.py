@@ -7,10 +7,9 @@ from dataclasses import replace
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from napari_flock.errors import FlockError, InputError
+from napari_flock.errors import FlockError
 from napari_flock.execution import Job, Progress
 from napari_flock.plugin.background import Worker
 from napari_flock.plugin.classify.editing import Classes, Step
@@ -113,11 +112,14 @@ class Editor(QObject):
         session, layer = self.session, self.layer
         if session is None:
             return
+        if problem := session.problem(layer):
+            self._worker.failed.emit(problem)
+            self.changed.emit()
+            return
         classes, partition, n_strokes = session.classes, session.view.partition, session.n_strokes
         shown = session.shown(layer)
 
         def work(progress: Progress, cancel: Event) -> tuple[Step, View]:
-            _check_shape(shown, partition.result.record.shape)
             step = next_step(classes)
             job = Job(progress, cancel)
             result = (ready or partition.result).with_model(
@@ -126,7 +128,7 @@ class Editor(QObject):
             return step, View.of(replace(partition.with_painting(shown), result=result), job.part(0.7, 1))
 
         def done(outcome: tuple[Step, View]) -> None:
-            if session.n_strokes != n_strokes or session.classes is not classes:
+            if session.n_strokes != n_strokes or session.is_outdated or session.classes is not classes:
                 # The user went on working meanwhile, and must lose none of it. The labels need not be redone.
                 self._relabel(next_step, outcome[1].partition.result)
                 return
@@ -154,7 +156,7 @@ class Editor(QObject):
 
     def _recount(self) -> None:
         session, layer = self.session, self.layer
-        if session is None or session.shown(layer).shape != session.source.record.shape:
+        if session is None or session.misfit(layer):
             return
         if self.counter.busy:
             self._timer.start()  # Starting afresh would throw away a long pass at each step of a slider.
@@ -168,8 +170,3 @@ class Editor(QObject):
                 self.changed.emit()
 
         self.counter.start(lambda progress, cancel: count(Job(progress, cancel)), done)
-
-
-def _check_shape(shown: Any, shape: tuple[int, ...]) -> None:
-    if tuple(np.shape(shown)) != shape:
-        raise InputError(f"The layer now holds an array of shape {np.shape(shown)}, not {shape}. Classify again.")

@@ -1,30 +1,34 @@
 """The form that says what to classify, and how."""
 
-import re
+import textwrap
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from magicgui.widgets import ComboBox, LineEdit, PushButton, Select
-from napari.layers import Image, Labels, Shapes
+from magicgui.widgets import ComboBox, Select
+from napari.layers import Image
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QGridLayout, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QGridLayout, QVBoxLayout, QWidget
 from superqt import QCollapsible
 
-from napari_flock.errors import InputError
+from napari_flock.errors import FlockError, InputError
+from napari_flock.io.masks import named_band
+from napari_flock.io.quality import CLOUDS, layer_named
+from napari_flock.io.record import ImageRecord
 from napari_flock.plugin.axes import ROLES
-from napari_flock.plugin.background import Worker, plain_tooltip
+from napari_flock.plugin.background import Worker, plain_label, plain_tooltip
+from napari_flock.plugin.classify.mask_rows import MaskRows, Offer
+from napari_flock.plugin.classify.mask_rows import parse_labels as parse_labels
 from napari_flock.plugin.classify.settings_form import setting_widgets
-from napari_flock.plugin.controls import form, row
-from napari_flock.plugin.dialogs import IMAGE_FILES, ask_file
+from napari_flock.plugin.controls import form, let_shrink
 from napari_flock.plugin.layers import LayerState, Source, detect_roles, read_layers
-from napari_flock.plugin.masks import MaskChoice, Outlines
+from napari_flock.plugin.masks import Band, MaskChoice
 from napari_flock.plugin.origins import ORIGIN_KEY
 
 _MOST_ROWS = 3
 _LETTERS_IN_A_THIRD = 10
-_NO_MASK = "none\N{NO-BREAK SPACE}"  # magicgui keys choices by their text, and a layer may be called none.
+_MOST_NOTE_LETTERS = 130  # Three lines; the tooltip has the rest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +38,23 @@ class Request:
     layer_ids: tuple[Hashable, ...]
     layers: tuple[LayerState, ...]
     roles: tuple[str, ...] | None
-    mask: MaskChoice | None
-    mask_id: Hashable
+    masks: tuple[MaskChoice, ...]
+    mask_ids: tuple[Hashable, ...]
     settings: dict[str, Any]
 
-    def read(self) -> tuple[Source, Any]:
-        """Return the source and its mask, or None. This may open files, so it belongs in a worker."""
+    def read(self) -> tuple[Source, ImageRecord]:
+        """Return the source, and its record with the masks applied. This may open files, so it belongs in a worker."""
         source = read_layers(self.layers, self.roles)
-        return source, self.mask and self.mask.on(source)
+        record, files = source.record, [*source.files]
+        notes: list[str] = []
+        for mask in self.masks:
+            record = record.masked(mask.on(source, notes))
+            files += mask.files(source)
+        return replace(source, files=tuple(files), mask_notes=tuple(notes)), record
 
 
 class InputForm(QWidget):
-    """The image layers, their axes, the mask and the settings."""
+    """The image layers, their axes, the masks and the settings."""
 
     failed = Signal(str)
 
@@ -55,7 +64,6 @@ class InputForm(QWidget):
         self._seen: set[Hashable] = set()
         self._corrected: dict[tuple[Hashable, tuple[int, ...]], tuple[str, ...]] = {}
         self._axes_of: tuple[Hashable, tuple[int, ...]] | None = None
-        self._mask_path: Path | None = None
         self.probe = Worker(self)
         self.probe.failed.connect(self.failed)
 
@@ -70,25 +78,8 @@ class InputForm(QWidget):
         grid = QGridLayout(self._axes_row)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(3)
-        self.masks = ComboBox(
-            choices=[_NO_MASK],
-            tooltip=plain_tooltip(
-                "A Labels, Shapes or plain image layer that says which pixels count. Shapes drawn on one slice "
-                "or frame go through all of them; drawn on several, each keeps to its own."
-            ),
-        )
-        self.mask_file = PushButton(text="File…", tooltip=plain_tooltip("Use a file as the mask."))
-        self.mask_mode = ComboBox(
-            choices=[("use inside", False), ("leave out", True)],
-            tooltip=plain_tooltip("Classify only inside the mask, as for a brain, or leave it out, as for clouds."),
-        )
-        self.mask_values = LineEdit(
-            tooltip=plain_tooltip(
-                "The labels that make up the mask, such as 3, 8-10 for shadow and cloud in a Sentinel-2 SCL band."
-            )
-        )
-        self.mask_values.native.setPlaceholderText("labels: all but 0")
-        self._mask_options = row(self.mask_mode.native, self.mask_values.native)
+        self.notes = plain_label()
+        self.masks = MaskRows(viewer)
         self.settings = setting_widgets()
         # Only the count is in plain sight: the result has its own button for the background.
         count = self.settings["n_clusters"]
@@ -103,27 +94,18 @@ class InputForm(QWidget):
             [
                 ("Image", self.images.native),
                 ("Axes", self._axes_row),
-                ("Mask", row(self.masks.native, self.mask_file.native, stretch=self.masks.native)),
-                ("", self._mask_options),
+                ("Mask", self.masks),
                 (count.label, count.native),
             ]
         )
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(0)
+        self._form.layout().insertRow(2, self.notes)
         layout.addWidget(self._form)
         layout.addWidget(self.advanced)
-        _let_shrink(self.masks.native)
 
-        self.images.changed.connect(self._on_images_changed)
-        self.masks.changed.connect(self._on_mask_changed)
-        self.mask_file.changed.connect(self._on_mask_file)
-
-    def use_mask_file(self, path: Path) -> None:
-        """Offer the file among the masks, and choose it."""
-        self._mask_path = path
-        self._offer_masks(keep=False)
-        self.masks.value = path
+        self.images.changed.connect(self.show_axes)
 
     def chosen_layers(self) -> list[Any]:
         """Return the selected image layers. Channels of one file keep the file's order, however they are stacked."""
@@ -146,8 +128,8 @@ class InputForm(QWidget):
             tuple(layer.unique_id for layer in layers),
             states,
             self._corrected.get((layers[0].unique_id, states[0].shape)),
-            self._mask_choice(),
-            self.masks.value,
+            self.masks.choices(),
+            self.masks.keys,
             self.read_settings(),
         )
 
@@ -178,61 +160,48 @@ class InputForm(QWidget):
             native.scrollToItem(native.selectedItems()[-1])
 
         # A mask belongs to the image for which it was chosen: last week's clouds must not be cut from a new date.
-        self._offer_masks(keep=not before or bool(before & set(after)))
+        if before and not before & set(after):
+            self.masks.clear()
+        self.masks.offer(set(after))
         if before != set(after) or not after:
             self.show_axes()
 
-    def _on_images_changed(self) -> None:
-        self._offer_masks(keep=True)
-        self.show_axes()
-
-    def _offer_masks(self, *, keep: bool) -> None:
-        chosen = set(self.images.value)
-        masks = [
-            (layer.name, layer.unique_id)
-            for layer in self._viewer.layers
-            if _can_be_mask(layer) and layer.unique_id not in chosen
-        ]
-        if self._mask_path is not None:
-            masks.append((f"{self._mask_path.name} (file)", self._mask_path))
-        mask = self.masks.value if keep and self.masks.value in [key for _, key in masks] else _NO_MASK
-        with self.masks.changed.blocked():
-            self.masks.choices = []
-            self.masks.choices = [(_NO_MASK, _NO_MASK), *masks]
-            self.masks.value = mask
-        self._on_mask_changed()
-
     def show_axes(self) -> None:
-        """Show how the axes of the chosen layers are read. Finding out may mean opening their file."""
+        """Show how the chosen layers are read: their axes, notes and bands. That may mean opening their file."""
         layers = self.chosen_layers()
         self._form.layout().labelForField(self.images.native).setText(
             f"Image\n({len(layers)} layers)" if len(layers) > 1 else "Image"
         )
         self.probe.cancel()
-        if not layers:
-            self._show_roles(None, ())
-            return
-        state, several = LayerState.of(layers[0]), len(layers) > 1
-        key = (layers[0].unique_id, state.shape)
-        if key in self._corrected:
-            self._show_roles(key, self._corrected[key])
-            return
-        try:
-            self._show_roles(key, detect_roles(state, is_one_channel=several))
-        except InputError:
-            self._show_roles(None, ())  # Classify will say why.
-        else:
-            if state.path is not None and state.origin is None:
-                self.probe.start(
-                    lambda *_: detect_roles(state.with_origin(), is_one_channel=several),
-                    lambda roles: self._show_roles(key, roles),
-                )
+        states = [LayerState.of(layer) for layer in layers]
+        self._show(layers[0].unique_id if layers else None, states)
+        if states and states[0].path is not None and states[0].origin is None:
+            self.probe.start(
+                lambda *_: states[0].with_origin(), lambda first: self._show(layers[0].unique_id, [first, *states[1:]])
+            )
+
+    def _show(self, layer_id: Hashable, states: Sequence[LayerState]) -> None:
+        key = None
+        roles: tuple[str, ...] = ()
+        if states:
+            with suppress(InputError):  # Classify will say why.
+                own = (layer_id, states[0].shape)
+                roles = self._corrected.get(own) or detect_roles(states[0], is_one_channel=len(states) > 1)
+                key = own
+        self._show_roles(key, roles)
+        records = list(dict.fromkeys(state.origin.record for state in states if state.origin))
+        notes = " ".join(dict.fromkeys(note for record in records for note in record.notes))
+        self.notes.setText(textwrap.shorten(notes, _MOST_NOTE_LETTERS, placeholder=" …"))
+        self.notes.setToolTip(plain_tooltip(notes))
+        self._form.layout().setRowVisible(self.notes, bool(notes))
+        n_channels = states[0].shape[roles.index("channel")] if "channel" in roles and len(states) == 1 else 1
+        self.masks.offer(set(self.images.value), _bands(records[0] if records else None, n_channels))
 
     def _show_roles(self, key: tuple[Hashable, tuple[int, ...]] | None, roles: Sequence[str]) -> None:
         self._axes_of, sizes = key, key[1] if key else ()
         while len(self.axes) < len(roles):
             box = ComboBox()
-            _let_shrink(box.native)
+            let_shrink(box.native)
             box.changed.connect(self._on_axes_changed)
             self.axes.append(box)
         is_wordy = any(len(f"{role} {size}") > _LETTERS_IN_A_THIRD for role, size in zip(roles, sizes, strict=True))
@@ -247,52 +216,22 @@ class InputForm(QWidget):
 
     def _on_axes_changed(self) -> None:
         if self._axes_of is not None:
-            self.probe.cancel()
             self._corrected[self._axes_of] = tuple(box.value for box in self.axes[: len(self._axes_of[1])])
 
-    def _mask_layer(self) -> Any:
-        return next((layer for layer in self._viewer.layers if layer.unique_id == self.masks.value), None)
 
-    def _on_mask_changed(self) -> None:
-        layer = self._mask_layer()
-        self._form.layout().setRowVisible(self._mask_options, self.masks.value != _NO_MASK)
-        self.mask_values.enabled = not isinstance(layer, Shapes)
-
-    def _on_mask_file(self) -> None:
-        if path := ask_file(self, "Choose a mask", IMAGE_FILES):
-            self.use_mask_file(path)
-
-    def _mask_choice(self) -> MaskChoice | None:
-        layer = self._mask_layer()
-        if self.masks.value == _NO_MASK:
-            return None
-        if isinstance(layer, Shapes):
-            return MaskChoice(Outlines.of(layer), self.mask_mode.value)
-        mask = self.masks.value if layer is None else LayerState.of(layer)
-        return MaskChoice(mask, self.mask_mode.value, parse_labels(self.mask_values.value))
-
-
-def parse_labels(text: str) -> tuple[int, ...]:
-    """Return the labels that a text such as ``3, 8-10`` lists."""
-    labels: list[int] = []
-    for part in re.sub(r"\s*[-–]\s*", "-", text).replace(",", " ").replace(";", " ").split():
-        match = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise InputError(f"“{part}” is no label. List the mask's labels like 3, 8-10, or leave the field empty.")
-        labels += range(int(match[1]), int(match[2] or match[1]) + 1)
-    return tuple(labels)
+def _bands(record: ImageRecord | None, n_channels: int) -> list[Offer]:
+    """Return the cloud layer and bands of the image that the layers show, or else the numbers of a layer's channels."""
+    offers: list[Offer] = []
+    if record is not None and record.geometry.map is not None:
+        with suppress(FlockError):
+            offers.append((f"clouds ({layer_named(named_band(CLOUDS, record)[1])})", Band(CLOUDS, record)))
+    n_channels = n_channels if record is None else record.n_channels
+    names = (record and record.channel_names) or [str(number) for number in range(1, n_channels + 1)]
+    return offers + [(f"band {name.removeprefix('band ')}", Band(name, record)) for name in names if n_channels > 1]
 
 
 def _is_result(layer: Any) -> bool:
     return ORIGIN_KEY in layer.metadata and layer.metadata[ORIGIN_KEY].is_result
-
-
-def _can_be_mask(layer: Any) -> bool:
-    """Tell whether a layer is worth offering. A mask file that is dropped on the viewer becomes an Image layer."""
-    if not isinstance(layer, Image):
-        return isinstance(layer, Labels | Shapes)
-    origin = layer.metadata.get(ORIGIN_KEY)
-    return not layer.rgb and (origin is None or (origin.record.n_channels == 1 and not origin.is_result))
 
 
 def _are_sisters(earlier: Any, layer: Any) -> bool:
@@ -301,9 +240,3 @@ def _are_sisters(earlier: Any, layer: Any) -> bool:
     if one.origin and other.origin:
         return one.origin.record is other.origin.record
     return layer.blending == "additive" and one.path == other.path and one.shares_grid(other)
-
-
-def _let_shrink(box: QComboBox) -> None:
-    """Keep a long layer name from widening the panel."""
-    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setMinimumContentsLength(2)

@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.io import formats
+from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.spreadsheet import write_csv
 from napari_flock.io.writing import suffix_for
 from napari_flock.plugin.background import StatusRow, Worker
 from napari_flock.plugin.classify.editor import Editor
+from napari_flock.plugin.classify.session import Session
 from napari_flock.plugin.controls import button, row
-from napari_flock.plugin.dialogs import MODEL_FILES, ask_target, ask_yes_no
+from napari_flock.plugin.dialogs import LABEL_FILES, MODEL_FILES, ask_target, ask_yes_no
 from napari_flock.plugin.origins import ORIGIN_KEY
-from napari_flock.plugin.saving import LabelsOnScreen
-from napari_flock.workflows.handover import table_name, tables_beside, write_tables_beside
+from napari_flock.plugin.saving import LabelsOnScreen, files_shown
+from napari_flock.workflows.class_tables import table_name, tables_beside, write_tables_beside
 
 _LARGEST_LAZY_PLANE = 2048
-_LABEL_FILES = f"Label images ({' '.join(f'*{suffix}' for suffix in formats.LABEL_SUFFIXES)})"
 
 
 class Outputs(QWidget):
@@ -32,6 +33,7 @@ class Outputs(QWidget):
     def __init__(self, viewer: Any, editor: Editor, worker: Worker, status: StatusRow) -> None:
         super().__init__()
         self._viewer, self._editor, self._worker, self._status = viewer, editor, worker, status
+        self._saved: dict[Path, str] = {}
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
@@ -55,30 +57,31 @@ class Outputs(QWidget):
 
     def save_labels(self, path: Path, *, with_tables: bool = True) -> None:
         """Write the layer in the format that the suffix of ``path`` picks, and its tables beside it."""
-        if (session := self._editor.session) is None:
+        if (session := self._session(Session.misfit)) is None:
             return
         labels = LabelsOnScreen.of(*self._editor.layer.as_layer_data_tuple()[:2])
         count, record = session.exact_table(self._editor.layer), session.source.record
+        beside = [each for each, _ in tables_beside(path, record, session.table)] if with_tables else []
 
-        def work(progress: Progress, cancel: Event) -> list[Path]:
-            job = Job(progress, cancel)
+        def write(job: Job) -> None:
             table = count(job.part(0, 0.3)) if with_tables else None
             labels.write(path, **job.part(0.3, 1).keywords())
-            return [path] if table is None else [path, *write_tables_beside(path, record, table)]
+            if table is not None:
+                write_tables_beside(path, record, table)
 
-        self._worker.start(work, self._on_saved, step="Saving")
+        self._save(session, {path: "labels", **dict(zip(beside, ("table", "lookup table"), strict=False))}, write)
 
     def save_table(self, path: Path) -> None:
         """Write the exact table of what is on screen."""
-        if (session := self._editor.session) is not None:
+        if (session := self._session(Session.misfit)) is not None:
             count = session.exact_table(self._editor.layer)
-            self._save(path, lambda progress, cancel: write_csv(count(Job(progress, cancel)), path))
+            self._save(session, {path: "table"}, lambda job: write_csv(count(job), path))
 
     def save_model(self, path: Path) -> None:
         """Write the model with its names, colours, merges and splits."""
         if (session := self._editor.session) is not None:
             model = session.classes.model
-            self._save(path, lambda *_: model.save(path))
+            self._save(session, {path: "model"}, lambda _: model.save(path))
 
     def add_confidence(self) -> None:
         """Add a layer of each pixel's probability of being in the class that the model gave it."""
@@ -89,7 +92,7 @@ class Outputs(QWidget):
         self._add_map("probabilities", "class")
 
     def _add_map(self, kind: str, stacked: str | None) -> None:
-        if (session := self._editor.session) is None:
+        if (session := self._session(Session.problem)) is None:
             return
         result, source, layer = session.result, session.source, self._editor.layer
         centre = layer.corner_pixels.mean(axis=0) * layer.downsample_factors[layer.data_level]
@@ -126,18 +129,37 @@ class Outputs(QWidget):
 
         self._worker.start(work, done, step=f"Computing {kind}")
 
-    def _save(self, path: Path, work: Callable[[Progress, Event], None]) -> None:
-        self._worker.start(work, lambda _: self._on_saved([path]), step="Saving")
+    def _session(self, objection: Callable[[Session, Any], str | None]) -> Session | None:
+        """Return the session, unless there is an objection to it, which is then shown."""
+        session = self._editor.session
+        if session is not None and (text := objection(session, self._editor.layer)):
+            self._status.show_error(text)
+            return None
+        return session
 
-    def _on_saved(self, paths: list[Path]) -> None:
-        self._status.show_message(f"Saved {', '.join(path.name for path in paths)}.")
+    def _save(self, session: Session, kinds: dict[Path, str], write: Callable[[Job], None]) -> None:
+        """Write files, each of a kind, unless one would replace an input or an earlier output of another kind."""
+        inputs, saved = [*session.source.files, *files_shown(self._viewer.layers)], dict(self._saved)
+
+        def work(progress: Progress, cancel: Event) -> None:
+            refuse_replacing(kinds, inputs)
+            for path, kind in kinds.items():
+                if path.exists() and (earlier := saved.get(path.resolve(), kind)) != kind:
+                    raise InputError(f"{path} holds the {earlier} that you saved. Give the {kind} another name.")
+            write(Job(progress, cancel))
+
+        def done(_: None) -> None:
+            self._saved |= {path.resolve(): kind for path, kind in kinds.items()}
+            self._status.show_message(f"Saved {', '.join(path.name for path in kinds)}.")
+
+        self._worker.start(work, done, step="Saving")
 
     def _ask_labels(self) -> None:
         if (session := self._editor.session) is None:
             return
         record = session.source.record
         name = f"{session.source.name}_{'dseg' if record.kind == 'mri' else 'classes'}"
-        if path := ask_target(self, "Save labels", name, _LABEL_FILES, suffix_for(record)):
+        if path := ask_target(self, "Save labels", name, LABEL_FILES, suffix_for(record)):
             taken = [beside.name for beside, _ in tables_beside(path, record, session.table) if beside.exists()]
             question = f"The class table is saved beside the labels. Replace {' and '.join(taken)}?"
             self.save_labels(path, with_tables=not taken or ask_yes_no(self, "Save labels", question))

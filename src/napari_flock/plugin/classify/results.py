@@ -52,7 +52,7 @@ class ResultPanel(QWidget):
         self.count.setMinimumWidth(self.fontMetrics().horizontalAdvance("00 classes "))
         self.left_out = plain_label()
         self.background_button = button(
-            "", "Whether pixels that are zero in every channel are classified.", self._toggle_background
+            "", "Whether the flat surround of the specimen or scene is classified.", self._toggle_background
         )
         self.table = ClassTable()
         self.note = plain_label()
@@ -161,7 +161,7 @@ class ResultPanel(QWidget):
         self.count.setText(_classes(model.n_clusters))
         self.left_out.setText(_left_out(session))
         self.background_button.setVisible(result.has_zeros)
-        self.background_button.setText("Include zeros" if result.background_left_out else "Leave out zeros")
+        self.background_button.setText("Include surround" if result.background_left_out else "Leave out surround")
         self.table.show_table(session.table, is_estimate=session.is_estimate)
         if self.table.selected_classes() != list(self.editor.picked):
             self.table.clearSelection()
@@ -176,7 +176,10 @@ class ResultPanel(QWidget):
             self.signature_plot.show_classes(session.table, session.view.histogram, self.table.selected_classes())
 
     def _show_note(self, share_counted: float = 0.0) -> None:
-        session, notes = self.editor.session, []
+        session = self.editor.session
+        notes: list[str] = []
+        if session is not None:
+            notes += filter(None, [session.problem(self.editor.layer), *session.source.mask_notes])
         if session is not None and session.is_estimate:
             notes.append(f"The table is an estimate until every pixel is counted ({share_counted:.0%} done).")
         if session is not None and session.view.partition.is_lazy:

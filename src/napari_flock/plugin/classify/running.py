@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import psutil
 
+from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.record import ImageRecord
 from napari_flock.plugin.classify.editing import Partition
@@ -29,9 +30,15 @@ def label(request: Request, model: PixelModel | Path | None, progress: Progress,
     """Classify the layers of ``request``, or apply ``model`` to them."""
     from napari_flock.pixels.model import PixelModel
 
-    source, mask = request.read()
+    source, record = request.read()
     model = PixelModel.load(model) if isinstance(model, Path) else model
-    return source, view_of(source.record.masked(mask), model or request.settings, Job(progress, cancel))
+    view = view_of(record, model or request.settings, Job(progress, cancel))
+    if view.partition.result.record.shape != record.shape:
+        raise InputError(
+            "This model reads the scene on a finer grid than its layers have. Apply it with Run on folder, or on the "
+            "command line."
+        )
+    return source, view
 
 
 def view_of(record: ImageRecord, rule: PixelModel | dict[str, Any], job: Job) -> View:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from napari.utils import CyclicLabelColormap
 
+from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.plugin.classify.editing import Classes, History, Partition
 from napari_flock.plugin.layers import Source
@@ -64,6 +65,8 @@ class Session:
         Whether that table comes from a sample.
     n_strokes : int
         Goes up with each touch of the brush, so that work that began before one can tell.
+    is_outdated : bool
+        Whether the image's pixels have been replaced since they were classified.
     """
 
     table: pd.DataFrame
@@ -74,8 +77,11 @@ class Session:
         self.source_ids = tuple(source_ids)
         self.history = History(Classes(view.partition.result.model))
         self.n_strokes = 0
+        self.is_outdated = False
         self._layer_id: Hashable = None
         self._layer_name = ""
+        self._layer_shape: tuple[int, ...] = ()
+        self._is_replaced = False
         self._shown_palette = self._palette(())
         self._take(view)
 
@@ -108,14 +114,30 @@ class Session:
             features=self._features(),
             metadata={**self._metadata(), _SESSION_KEY: self},
         )
-        self._layer_id, self._layer_name = layer.unique_id, layer.name
+        self._layer_id, self._layer_name, self._layer_shape = layer.unique_id, layer.name, tuple(layer.data.shape)
         layer.editable = not self.view.partition.is_lazy
         layer.events.paint.connect(self._on_paint)
+        layer.events.data.connect(self._on_replaced)
         layer.events.labels_update.connect(self._on_paint)  # The first comes only when the mouse is let go.
         return layer
 
+    def misfit(self, layer: Any) -> str | None:
+        """Say why the layer can no longer be counted or saved, if it has been given an array that does not fit."""
+        if (shape := tuple(layer.data.shape)) != self._layer_shape:
+            return f"The layer now holds an array of shape {shape}, not {self._layer_shape}. Classify again."
+        if self.view.partition.is_lazy and self._is_replaced:
+            return "The layer's labels have been replaced, and are too large to be followed. Classify again."
+        return None
+
+    def problem(self, layer: Any) -> str | None:
+        """Say why no new labels can be worked out for the layer, if so."""
+        outdated = "The image's pixels have been replaced, and these classes are of the old ones. Classify again."
+        return self.misfit(layer) or (outdated if self.is_outdated else None)
+
     def shown(self, layer: Any) -> Any:
         """Return the labels that are on screen, with the shape of the record's pixels."""
+        if misfit := self.misfit(layer):
+            raise InputError(misfit)
         data = layer.as_layer_data_tuple()[0]
         return self.source.placement.pixels(data[0] if layer.multiscale else data)
 
@@ -136,7 +158,8 @@ class Session:
         self._take(view)
         mode = layer.mode
         layer.editable = False  # This empties napari's own undo history, whose labels mean something else now.
-        layer.data = self.source.placement.layer_data(view.data)
+        with layer.events.data.blocker(self._on_replaced):
+            layer.data = self.source.placement.layer_data(view.data)
         layer.editable = not view.partition.is_lazy
         layer.mode = mode
 
@@ -163,6 +186,10 @@ class Session:
         self.table = self.classes.described(view.table)
 
     def _on_paint(self) -> None:
+        self.n_strokes += 1
+
+    def _on_replaced(self) -> None:
+        self._is_replaced = True
         self.n_strokes += 1
 
     def _palette(self, only: Sequence[int]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -13,21 +14,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from magicgui.widgets import PushButton
+from napari.layers import Image, Labels
 from qtpy.QtCore import QEvent, QSize, Qt, QTimer
 from qtpy.QtWidgets import QFrame, QMenu, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_flock.errors import FlockError
 from napari_flock.execution import Job, Progress
-from napari_flock.io import bands, formats
-from napari_flock.io.reading import read_image
 from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
 from napari_flock.plugin.canvas import remove_layers
 from napari_flock.plugin.classify import running
 from napari_flock.plugin.classify.inputs import InputForm, Request
+from napari_flock.plugin.classify.opening import Opener
 from napari_flock.plugin.classify.session import Session, View
 from napari_flock.plugin.controls import button, row
 from napari_flock.plugin.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, ask_files, ask_folder
-from napari_flock.plugin.display import LayerData, contrast_of_all_channels, image_layers
+from napari_flock.plugin.display import LayerData, contrast_of_all_channels
 from napari_flock.plugin.layers import LayerState, Source, bring_channels_forward, read_layers
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class ClassifyWidget(QWidget):
         self._queue_timer.timeout.connect(self._on_queue)
         self.worker = Worker(self)
         self.status = StatusRow(self.worker)
+        self.opener = Opener(self.worker, self.status)
         self.inputs = InputForm(napari_viewer)
         self.hint = plain_label()
 
@@ -90,10 +92,12 @@ class ClassifyWidget(QWidget):
         layout.setSpacing(4)
         layout.addWidget(self.classify_button.native)
         layout.addWidget(row(self.open_button, self.apply_button, self.folder_button))
+        layout.addWidget(self.opener)
         layout.addWidget(self.status)
         layout.addWidget(self.scroll_area, 1)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
+        self.opener.opened.connect(self._add_images)
         self.inputs.failed.connect(self.status.show_error)
         self.worker.busy_changed.connect(self._on_busy_changed)
         layers = napari_viewer.layers
@@ -154,14 +158,9 @@ class ClassifyWidget(QWidget):
         """Label the chosen layers with a model, or the one in a file."""
         self._run(model)
 
-    def open_image(self, paths: Sequence[Path]) -> None:
+    def open_image(self, paths: Sequence[Path], series: int | None = None) -> None:
         """Open a file or a folder, or several files as the channels of one image."""
-
-        def work(progress: Progress, cancel: Event) -> list[LayerData]:
-            record = read_image(paths[0] if len(paths) == 1 else paths)
-            return image_layers(record, _image_name(paths), Job(progress, cancel, "threads"))
-
-        self.worker.start(work, self._add_images, step="Opening")
+        self.opener.open(paths, series)
 
     def ask_for_image(self) -> None:
         """Ask for files, and open them."""
@@ -187,7 +186,7 @@ class ClassifyWidget(QWidget):
         self.classify()
 
     def _ask_for_folder(self) -> None:
-        if path := ask_folder(self, "Open a folder of band files, a DICOM series or an OME-Zarr"):
+        if path := ask_folder(self, "Open a folder of band files, a DICOM series or study, or an OME-Zarr"):
             self.open_image([path])
 
     def _ask_for_model(self) -> None:
@@ -209,7 +208,7 @@ class ClassifyWidget(QWidget):
             partial(self._on_labelled, request, model is not None),
             step="Starting",
         )
-        self._needed = set(request.layer_ids)
+        self._needed = {*request.layer_ids, *(key for key in request.mask_ids if self._layer(key) is not None)}
 
     def _on_labelled(self, request: Request, is_applied: bool, outcome: tuple[Source, View]) -> None:
         source, view = outcome
@@ -221,10 +220,13 @@ class ClassifyWidget(QWidget):
         dims = self._viewer.dims
         if source.placement.channel_dim == layers[0].ndim - 1 and dims.ndim - 1 in dims.displayed:
             source = self._bring_channels_forward(layers, source)
-        self._add_result(Session(source, request.layer_ids, view, is_applied=is_applied), keep=request.mask_id)
+        self._add_result(Session(source, request.layer_ids, view, is_applied=is_applied), keep=request.mask_ids)
 
     def _bring_channels_forward(self, layers: Sequence[Any], source: Source) -> Source:
-        source = bring_channels_forward(layers, source)
+        with ExitStack() as unnoticed:  # No value changes.
+            for layer in layers:
+                unnoticed.enter_context(layer.events.data.blocker(self._on_data_replaced))
+            source = bring_channels_forward(layers, source)
         if source.record.nodata is not None and isinstance(source.record.data, np.ndarray):
             layers[0].contrast_limits = contrast_of_all_channels(source.record)  # napari's take in the nodata value.
         self._show_chosen()
@@ -235,14 +237,18 @@ class ClassifyWidget(QWidget):
     def _refit(self, settings: dict[str, Any]) -> None:
         if (session := self.session) is None:
             return
+        if session.is_outdated:
+            self.status.show_error(str(session.problem(self.results.editor.layer)))
+            return
         record, source = session.result.record, session.source
         self.worker.start(
             lambda progress, cancel: running.view_of(record, settings, Job(progress, cancel)),
             lambda view: self._add_result(Session(source, session.source_ids, view, is_applied=False)),
             step="Starting",
         )
+        self._needed = {key for key in session.source_ids if self._layer(key) is not None}
 
-    def _add_result(self, session: Session, *, keep: Hashable = None) -> None:
+    def _add_result(self, session: Session, *, keep: Sequence[Hashable] = ()) -> None:
         """Add the layer. An earlier one for the same image makes way, but is only hidden if it holds any work."""
         earlier = [
             (layer, other)
@@ -250,7 +256,7 @@ class ClassifyWidget(QWidget):
             if (other := Session.of(layer)) is not None and other.source_ids == session.source_ids
         ]
         for layer, other in earlier:
-            if layer.unique_id != keep and not other.is_applied and other.is_untouched(layer):
+            if layer.unique_id not in keep and not other.is_applied and other.is_untouched(layer):
                 remove_layers(self._viewer, [layer], self)
             else:
                 layer.visible = False
@@ -305,6 +311,9 @@ class ClassifyWidget(QWidget):
         if self._is_closed:
             return
         self.inputs.reset_choices()
+        for layer in self._viewer.layers:
+            if isinstance(layer, Image | Labels):
+                layer.events.data.connect(self._on_data_replaced)  # napari connects a callback only once.
         self.hint.setText(_WITHOUT_RESULT if self.inputs.images.choices else _WITHOUT_IMAGE)
         if not len(self._viewer.layers) and not self.busy:
             self.status.show_message("")
@@ -315,10 +324,24 @@ class ClassifyWidget(QWidget):
         if not any(Session.of(layer) is self.session for layer in results):
             self._attach(results[-1] if results else None)
 
+    def _on_data_replaced(self, event: Any) -> None:
+        key = event.source.unique_id
+        for session in filter(None, map(Session.of, self._viewer.layers)):
+            session.is_outdated |= key in session.source_ids
+        if self._is_closed:
+            return
+        if key in self._needed:
+            self.worker.cancel()
+            self.status.show_error("Stopped, because the layer's data was replaced. Classify again.")
+        if key in self.inputs.images.value:
+            self.inputs.show_axes()
+        if self.session is not None:
+            self.results.editor.changed.emit()
+
     def _on_busy_changed(self) -> None:
         if not self.worker.busy:
             self._needed = set()
-        for control in (self.classify_button.native, self.open_button, self.apply_button):
+        for control in (self.classify_button.native, self.open_button, self.apply_button, self.opener):
             control.setEnabled(not self.busy)
 
 
@@ -326,11 +349,3 @@ def _warm_up(progress: Progress, cancel: Event) -> None:
     """Load what is slow to load while the user is still choosing. A first Classify does the same work anyway."""
     import_module("napari_flock.plugin.classify.results")
     import_module("napari_flock.pixels.warm_up").warm_up()
-
-
-def _image_name(paths: Sequence[Path]) -> str:
-    """Return what the files' names have in common, or else the name of their folder."""
-    stems = [formats.stem(path) for path in paths]
-    if len(stems) == 1:
-        return stems[0]
-    return stems[0].partition(bands.differing_parts(stems)[0])[0].strip("_-. ") or paths[0].parent.name

@@ -1,0 +1,86 @@
+"""Opening files from the panel, and choosing among the images of one that holds several."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from threading import Event
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
+
+from napari_flock.execution import Job, Progress
+from napari_flock.io import bands, formats
+from napari_flock.io.opening import series_of
+from napari_flock.io.reading import read_image
+from napari_flock.plugin.background import StatusRow, Worker, plain_tooltip
+from napari_flock.plugin.controls import let_shrink, row
+from napari_flock.plugin.display import LayerData, image_layers
+
+
+class Opener(QWidget):
+    """Opens images in the background. It shows only after a file or study with several series, to offer them.
+
+    Attributes
+    ----------
+    opened : Signal(list)
+        The layers of an image are ready to be added.
+    """
+
+    opened = Signal(object)
+
+    def __init__(self, worker: Worker, status: StatusRow) -> None:
+        super().__init__()
+        self._worker, self._status = worker, status
+        self._paths: Sequence[Path] = ()
+        self.series = QComboBox()
+        self.series.setPlaceholderText("choose one to open")
+        self.series.setToolTip(plain_tooltip("The images of the file or study. Choose one to open it."))
+        let_shrink(self.series)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(row(QLabel("Series"), self.series, stretch=self.series))
+        self.series.activated.connect(self._on_series)
+        self.hide()
+
+    def open(self, paths: Sequence[Path], series: int | None = None) -> None:
+        """Open a file or a folder, or several files as the channels of one image. ``series`` counts from 1."""
+        self._paths = paths
+        self.hide()
+        self._worker.start(
+            lambda *_: series_of(paths[0]) if len(paths) == 1 else [],
+            lambda names: self._offer(names, series),
+            step="Opening",
+        )
+
+    def _offer(self, names: list[str], series: int | None) -> None:
+        if len(names) < 2:
+            self._read(series, _image_name(self._paths))
+            return
+        self.series.clear()
+        self.series.addItems([f"{number}: {name}" for number, name in enumerate(names, 1)])
+        self.show()
+        if series is None and formats.is_dicom(self._paths[0]):  # A study's first series is seldom the wanted one.
+            self.series.setCurrentIndex(-1)
+            self._status.show_message(f"The study holds {len(names)} series. Choose one beside Series.")
+        else:
+            self._on_series((series or 1) - 1)
+
+    def _on_series(self, index: int) -> None:
+        self.series.setCurrentIndex(index)
+        self._read(index + 1, f"{_image_name(self._paths)} series {index + 1}")
+
+    def _read(self, series: int | None, name: str) -> None:
+        paths = self._paths
+
+        def work(progress: Progress, cancel: Event) -> list[LayerData]:
+            record = read_image(paths[0] if len(paths) == 1 else paths, series=series)
+            return image_layers(record, name, Job(progress, cancel, "threads"))
+
+        self._worker.start(work, self.opened.emit, step="Opening")
+
+
+def _image_name(paths: Sequence[Path]) -> str:
+    """Return what the files' names have in common, or else the name of their folder."""
+    stems = [formats.stem(path) for path in paths]
+    if len(stems) == 1:
+        return stems[0]
+    return stems[0].partition(bands.differing_parts(stems)[0])[0].strip("_-. ") or paths[0].parent.name
