@@ -9,7 +9,8 @@ import tifffile
 from PIL import Image, ImageOps
 
 from napari_flock import FlockError
-from napari_flock.io.pictures import decode_picture, load_picture, load_stack
+from napari_flock.io.pictures import decode_picture, load_picture, load_stack, may_differ_from_format_1
+from napari_flock.io.reading import read_image
 
 RANDOM = np.random.default_rng(0)
 RGB = RANDOM.integers(256, size=(20, 30, 3), dtype=np.uint8)
@@ -99,3 +100,40 @@ def test_files_cut_short_and_unlike_channels_are_named():
             decode_picture([content[: len(content) // 2]])
     with pytest.raises(FlockError, match="differ in size"):
         decode_picture([imagecodecs.png_encode(RGB), imagecodecs.png_encode(RGB[:5])])
+
+
+GREY, PAGES = RGB[..., 0], RANDOM.integers(256, size=(17, 20, 30), dtype=np.uint8)
+TINT = np.outer([0, 257, 0], np.arange(256)).astype(np.uint16)
+PALETTE = RANDOM.integers(256, size=(3, 256), dtype=np.uint16)
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "expected", "is_new"),
+    [
+        (RGB, {}, first(RGB), False),
+        (PAGES[:8], {}, PAGES[:8], False),
+        (PAGES[:12], {}, PAGES[:12], True),
+        (PAGES[:12], {"metadata": None}, PAGES[:12], True),
+        (PAGES, {}, PAGES.max(axis=0)[None], False),
+        (GREY, {"photometric": "miniswhite"}, 255 - GREY[None], True),
+        (GREY, {"photometric": "miniswhite", "imagej": True}, GREY[None], True),
+        (GREY, {"colormap": PALETTE * 257}, PALETTE[:, GREY], True),
+        (PAGES[:3], {"colormap": PALETTE * 257, "photometric": "palette"}, PALETTE[:, PAGES[:3]].max(axis=1), True),
+        (GREY, {"colormap": TINT}, GREY[None], True),
+        (GREY, {"colormap": PALETTE * 257, "ome": True}, GREY[None], True),
+        (np.dstack([255 - RGB, 0 * GREY]), {"photometric": "separated"}, first(RGB), False),
+    ],
+)
+def test_a_picture_is_the_projection_of_what_read_image_gives(tmp_path, stored, options, expected, is_new):
+    tifffile.imwrite(path := tmp_path / "a.tif", stored, **options)
+    np.testing.assert_array_equal(load_picture(path), expected)
+    for lazy in (False, True):
+        values = read_image(path, lazy=lazy).read()[0]
+        np.testing.assert_array_equal(values.reshape(len(values), -1, 20, 30).max(axis=1), expected)
+    assert may_differ_from_format_1(path) == is_new
+
+
+@pytest.mark.parametrize("suffix", ["bmp", "gif", "jp2", "jpg", "png", "ppm", "webp"])
+def test_both_readers_give_the_same_photo(tmp_path, suffix):
+    Image.fromarray(RGB).save(path := tmp_path / f"a.{suffix}")
+    np.testing.assert_array_equal(load_picture(path), read_image(path).read()[0], strict=True)

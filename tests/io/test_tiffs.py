@@ -7,6 +7,8 @@ import tifffile
 
 from napari_flock.errors import InputError
 from napari_flock.io.masks import read_mask
+from napari_flock.io.opening import companion_files, series_of
+from napari_flock.io.pictures import load_picture
 from napari_flock.io.reading import read_image
 
 STACK = np.random.default_rng(0).integers(0, 4000, (2, 3, 2, 40, 50)).astype(np.uint16)
@@ -54,6 +56,8 @@ def test_a_truncated_stack_is_never_read_as_a_shorter_one(tmp_path, layout, shar
         ((40, 50, 6), "YXC"),
         ((40, 50, 3), "YXC"),
         ((20, 40, 50), "ZYX"),
+        ((40, 40, 50), "ZYX"),
+        ((64, 64, 31), "YXC"),
         ((2, 20, 30, 40), "CZYX"),
         ((20, 30, 40, 2), "ZYXC"),
     ],
@@ -109,3 +113,73 @@ def test_of_several_images_one_must_be_chosen(tmp_path):
     with pytest.raises(InputError, match="holds 2 images"):
         read_image(tmp_path / "a.ome.tif")
     np.testing.assert_array_equal(read_image(tmp_path / "a.ome.tif", series=2).data, STACK[1, 0, 0])
+
+
+def test_a_slide_has_its_pixel_size_and_its_label_is_no_image(tmp_path):
+    slide = np.random.default_rng(0).integers(0, 255, (512, 768, 3), dtype=np.uint8)
+    options = {"metadata": None, "description": "Aperio Image Library v12\r\n768x512|AppMag = 20|MPP = 0.4990"}
+    with tifffile.TiffWriter(path := tmp_path / "a.svs") as writer:
+        writer.write(slide, tile=(128, 128), compression="zlib", **options)
+        writer.write(slide[::8, ::8], **options)
+        writer.write(slide[::4, ::4], tile=(128, 128), compression="zlib", **options)
+        writer.write(slide[:300, :300], subfiletype=1, metadata=None, description="Aperio Image Library\r\nlabel")
+    record = read_image(path)
+    assert (len(series_of(path)), record.geometry.spacing, record.geometry.unit) == (1, (0.499, 0.499), "µm")
+    np.testing.assert_array_equal(record.data, slide)
+    np.testing.assert_array_equal(load_picture(path, at_least=100), np.moveaxis(slide[::4, ::4], -1, 0))
+
+
+def test_a_cameras_preview_is_no_second_image(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        writer.write(STACK[0, 0, 0], metadata=None)
+        writer.write(np.zeros((8, 10, 3), np.uint8), metadata=None)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif").data, STACK[0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("unit", "per_unit", "measure"),
+    [
+        ("\\u00B5m", 2, (0.25, "µm2")),
+        ("nm", 0.1, (100, "nm2")),
+        ("cm", 50, (4e-4, "cm2")),
+        ("inch", 50_800, (0.25, "µm2")),
+        ("inch", 300, (1, "pixels")),
+        ("cm", 72 / 2.54, (1, "pixels")),
+        ("pixel", 1, (1, "pixels")),
+    ],
+)
+def test_imagej_units(tmp_path, unit, per_unit, measure):
+    options = {"imagej": True, "resolution": (per_unit, per_unit), "metadata": {"unit": unit}}
+    tifffile.imwrite(tmp_path / "a.tif", STACK[0, 0, 0], **options)
+    assert read_image(tmp_path / "a.tif").geometry.pixel_measure() == pytest.approx(measure)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_set_of_ome_files_with_a_companion(tmp_path, compression):
+    head = '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{}">'
+    files, channels = [tmp_path / f"a_c{index}.ome.tif" for index in range(2)], STACK[0].swapaxes(0, 1)
+    for index, file in enumerate(files):
+        pointer = head.format(index) + '<BinaryOnly MetadataFile="a.companion.ome" UUID="urn:uuid:9"/></OME>'
+        options = {"metadata": None, "photometric": "minisblack", "compression": compression}
+        tifffile.imwrite(file, channels[index], description=pointer, **options)
+    assert "is not beside it" in read_image(files[0]).notes[0]
+    (tmp_path / "a.companion.ome").write_text(
+        head.format(9) + '<Image><Pixels DimensionOrder="XYZCT" Type="uint16" SizeX="50" SizeY="40" SizeZ="3" '
+        'SizeC="2" SizeT="1" PhysicalSizeX="0.25" PhysicalSizeY="0.5" PhysicalSizeZ="2">'
+        '<Channel Name="DAPI"/><Channel Name="GFP"/>'
+        + "".join(
+            f'<TiffData FirstC="{n}" PlaneCount="3" IFD="0"><UUID FileName="{file.name}">urn:uuid:{n}</UUID></TiffData>'
+            for n, file in enumerate(files)
+        )
+        + "</Pixels></Image></OME>"
+    )
+    record = read_image(files[1])
+    assert (record.channel_names, record.geometry.spacing, record.notes) == (("DAPI", "GFP"), (2, 0.5, 0.25), ())
+    np.testing.assert_array_equal(record.data, channels)
+    np.testing.assert_array_equal(read_image(files[1], lazy=True).data[0, 2], channels[0, 2])
+    assert companion_files(files[1]) == [tmp_path / "a.companion.ome", files[0]]
+    for source in (files[0], files):
+        np.testing.assert_array_equal(load_picture(source), channels.max(axis=1))
+    files[0].unlink()
+    with pytest.raises(InputError, match="files that are not here"):
+        read_image(files[1])

@@ -5,13 +5,16 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from napari_flock.errors import InputError
 from napari_flock.io.masks import read_mask
+from napari_flock.io.opening import companion_files
 from napari_flock.io.reading import read_image
+from napari_flock.io.volumes import on_same_voxels
 from napari_flock.io.writing import write_labels
 
 VOXELS = np.random.default_rng(0).integers(0, 200, (7, 8, 9)).astype(np.int16)
@@ -82,11 +85,15 @@ def test_a_fourth_axis_is_time_if_it_has_a_unit_of_time(tmp_path, time_unit, axe
     np.testing.assert_array_equal(nibabel.load(tmp_path / "out.nii").dataobj, image.dataobj if time_unit else VOXELS)
 
 
-def test_a_pair_of_header_and_image_is_not_taken_for_envi(tmp_path):
-    nibabel.Nifti1Pair(VOXELS, OBLIQUE).to_filename(tmp_path / "a.img")
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.AnalyzeImage])
+def test_a_pair_of_header_and_image_is_not_taken_for_envi(tmp_path, kind):
+    kind(VOXELS, OBLIQUE).to_filename(tmp_path / "a.img")
+    assert companion_files(tmp_path / "a.img") == [tmp_path / "a.hdr"]
+    assert read_image(tmp_path / "a.img").geometry.pixel_measure() == (pytest.approx(0.006), "mL")
     for name in ("a.img", "a.hdr"):
         write_labels(tmp_path / "out.nii", (record := read_image(tmp_path / name)).data, record)
         np.testing.assert_array_equal(nibabel.load(tmp_path / "out.nii", mmap=False).dataobj, VOXELS)
+        np.testing.assert_allclose(*(nibabel.load(tmp_path / each).affine for each in (name, "out.nii")), atol=1e-5)
 
 
 def test_a_single_slice_keeps_its_shape(tmp_path):
@@ -134,3 +141,76 @@ def test_a_gzipped_volume_past_the_limit_is_refused_from_its_header(tmp_path):
         header.write_to(file)
     with pytest.raises(InputError, match="up to 16 GiB"):
         read_image(tmp_path / "a.nii.gz")
+
+
+def with_forms(path, qform, q_code, sform, s_code):
+    header = nibabel.Nifti1Image(VOXELS, None).header
+    header.set_qform(qform, q_code)
+    header.set_sform(sform, s_code)
+    header.set_xyzt_units("mm")
+    nibabel.Nifti1Image(VOXELS, None, header).to_filename(path)
+    return path
+
+
+def scaled(factor):
+    return np.diag([factor, factor, factor, 1]) @ OBLIQUE
+
+
+def place_in_itk(path):
+    image = sitk.ReadImage(path)
+    return np.array([image.TransformIndexToPhysicalPoint(index) for index in np.ndindex(2, 2, 2)])
+
+
+@pytest.mark.parametrize(
+    ("forms", "note"),
+    [
+        ((OBLIQUE, 1, OBLIQUE, 1), None),
+        ((OBLIQUE, 1, OBLIQUE + 40 * np.eye(4, k=3), 4), None),
+        ((OBLIQUE, 1, OBLIQUE + 40 * np.eye(4, k=3), 1), "different places"),
+        ((OBLIQUE, 1, np.diag([-1, 1, 1, 1]) @ OBLIQUE, 2), "mirror images"),
+        ((OBLIQUE, 1, np.eye(4), 1), "sform was never set"),
+        ((OBLIQUE, 1, np.eye(4), 2), "sform was never set"),
+        ((OBLIQUE, 0, np.eye(4), 2), "sform was never set"),
+        ((np.eye(4), 1, OBLIQUE, 1), "sform is used"),
+        ((np.eye(4), 0, OBLIQUE, 4), "sform is used"),
+        ((OBLIQUE, 1, scaled(1.1), 4), "subject's own"),
+        ((OBLIQUE, 1, scaled(1.6), 3), "subject's own"),
+        ((OBLIQUE, 1, scaled(0.9), 2), "subject's own"),
+    ],
+)
+def test_the_volume_is_the_subjects_and_labels_lie_on_it_whatever_the_forms(tmp_path, forms, note):
+    source, target = with_forms(tmp_path / "a.nii", *forms), tmp_path / "out.nii"
+    record = read_image(source)
+    assert record.geometry.pixel_measure() == (pytest.approx(0.006), "mL")
+    assert [note in each for each in record.notes] == [True] * bool(note)
+    write_labels(target, record.data.astype(np.uint8), record)
+    np.testing.assert_array_equal(nibabel.load(target, mmap=False).dataobj, VOXELS)
+    np.testing.assert_array_equal(nibabel.load(target).affine, nibabel.load(source).affine)
+    np.testing.assert_array_equal(place_in_itk(target), place_in_itk(source))
+
+
+@pytest.mark.parametrize("codes", [(1, 1), (1, 2), (0, 2), (4, 4)])
+def test_two_credible_voxel_sizes_are_refused(tmp_path, codes):
+    with pytest.raises(InputError, match=r"contradicts itself.*2 × 4 × 6.*1 × 2 × 3"):
+        read_image(with_forms(tmp_path / "a.nii", OBLIQUE, codes[0], scaled(2), codes[1]))
+
+
+def test_a_mask_that_kept_only_the_stale_form_is_on_the_same_voxels(tmp_path):
+    record = read_image(with_forms(tmp_path / "a.nii", OBLIQUE[:, [2, 0, 1, 3]] * (-1, 1, 1, 1), 1, np.eye(4), 1))
+    mask = on_same_voxels(read_image(save(tmp_path / "mask.nii", affine=np.eye(4))), record)
+    np.testing.assert_array_equal(mask.data, record.data)
+    elsewhere = read_image(save(tmp_path / "other.nii", affine=scaled(2)))
+    assert on_same_voxels(elsewhere, record) is elsewhere
+
+
+def test_no_size_is_made_up(tmp_path):
+    save(tmp_path / "bare.nii", affine=np.eye(4))
+    nibabel.AnalyzeImage(VOXELS, np.eye(4)).to_filename(tmp_path / "analyze.img")
+    sitk.WriteImage(sitk.GetImageFromArray(VOXELS[0]), tmp_path / "plane.nii")
+    unsized = bytearray(with_forms(tmp_path / "unsized.nii", OBLIQUE, 1, OBLIQUE, 0).read_bytes())
+    unsized[88:92] = bytes(4)  # pixdim[3]
+    (tmp_path / "unsized.nii").write_bytes(unsized)
+    for name in ("bare.nii", "analyze.img", "plane.nii", "unsized.nii"):
+        record = read_image(tmp_path / name)
+        assert record.geometry.pixel_measure() == (1, "pixels")
+        assert "counted in pixels" in record.notes[-1]

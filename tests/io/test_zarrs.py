@@ -66,3 +66,18 @@ def test_labels_have_a_pyramid_colours_and_names(tmp_path):
     described = zarr.open(tmp_path / "out.zarr", mode="r").attrs["image-label"]
     assert described["colors"][1] == {"label-value": 2, "rgba": [4, 5, 6, 255]}
     assert described["properties"][1] == {"label-value": 2, "name": "b"}
+
+
+def test_version_0_6_gives_the_scale_of_the_system_that_its_levels_map_to(tmp_path):
+    group = zarr.create_group(tmp_path / "a.zarr")
+    group.create_array("s0", data=np.ones((8, 9), np.uint8))
+    systems = [
+        {"name": name, "axes": [{"name": axis, "type": "space", "unit": unit} for axis in "yx"]}
+        for name, unit in (("stage", "millimeter"), ("own", "micrometer"))
+    ]
+    steps = [{"type": "scale", "scale": [0.5, 0.25]}, {"type": "translation", "translation": [3, 4]}]
+    step = {"type": "sequence", "output": {"name": "own"}, "transformations": steps}
+    pyramid = {"coordinateSystems": systems, "datasets": [{"path": "s0", "coordinateTransformations": [step]}]}
+    group.attrs["ome"] = {"version": "0.6", "multiscales": [pyramid]}
+    geometry = read_image(tmp_path / "a.zarr").geometry
+    assert (geometry.spacing, geometry.unit, geometry.origin) == ((0.5, 0.25), "µm", (3, 4))

@@ -60,6 +60,15 @@ def placing(path: Path, image: Any, stored: Any) -> Placing:
     return Placing(affine, sizes, unit, tuple(notes))
 
 
+def stated_affines(block: bytes | None) -> list[np.ndarray]:
+    """Return the sform and the qform of a NIfTI header's bytes, as far as it has them."""
+    if block is None:
+        return []
+    kind = nibabel.Nifti2Header if len(block) == nibabel.Nifti2Header.sizeof_hdr else nibabel.Nifti1Header
+    header = kind(block)
+    return [affine for affine, code in (header.get_sform(coded=True), header.get_qform(coded=True)) if code]
+
+
 def _settled(path: Path, header: Any, pixdim: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """Return the affine, the voxel's sizes and notes. The qform's sizes are those of ``pixdim``."""
     affine, s_code, q_code = header.get_best_affine(), int(header["sform_code"]), int(header["qform_code"])

@@ -79,12 +79,8 @@ def read_files(source: Source) -> Contents:
     for path in contents.paths:
         try:
             size = path.stat().st_size
-            if size <= (_SAMPLES * _SAMPLE_BYTES if formats.suffix(path) in _READ_IN_PARTS else MAX_BYTES):
-                contents.append(path.read_bytes())
-            elif formats.suffix(path) in formats.PHOTO:
-                raise InputError(f"The file takes {size / 2**30:.1f} GB; the limit for one picture is 1 GB.")
-            else:
-                contents.append(_sampled(path, size))
+            most = _SAMPLES * _SAMPLE_BYTES if formats.suffix(path) in _READ_IN_PARTS else MAX_BYTES
+            contents.append(path.read_bytes() if size <= most else _sampled(path, size))
         except OSError as error:
             raise InputError(f"Cannot read {path.name}: {error.strerror or error}.") from error
     return contents
@@ -93,6 +89,8 @@ def read_files(source: Source) -> Contents:
 def _sampled(path: Path, size: int) -> bytes:
     parts = [_SAMPLED, str(size).encode()]
     with path.open("rb") as file:
+        if formats.suffix(path) not in _READ_IN_PARTS and file.read(4) not in _TIFF_SIGNATURES:
+            raise InputError(f"The file takes {size / 2**30:.1f} GB; the limit for one picture is 1 GB.")
         for start in np.linspace(0, size - _SAMPLE_BYTES, _SAMPLES):
             file.seek(int(start))
             parts.append(file.read(_SAMPLE_BYTES))
@@ -135,7 +133,7 @@ def shrunk(picture: np.ndarray, factor: int) -> np.ndarray:
 
 def _decode_stack(contents: Sequence[bytes], at_least: int | None) -> np.ndarray:
     paths: Sequence[Path | None] = contents.paths if isinstance(contents, Contents) else [None] * len(contents)
-    if len(paths) > 1 and paths[0] and b"FileName=" in contents[0] and set(paths[1:]) <= set(companion_files(paths[0])):
+    if len(paths) > 1 and paths[0] and b"<OME" in contents[0] and set(paths[1:]) <= set(companion_files(paths[0])):
         paths = paths[:1]  # Any file of an OME set gives every channel.
     stacks = [_decode(path, content, at_least) for path, content in zip(paths, contents, strict=False)]
     if len(stacks) == 1:

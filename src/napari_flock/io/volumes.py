@@ -15,7 +15,7 @@ from napari_flock.errors import InputError
 from napari_flock.io.axes import volumes_are_channels
 from napari_flock.io.geometry import METRES, Geometry, ScannerGrid, length_unit
 from napari_flock.io.lazy import Mapped, rearranged, truncated
-from napari_flock.io.nifti_header import placing
+from napari_flock.io.nifti_header import placing, stated_affines
 from napari_flock.io.record import ImageRecord
 
 MOST_GZIPPED_BYTES = 16 << 30
@@ -117,6 +117,22 @@ def upright(
     spacing = tuple(float(np.linalg.norm(affine[:3, axis])) for axis in order)
     geometry = Geometry(spacing, unit, frame_seconds=frame_seconds or None, scanner=grid)
     return data, "".join(leading[position] for position in kept) + "ZYX", geometry
+
+
+def on_same_voxels(other: ImageRecord, like: ImageRecord) -> ImageRecord:
+    """Give ``other`` the grid of ``like`` if it was made from it by a program that kept only its other form.
+
+    nibabel hands on an image's sform, and ITK often its qform. Any other record is returned as it is.
+    """
+    own, grid = other.geometry.scanner, like.geometry.scanner
+    if own is None or grid is None or own.shape != grid.shape or not other.axes.endswith("ZYX"):
+        return other
+    if not any(np.allclose(own.affine, affine, atol=1e-3) for affine in stated_affines(grid.header)):
+        return other
+    lead, places = len(other.axes) - 3, [own.order.index(axis) for axis in grid.order]
+    flipped = [own.flipped[place] != flip for place, flip in zip(places, grid.flipped, strict=True)]
+    data = rearranged(other.data, [*range(lead), *(lead + place for place in places)], [False] * lead + flipped)
+    return replace(other, data=data, geometry=like.geometry)
 
 
 def write_nifti(path: Path, labels: np.ndarray, geometry: Geometry, n_classes: int) -> None:
