@@ -133,3 +133,19 @@ def test_edits_that_make_no_sense_are_refused(run):
         assert cause in run(f"edit m.json -o new.json {edit}")[2]
     assert run("edit m.json -o new.json --classes 2")[0] == 0
     assert PixelModel.load("new.json").n_clusters == 2
+
+
+def test_masks_combine_and_what_they_report_is_shown(run):
+    top, bottom = np.zeros((2, 50, 60), np.uint8)
+    top[:10], bottom[40:], bottom[30:40] = 1, 1, 2
+    tifffile.imwrite("top.tif", top)
+    tifffile.imwrite("bottom.tif", bottom)
+    for second in ("bottom.tif=1,77", "bottom.tif --exclude-values 1 --exclude-values 1,77"):
+        status, printed, _ = run(f"classify a.tif --exclude top.tif --exclude {second} -o out.tif --overwrite")
+        assert (status, np.count_nonzero(tifffile.imread("out.tif") == 0)) == (0, 1200)
+        assert "77" in printed.split("Note: ")[1].splitlines()[0]
+
+
+def test_an_option_that_takes_one_value_is_not_given_two(run):
+    status, _, errors = run("classify a.tif -o out.tif --channels 1 --channels 2")
+    assert (status, "--channels is given 2 times" in errors) == (2, True)

@@ -193,6 +193,6 @@ def test_a_fault_in_one_image_does_not_stop_the_rest(data, model, out, monkeypat
 def test_a_folder_from_a_newer_version_is_refused(data, model, out):
     run_batch(subjects(data)[:1], out, model=model)
     for receipt in out.glob(".*/*.json"):
-        receipt.write_text('{"version": 2}')
+        receipt.write_text('{"version": 3}')
     with pytest.raises(InputError, match="newer napari-flock"):
         run_batch(subjects(data)[:1], out, model=model)

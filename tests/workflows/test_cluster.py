@@ -50,7 +50,7 @@ def test_blocks_survive_a_killed_worker(client, tmp_path, monkeypatch):
         tmp_path / "model.json",
         tmp_path / "june",
         "--exclude",
-        scene.exclude,
+        scene.masks[0].source,
         "-o",
         tmp_path / "there.tif",
     ]

@@ -38,7 +38,7 @@ def test_a_wide_pattern_does_not_take_contrasts_and_masks_for_images(tmp_path):
 def test_what_cannot_be_paired_is_refused(tmp_path):
     images = touch(tmp_path, "a.nii", "b.nii")
     (other,) = touch(tmp_path, "masks/c.nii")
-    assert [each.mask for each in find_inputs(images, mask=other)] == [other, other]
+    assert [each.masks[0].source for each in find_inputs(images, mask=other)] == [other, other]
     for options, message in (
         ({"mask": tmp_path / "masks/*.nii"}, "quoted pattern"),
         ({"mask": tmp_path / "none/*.nii"}, "No image matches"),
@@ -56,7 +56,7 @@ def test_band_files_are_one_scene_however_they_are_named(tmp_path):
     for images in (tmp_path, tmp_path / "*", tmp_path / "*/*.tif", sorted(tmp_path.glob("*/*"))):
         inputs = find_inputs(images, exclude=tmp_path / "*/*_cloud.tif")
         assert sorted(each.name for each in inputs) == ["T32UMV_july", "T32UMV_june"]
-        assert all(len(each.files) == 4 and each.exclude.parent == each.files[0].parent for each in inputs)
+        assert all(len(each.files) == 4 and each.masks[0].source.parent == each.files[0].parent for each in inputs)
     assert len(find_inputs(tmp_path / "june")) == len(find_inputs(list((tmp_path / "june").iterdir()))) == 1
 
 
@@ -71,7 +71,7 @@ def test_sentinel_products_are_one_scene_each(tmp_path):
     for images in (tmp_path, tmp_path / "*.SAFE"):
         for masks in ("**/*_SCL_20m.tif", "*.SAFE/**/*_SCL_20m.tif", "*/GRANULE/*/IMG_DATA/R20m/*SCL*"):
             inputs = find_inputs(images, exclude=tmp_path / masks)
-            assert [each.exclude.name for each in inputs] == [f"{each.name}_SCL_20m.tif" for each in inputs]
+            assert [each.masks[0].source.name for each in inputs] == [f"{each.name}_SCL_20m.tif" for each in inputs]
     assert (
         inputs[1].open().channel_names
         == read_image(inputs[1].files[0].parents[4]).channel_names

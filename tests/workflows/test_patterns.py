@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_flock.errors import InputError
-from napari_flock.workflows.patterns import Match, expand, pair
+from napari_flock.workflows.pairing import pair
+from napari_flock.workflows.patterns import Match, expand
 
 NAMES = ["a", "ab", "A_b.tif", "a_a_a.TIF", "b[1].tif", "b?.tif", "é_水.tif", "a" * 200]
 
@@ -105,3 +106,34 @@ def test_bare_numbers_in_two_places_keep_their_order(tmp_path):
     images = [Match(tmp_path / key / "t1.nii") for key in ("1/1", "1/2", "2/1", "2/2")]
     pairs = pair(images, expand(tmp_path / "*/*/mask.nii"))
     assert pairs == [[] if at == 1 else [image.path.with_name("mask.nii")] for at, image in enumerate(images)]
+
+
+@pytest.mark.parametrize("expanded_by_the_shell", [False, True])
+@pytest.mark.parametrize(
+    ("pairs", "strays"),
+    [
+        ({"day1/A_img": "day1/A_mask", "day2/A_img": "day2/A_mask"}, []),
+        ({"day1/A_img": "day1/A_mask", "day2/A_img": None}, []),
+        ({"treated/A_img": None, "treated/B_img": "treated/B_mask"}, ["old/A_mask"]),
+        ({"day2/A_img": None}, ["day1/A_mask"]),
+        ({"A_img": "A_mask", "later/A_img": None}, []),
+        ({"images/A_img": "masks/A_mask", "images/B_img": "masks/B_mask"}, []),
+        ({"images/ctrl/A_img": "masks/ctrl/A_mask", "images/drug/A_img": None}, []),
+        ({"images/ctrl/A_img": None, "images/drug/A_img": None}, ["masks/A_mask"]),
+        ({"images/ctrl/A_img": None, "images/drug/B_img": None}, ["masks/drug/A_mask"]),
+        ({f"sub-{n}/anat/sub-{n}_img": f"derivatives/bet/sub-{n}/anat/sub-{n}_mask" for n in (1, 2)}, []),
+        ({f"sub-1/ses-{n}/sub-1_img": "derivatives/sub-1/sub-1_mask" for n in (1, 2)}, []),
+    ],
+)
+def test_no_pair_crosses_folders_by_a_guess(tmp_path, pairs, strays, expanded_by_the_shell):
+    make(tmp_path, [f"{name}.tif" for name in (*pairs, *pairs.values(), *strays) if name])
+    images = [Match(match.path) if expanded_by_the_shell else match for match in expand(tmp_path / "**/*_img.tif")]
+    found = dict(zip((image.path for image in images), pair(images, expand(tmp_path / "**/*_mask.tif")), strict=True))
+    assert found == {
+        tmp_path / f"{image}.tif": [tmp_path / f"{mask}.tif"] * bool(mask) for image, mask in pairs.items()
+    }
+
+
+def test_folders_alone_can_say_whose_a_mask_is(tmp_path):
+    make(tmp_path, ["ann/t1.nii", "ann/mask.nii", "bob/t1.nii"])
+    assert pair(expand(tmp_path / "**/t1.nii"), expand(tmp_path / "**/mask.nii")) == [[tmp_path / "ann/mask.nii"], []]

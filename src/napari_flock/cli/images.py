@@ -1,6 +1,5 @@
 """``napari-flock classify`` and ``apply``."""
 
-import filecmp
 import os
 from dataclasses import fields
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_flock.cli.options import FILE_OPTIONS, listed, numbers, setting_options, with_options
+from napari_flock.cli.options import FILE_OPTIONS, StrictCommand, listed, setting_options, with_options
 from napari_flock.cli.reporting import print_table, progress_bar, refuse_existing, say, warn
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, connected
@@ -33,8 +32,8 @@ Images = Annotated[
 
 def register(app: typer.Typer) -> None:
     """Add the commands."""
-    app.command()(classify)
-    app.command()(apply)
+    app.command(cls=StrictCommand)(classify)
+    app.command(cls=StrictCommand)(apply)
 
 
 @with_options(*FILE_OPTIONS, *setting_options())
@@ -75,13 +74,15 @@ def _run(
     save_model: Path | None = None,
     shared: bool = True,
 ) -> None:
+    from napari_flock.workflows.discovery import passed_over_lines
     from napari_flock.workflows.inputs import find_inputs
+    from napari_flock.workflows.masking import parse_values
 
     inputs = find_inputs(
         images,
         contrasts=options["contrasts"] or (),
-        mask_values=numbers(options["mask_values"], "--mask-values"),
-        exclude_values=numbers(options["exclude_values"], "--exclude-values"),
+        mask_values=[parse_values(text) for text in options["mask_values"] or ()],
+        exclude_values=[parse_values(text) for text in options["exclude_values"] or ()],
         channels=listed(options["channels"]),
         **{name: options[name] for name in ("mask", "exclude", "stack", "axes", "series")},
     )
@@ -95,8 +96,8 @@ def _run(
         for path in (output, *extras):
             refuse_existing(path, options["overwrite"])
         _run_one(inputs[0], output, rule, options, save_model)
-    elif save_model is not None and not shared:
-        raise InputError("With --separate there is no one model to save. Leave out --separate or --save-model.")
+        for line in passed_over_lines(inputs.passed_over):
+            say(line)
     else:
         _run_many(inputs, output, rule, options, save_model, shared)
 
@@ -108,9 +109,13 @@ def _is_folder(text: str, inputs: "list[Input]") -> bool:
     if len(inputs) == 1:
         return not (output.suffix and formats.checked_label_suffix(output))
     if formats.suffix(output):
+        is_one_file = len({each.files for each in inputs}) == 1
+        remedy = (
+            "Or choose one with --series." if is_one_file else "If they are the channels of one image, add --stack."
+        )
         raise InputError(
             f"There are {len(inputs)} images ({inputs[0].name}, {inputs[1].name}, ...), so -o must be a folder, "
-            f"not {output.name}. If they are the channels of one image, add --stack."
+            f"not {output.name}. {remedy}"
         )
     return True
 
@@ -118,14 +123,12 @@ def _is_folder(text: str, inputs: "list[Input]") -> bool:
 def _check_targets(targets: list[Path], read: list[Path], folder: Path | None) -> None:
     """Refuse before any work a target that is an input, is named twice, or cannot be written."""
     from napari_flock.io.atomic import replacing
+    from napari_flock.io.sources import refuse_replacing
 
-    if len({formats.folded(str(target.resolve())) for target in targets}) < len(targets):
-        raise InputError(f"Two outputs have one name: {', '.join(map(str, targets))}.")
+    refuse_replacing(targets, read)
     for target in targets:
         if formats.is_folder(target) and not formats.suffix(target):
             raise InputError(f"{target} is a folder; give the name of a file.")
-        if os.path.lexists(target) and any(formats.would_replace(target, path) for path in read):
-            raise InputError(f"{target} is an input, and is never replaced. Choose another name.")
         if folder is None or target.resolve().parent != folder.resolve():
             with replacing(target):
                 pass
@@ -145,11 +148,13 @@ def _run_one(
     if options["table"] is not None:
         write_csv(table, options["table"])
     say(f"{image.name}: {_described(record)}")
+    for note in dict.fromkeys((*record.notes, *result.record.notes)):
+        say(f"Note: {note}")
     if isinstance(rule, Settings):
         say(result.model.verdict)
     shown = table.rename(columns={"share_of_classified": "share"})
-    if record.n_channels <= _MOST_CHANNELS_SHOWN:  # A sample's channel means, by which to tell what a class is.
-        means = result.estimated_table.iloc[:, -record.n_channels :]
+    if (count := result.record.n_channels) <= _MOST_CHANNELS_SHOWN:
+        means = result.estimated_table.iloc[:, -count:]  # A sample's channel means, by which to tell what a class is.
         shown = shown.join(means.rename(columns=lambda name: name.replace("mean_", "~")))
     print_table(shown)
     if result.left_out:
@@ -174,15 +179,17 @@ def _run_many(
     save_model: Path | None,
     shared: bool,
 ) -> None:
+    from napari_flock.pixels.model import PixelModel
     from napari_flock.workflows.batch import run_batch
-    from napari_flock.workflows.report import MODEL
+    from napari_flock.workflows.class_tables import MODEL
+    from napari_flock.workflows.fingerprints import holds
 
     chosen: dict[str, Any] = {"settings": rule, "shared": shared} if isinstance(rule, Settings) else {"model": rule}
     if options["table"] is not None:
         raise InputError(f"--table is for one output file. {folder} gets volumes.csv or areas.csv by itself.")
     # A run that resumes finds its own copy of the model, which is no conflict.
     kept = folder / MODEL
-    if save_model is not None and not (save_model.exists() and kept.exists() and filecmp.cmp(save_model, kept, False)):
+    if save_model is not None and not (kept.is_file() and holds(save_model, PixelModel.load(kept))):
         refuse_existing(save_model, options["overwrite"])
     with progress_bar() as progress:
         report = run_batch(
@@ -190,13 +197,12 @@ def _run_many(
             folder,
             suffix=options["format"],
             overwrite=options["overwrite"],
+            save_model=save_model,
             progress=progress,
             scheduler=options["scheduler"],
             **chosen,
         )
     if report.model is not None and isinstance(rule, Settings):
-        if save_model is not None and save_model.resolve() != kept.resolve():
-            report.model.save(save_model)
         say(report.model.verdict)
     say(report.outcome())
     for line in report.failure_lines():

@@ -1,14 +1,15 @@
 """The options that ``classify`` and ``apply`` share, and those that derive from the settings."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
-from napari_flock.errors import InputError
 from napari_flock.io.formats import LABEL_SUFFIXES
 from napari_flock.pixels.settings import Settings
 
@@ -24,6 +25,22 @@ def _text(name: str, metavar: str, text: str) -> inspect.Parameter:
     return _option(name, str | None, None, f"--{name.replace('_', '-')}", metavar=metavar, help=text)
 
 
+def _repeated(name: str, metavar: str, text: str) -> inspect.Parameter:
+    flag = f"--{name.replace('_', '-')}"
+    return _option(name, list[str] | None, None, flag, metavar=metavar, help=f"{text} May be repeated.")
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a second value for an option that takes one, where the last would win in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse as usual, after counting the options."""
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                ctx.fail(f"{' / '.join(option.opts)} is given {count} times, and takes one value. Give it once.")
+        return super().parse_args(ctx, args)
+
+
 FILE_OPTIONS = (
     _option(
         "output",
@@ -33,7 +50,7 @@ FILE_OPTIONS = (
         "-o",
         metavar="OUT",
         help=f"For one image, a file that ends in {', '.join(LABEL_SUFFIXES)}. Otherwise a folder, which also gets "
-        "the model, a table of volumes or areas, dseg.tsv and a sheet of overlays.",
+        "the model, a table of volumes or areas, dseg.tsv and pages of overlays.",
     ),
     _option(
         "contrasts",
@@ -43,14 +60,23 @@ FILE_OPTIONS = (
         metavar="PATTERN",
         help="A further channel of each image, such as 'data/*_FLAIR.nii.gz'. May be repeated.",
     ),
-    _text("mask", "FILE|PATTERN", "Classify only where this is not zero, as inside a brain mask."),
-    _text("exclude", "FILE|PATTERN", "Leave out the pixels where this is not zero, as under a cloud mask."),
-    _text("mask_values", "N,N", "The values of --mask to keep, in place of all but zero."),
-    _text("exclude_values", "N,N", "The values of --exclude to leave out, such as 3,8,9,10 for Sentinel-2's SCL."),
+    _repeated(
+        "mask",
+        "MASK",
+        "Classify only where this is not zero, as inside a brain mask. It is a raster or polygon file, a pattern, or "
+        "the name of a band. The values to keep may follow: atlas.nii.gz=2,41.",
+    ),
+    _repeated(
+        "exclude",
+        "MASK",
+        "Leave out the pixels that this marks; given as for --mask. 'clouds' is a satellite product's cloud layer.",
+    ),
+    _repeated("mask_values", "N,N", "The values of --mask to keep, in place of all but zero; once for each mask."),
+    _repeated("exclude_values", "N,N", "The values of --exclude to leave out, such as 3,8-10; once for each mask."),
     _text("channels", "A,B", "Use only these bands or channels, by name or by number from 1."),
     _option("stack", bool, False, "--stack", help="Take all the files as the channels of one image."),
     _text("axes", "TCZYX", "A letter for each axis, where the file does not say or says wrongly."),
-    _option("series", int | None, None, "--series", metavar="N", help="The image to read from a file with several."),
+    _option("series", int | None, None, "--series", metavar="N", help="Only this image of a file with several."),
     _text("format", "SUFFIX", "The format of the labels in a folder. By default it follows each input's."),
     _option(
         "table", Path | None, None, "--table", metavar="CSV", help="With one output file, also write the class table."
@@ -91,11 +117,3 @@ def with_options(*options: inspect.Parameter) -> Callable[[Any], Any]:
 def listed(text: str | None) -> list[str] | None:
     """Split an option's value at its commas."""
     return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
-
-
-def numbers(text: str | None, flag: str) -> list[float] | None:
-    """Read an option's value as numbers between commas."""
-    try:
-        return [float(part) for part in listed(text) or ()] or None
-    except ValueError as error:
-        raise InputError(f"{flag} takes numbers between commas, such as 3,8,9; it was given {text!r}.") from error

@@ -1,7 +1,7 @@
 """Every file that an image is made of: none may be written over, and a change in any makes it another image."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -89,10 +89,13 @@ def opened_for(record: ImageRecord) -> list[Path]:
     return [*([record.path] if record.path else []), *getattr(record, "sources", ())]
 
 
-def refuse_replacing(targets: Iterable[StrPath], opened: Iterable[Path]) -> None:
+def refuse_replacing(
+    targets: Iterable[StrPath], opened: Iterable[Path], *, files_of: Callable[[Path], list[Path]] = source_files
+) -> None:
     """Refuse to write ``targets`` if one would replace another, or any of the `source_files` of what was ``opened``.
 
     Links, and other spellings of a name, are seen through. The side file of a TIFF counts as written with it.
+    ``files_of`` is for a caller that has looked the source files up already.
     """
     written: dict[str, Path] = {}
     for target in map(Path, targets):
@@ -110,7 +113,7 @@ def refuse_replacing(targets: Iterable[StrPath], opened: Iterable[Path]) -> None
         return
     replaces_folder = any(map(formats.is_folder, existing.values()))
     for source in dict.fromkeys(opened):
-        for file in (source, *source_files(source)):
+        for file in (source, *files_of(source)):
             for holder in (file, *(file.resolve().parents if replaces_folder else ())):
                 if (taken := existing.get(_identity(holder))) is not None:
                     part = "" if holder is source else f" ({source.name} is read from it)"

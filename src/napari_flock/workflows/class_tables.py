@@ -10,7 +10,7 @@ from napari_flock.io.record import ImageRecord
 from napari_flock.io.sources import opened_for, refuse_replacing
 from napari_flock.io.spreadsheet import write_csv
 
-LOOKUP = "dseg.tsv"
+MODEL, LOOKUP = "model.json", "dseg.tsv"
 VOLUMES, AREAS = "volumes.csv", "areas.csv"
 
 

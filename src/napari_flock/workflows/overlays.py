@@ -1,19 +1,21 @@
-"""Pictures of classes over their image, and the sheet on which a whole batch is checked by eye."""
+"""Pictures of classes over their image, and the pages on which a whole batch is checked by eye."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
+from napari_flock.io.atomic import replacing
 from napari_flock.io.channels import true_colour
 from napari_flock.io.reading import EAGER_BYTES
 from napari_flock.io.record import ImageRecord, load
 
 TILE_SIZE = 192
-TILES_ON_A_SHEET = 60
+TILES_ON_A_PAGE = 60
 
 _COLUMNS = 5
 _MARGIN, _LINE = 8, 22
@@ -55,6 +57,12 @@ def overlay(record: ImageRecord, labels: Any, colors: Sequence[str], *, size: in
     return both
 
 
+def save_thumbnail(path: Path, record: ImageRecord, labels: Any, colors: Sequence[str]) -> None:
+    """Keep an image's overlay for its tile, so that a page can be made again without reading the image."""
+    with replacing(path) as temporary:
+        overlay(record, labels, colors, size=TILE_SIZE).save(temporary, compress_level=1)
+
+
 def _plane(block: np.ndarray, axes: str) -> np.ndarray:
     """Return (channel, Y, X) of a block that has one entry along every other axis."""
     block = np.moveaxis(block, (1 + axes.index("Y"), 1 + axes.index("X")), (-2, -1))
@@ -90,14 +98,14 @@ def _picture(record: ImageRecord, index: dict[str, slice]) -> Image.Image | None
 
 @dataclass(frozen=True)
 class Tile:
-    """One image's place on a sheet."""
+    """One image's place on a page."""
 
     name: str
     picture: Image.Image
     poor_fit: bool
 
 
-def sheet(tiles: Sequence[Tile], legend: Sequence[tuple[str, str]]) -> Image.Image:
+def overlay_page(tiles: Sequence[Tile], legend: Sequence[tuple[str, str]]) -> Image.Image:
     """Lay out tiles under a legend of (name, colour). A poor fit has a red frame and says so."""
     font = ImageFont.load_default(14)
     width = 2 * TILE_SIZE + 2 * _MARGIN

@@ -1,20 +1,16 @@
-"""What a batch did, and the model, tables and sheets that sum it up."""
+"""What a batch did, in figures and in words."""
 
-import itertools
-import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-from PIL import Image
 
-from napari_flock.io.spreadsheet import write_csv
 from napari_flock.pixels.model import PixelModel
-from napari_flock.workflows import class_tables, overlays
-from napari_flock.workflows.ledger import Ledger
+from napari_flock.workflows.discovery import passed_over_lines
 
-MODEL = "model.json"
+_MOST_NAMES_WITH_A_NOTE = 5
 
 
 @dataclass
@@ -36,7 +32,15 @@ class BatchReport:
     table : pandas.DataFrame
         A row for each image and class, as in ``volumes.csv`` or ``areas.csv``.
     summaries : list of Path
-        The tables and sheets written.
+        The tables and pages of overlays written.
+    edited : list of str
+        The names of the images whose label files were changed by hand, and are counted as they now are.
+    notes : dict
+        What reading an image and its masks decided or found, as a list of sentences, by the image's name.
+    passed_over : dict
+        The reason for each image file that was met and not used, by its path.
+    set_aside : dict
+        The reason for each label file that was moved into the subfolder ``set-aside``, by its new path.
     """
 
     folder: Path
@@ -47,6 +51,10 @@ class BatchReport:
     poor_fits: list[str] = field(default_factory=list)
     table: pd.DataFrame = field(default_factory=pd.DataFrame)
     summaries: list[Path] = field(default_factory=list)
+    edited: list[str] = field(default_factory=list)
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    passed_over: dict[Path, str] = field(default_factory=dict)
+    set_aside: dict[Path, str] = field(default_factory=dict)
 
     def outcome(self) -> str:
         """Say what is in the folder now."""
@@ -55,9 +63,22 @@ class BatchReport:
         lines = [f"Labelled {done} of {done + len(self.failures)} images in {self.folder}{earlier}."]
         if self.summaries:
             lines.append(f"Also there: {', '.join(path.name for path in self.summaries)}.")
+        if not self.table.empty and (others := self.table["image"].nunique() - done):
+            lines.append(f"The table also has {others} image{'s' * (others > 1)} of earlier runs.")
+        if self.edited:
+            lines.append(f"Edited by hand, kept, and counted as they now are: {', '.join(self.edited)}.")
+        lines += [f"Moved to {path.parent.name}/{path.name}: {reason}." for path, reason in self.set_aside.items()]
+        lines += [*passed_over_lines(self.passed_over), *self._note_lines()]
         if self.poor_fits:
             lines.append(f"The model fits these poorly; check their overlays: {', '.join(self.poor_fits)}.")
         return "\n".join(lines)
+
+    def _note_lines(self) -> list[str]:
+        images: dict[str, list[str]] = defaultdict(list)
+        for name, notes in self.notes.items():
+            for note in notes:
+                images[note].append(name)
+        return [f"Note on {_some(names)}: {note}" for note, names in images.items()]
 
     def failure_lines(self) -> list[str]:
         """Say why each failed input has no labels."""
@@ -68,62 +89,6 @@ class BatchReport:
         return "\n".join([self.outcome(), *self.failure_lines()])
 
 
-def summarise(report: BatchReport, ledger: Ledger, key: str) -> None:
-    """Write the tables and sheets, for every image that this model has labelled in the folder."""
-    earlier = ledger.every()
-    done = {
-        facts["image"]: (output, facts)
-        for output, facts in earlier.items()
-        if facts.get("rule") == key and "rows" in facts and facts["image"] not in report.failures
-    }
-    if not done:
-        return
-    report.poor_fits = [name for name, (_, facts) in done.items() if facts["poor_fit"]]
-    report.table = _sizes([facts for _, facts in done.values()])
-    tables = {
-        name: _sizes([facts for _, facts in done.values() if facts["table"] == name])
-        for name in sorted({facts["table"] for _, facts in done.values()})
-    }
-    legend = []
-    if report.model is not None:
-        if earlier.get(MODEL, {}).get("rule") != key:
-            with ledger.writing(MODEL, {"rule": key}) as path:
-                report.model.save(path)
-        report.summaries.append(report.folder / MODEL)
-        legend = list(zip(report.model.names, report.model.colors, strict=True))
-        tables[class_tables.LOOKUP] = class_tables.lookup_table(report.model.names, report.model.colors)
-    for name, table in tables.items():
-        with ledger.writing(name, {"rule": key}) as path:
-            write_csv(table, path)
-        report.summaries.append(report.folder / name)
-
-    worst_first = iter(sorted(done.values(), key=lambda pair: not pair[1]["poor_fit"]))
-    for number in range(1, math.ceil(len(done) / overlays.TILES_ON_A_SHEET) + 1):
-        tiles = [
-            overlays.Tile(facts["image"], _thumbnail(ledger.note(output, ".png")), facts["poor_fit"])
-            for output, facts in itertools.islice(worst_first, overlays.TILES_ON_A_SHEET)
-        ]
-        name = "overlays.png" if number == 1 else f"overlays-{number}.png"
-        with ledger.writing(name, {"rule": key}) as path:
-            overlays.sheet(tiles, legend).save(path, compress_level=3)
-        report.summaries.append(report.folder / name)
-
-    # An untouched summary of other classes would be taken for this run's.
-    for name, facts in earlier.items():
-        if "rows" not in facts and report.folder / name not in report.summaries:
-            (ledger.folder / name).unlink()
-
-
-def _sizes(images: list[dict[str, Any]]) -> pd.DataFrame:
-    sizes = pd.DataFrame({"image": facts["image"], **row} for facts in images for row in facts["rows"])
-    return sizes.assign(
-        **{name: [facts[name] for facts in images for _ in facts["rows"]] for name in ("misfit", "poor_fit")}
-    )
-
-
-def _thumbnail(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as picture:
-            return picture.convert("RGB")
-    except OSError:
-        return Image.new("RGB", (overlays.TILE_SIZE,) * 2)
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES_WITH_A_NOTE
+    return ", ".join(names[:_MOST_NAMES_WITH_A_NOTE]) + (f" and {more} more" if more > 0 else "")

@@ -29,7 +29,7 @@ def label_image(
         result = classify(record, **asdict(rule), **job.part(0, 0.8).keywords())
     else:
         result = rule.apply(record, **job.part(0, 0.8).keywords())
-    model = result.model
+    model, record = result.model, result.record  # A model may take the bands on another grid.
     write_labels(
         target, result.labels, record, names=model.names, colors=model.colors, **job.part(0.8, 0.95).keywords()
     )
@@ -39,5 +39,9 @@ def label_image(
         written = read_image(target, lazy=True)
         labels = written.data if tuple(written.data.shape) == record.shape else labels
     table = result.measure(labels, means=False, progress=job.part(0.95, 1).report, cancel=job.cancel)
-    # Sums over blocks leave noise in the last digits: 357.097 would be written as 357.09699999999987.
-    return result, table.map(lambda cell: float(f"{cell:.12g}") if isinstance(cell, float) else cell)
+    return result, without_float_noise(table)
+
+
+def without_float_noise(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Round off what sums over blocks leave in the last digits: 357.097 would be written as 357.09699999999987."""
+    return table.map(lambda cell: float(f"{cell:.12g}") if isinstance(cell, float) else cell)

@@ -58,3 +58,18 @@ def test_a_wrong_or_missing_entry_is_named(panel, dialog):
     dialog.output.line_edit.value = ""
     finish(panel, dialog, dialog.run_button)
     assert dialog.status.message.text() == "Choose an output folder."
+
+
+def test_masks_combine_and_files_that_are_passed_over_are_listed(panel, dialog, tmp_path):
+    front = np.zeros((18, 20, 24), np.uint8)
+    front[:, :5], front[:, 5:10] = 3, 4
+    nibabel.save(nibabel.Nifti1Image(front, np.diag([2, 2, 2, 1])), tmp_path / "study" / "front.nii")
+    dialog.exclude.value = "front.nii=3,8-10; front.nii = 4, 5"
+    panel.qtbot.waitUntil(
+        lambda: "without front.nii = 3, 8, 9, 10, without front.nii = 4" in dialog.listing.toPlainText()
+    )
+    finish(panel, dialog, dialog.run_button)
+    assert pd.read_csv(tmp_path / "out" / "volumes.csv")["pixels"].tolist() == [16 * 10 * 8] * 9
+    (tmp_path / "out" / "sub-01_dseg.nii.gz").rename(tmp_path / "study" / "sub-09_T1w.nii.gz")
+    dialog.images.value = "*_T1w.nii*"
+    panel.qtbot.waitUntil(lambda: "sub-09_T1w.nii.gz (labels or overlays" in dialog.listing.toPlainText())

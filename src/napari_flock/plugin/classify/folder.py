@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,19 +19,24 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
-from napari_flock.plugin.classify.inputs import parse_labels
 from napari_flock.plugin.classify.running import view_of
 from napari_flock.plugin.classify.session import Session, View
 from napari_flock.plugin.controls import button, form
 from napari_flock.plugin.dialogs import MODEL_FILES
 from napari_flock.plugin.display import LayerData, image_layers
-from napari_flock.workflows.inputs import Input, find_inputs
+from napari_flock.workflows.discovery import passed_over_lines
+from napari_flock.workflows.inputs import Inputs, find_inputs
+from napari_flock.workflows.masking import masks_from
 
 if TYPE_CHECKING:
     from napari_flock.workflows.batch import BatchReport
 
 _PREVIEW_MILLISECONDS = 300
 _MOST_LISTED = 200
+_MASKS = (
+    "Each is a raster or polygon file, a pattern, or a band's name such as SCL or clouds, with ; between them. "
+    "The values that mark a pixel, in place of all but 0, may follow: SCL=3,8-10."
+)
 
 
 @dataclass(frozen=True)
@@ -42,24 +48,29 @@ class _Files:
     contrasts: str
     mask: str
     exclude: str
-    exclude_values: str
     channels: str
     axes: str
 
-    def find(self) -> list[Input]:
+    def find(self) -> Inputs:
         if self.folder == Path():
             raise InputError("Choose the folder that holds the images.")
         if not self.folder.is_dir():
             raise InputError(f"{self.folder} is not a folder.")
+        keep, leave = (masks_from(_listed(text), None, exclude=False) for text in (self.mask, self.exclude))
         return find_inputs(
             self._pattern(self.images) or self.folder,
-            contrasts=[pattern for text in self.contrasts.split(",") if (pattern := self._pattern(text))],
-            mask=self._pattern(self.mask),
-            exclude=self._pattern(self.exclude),
-            exclude_values=parse_labels(self.exclude_values),
+            contrasts=[pattern for text in re.split("[,;]", self.contrasts) if (pattern := self._pattern(text))],
+            mask=[self._mask(each.source) for each in keep],
+            exclude=[self._mask(each.source) for each in leave],
+            mask_values=[each.values for each in keep],
+            exclude_values=[each.values for each in leave],
             channels=[name.strip() for name in self.channels.split(",") if name.strip()],
             axes=self.axes.strip() or None,
         )
+
+    def _mask(self, source: Path | str) -> Path | str:
+        is_band = isinstance(source, str) and not (self.folder / source).is_file()
+        return source if is_band else self._pattern(str(source)) or source
 
     def _pattern(self, text: str) -> Path | None:
         if not (text := text.strip()):
@@ -92,10 +103,9 @@ class FolderDialog(QDialog):
         self.contrasts = _field(
             "More channels", "such as *_FLAIR.nii.gz", "Further contrasts, with commas between. Bands need none."
         )
-        self.inside = _field("Mask", "such as *_mask.nii.gz", "Only the non-zero pixels of this file are classified.")
-        self.exclude = _field("Leave out", "such as *_SCL.tif", "The pixels marked in this file are left out.")
-        self.exclude_values = _field(
-            "Labels left out", "all but 0; or such as 3, 8-10", "The labels that are left out."
+        self.inside = _field("Masks", "such as *_mask.nii.gz", f"Only what all of these mark is classified. {_MASKS}")
+        self.exclude = _field(
+            "Leave out", "such as clouds; *_water.tif=1,2", f"What any of these marks is left out. {_MASKS}"
         )
         self.channels = _field("Bands", "all; or such as B03, B04, B08", "The channels to use, by name or by number.")
         self.axes = _field("Axes", "as the files say; or such as ZYX", "A letter of TCZYX for each axis of the files.")
@@ -110,7 +120,6 @@ class FolderDialog(QDialog):
             self.contrasts,
             self.inside,
             self.exclude,
-            self.exclude_values,
             self.channels,
             self.axes,
         ]
@@ -216,21 +225,29 @@ class FolderDialog(QDialog):
         self.status.show_message(f"{text} The report is above.", is_error=bool(report.failures))
 
 
+def _listed(text: str) -> list[str]:
+    """Split at semicolons, and at commas as between the contrasts; but not at those between a mask's values."""
+    parts = re.split(r";|,(?![-–\s\d.,]*(?:[,;]|$))", text)
+    return [part.strip(", ") for part in parts if part.strip(", ")]
+
+
 def _field(label: str, example: str, tip: str) -> Any:
     field = LineEdit(label=label, tooltip=plain_tooltip(tip))
     field.native.setPlaceholderText(example)
     return field
 
 
-def _listing(inputs: list[Input]) -> str:
+def _listing(inputs: Inputs) -> str:
     """Return what was found, the images with a problem first."""
     n_problems = sum(bool(each.problem) for each in inputs)
     lines = [f"{len(inputs):,} image{'s' * (len(inputs) != 1)}" + f", {n_problems} with a problem" * bool(n_problems)]
+    passed_over = passed_over_lines(inputs.passed_over)
+    lines[0] += f"; {len(inputs.passed_over):,} passed over" * bool(passed_over)
     for each in sorted(inputs, key=lambda each: not each.problem)[:_MOST_LISTED]:
         files = [path.name for path in each.files] if len(each.files) <= 3 else [f"{len(each.files)} bands"]
-        files += [f"{verb} {path.name}" for verb, path in (("inside", each.mask), ("without", each.exclude)) if path]
+        files += map(str, each.masks)
         lines.append(f"{each.name}: {each.problem or ', '.join(files)}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *passed_over[:_MOST_LISTED]])
 
 
 def _fit(files: _Files, settings: Settings, progress: Progress, cancel: Event) -> tuple[list[LayerData], View, str]:
