@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from napari_flock import Annotator, FlockError
-from napari_flock.annotation.standing import Status
+from napari_flock.annotation.standing import Standing, Status
 
 A, B, C, D = (f"red/{number}.png" for number in range(4))
 
@@ -193,3 +193,23 @@ class AgainstDictionaries(RuleBasedStateMachine):
 
 def test_random_marks_undos_and_restarts_agree_with_a_plain_reference():
     run_state_machine_as_test(AgainstDictionaries, settings=settings(stateful_step_count=30))
+
+
+def test_the_yeses_of_exclusive_labels_are_those_of_the_full_table_and_cost_linear_time(annotator, monkeypatch):
+    random, labels = np.random.default_rng(0), [f"class {number}" for number in range(30)]
+    for label in labels:
+        annotator.add_label(label)
+    annotator.set_exclusive(labels)
+    for label in labels:
+        scores = random.random(16).astype(np.float32)
+        annotator._predict(label, np.arange(16), scores > 0.7, scores, "Guess")
+        yes, no = random.choice(annotator.paths[:10], 2, replace=False).tolist()
+        annotator.mark(label, yes=[yes], no=[no, annotator.paths[15]] if random.random() < 0.5 else [no])
+    asked, own = [], Standing.own
+    monkeypatch.setattr(Standing, "own", lambda *given, **options: asked.append(1) or own(*given, **options))
+    table = annotator.table()
+    assert len(asked) <= 4 * len(labels)
+    full = annotator.table(full=True)
+    assert table.equals(full[full["answer"] == "yes"].drop(columns="answer").reset_index(drop=True))
+    assert table["path"].is_unique
+    assert set(table["source"]) == {"person", "model"}

@@ -1,3 +1,4 @@
+import shutil
 import threading
 
 import huggingface_hub
@@ -9,7 +10,7 @@ from napari_flock.errors import Cancelled
 from napari_flock.execution import Job
 from napari_flock.features import deep
 from napari_flock.features.extractor import Extractor
-from napari_flock.features.weights import VARIABLE, WeightsUnavailable, find_weights
+from napari_flock.features.weights import REVISION, VARIABLE, WeightsUnavailable, find_weights, read_weights
 
 PICTURES = [np.zeros((3, 8, 8), np.uint8)]
 
@@ -18,7 +19,7 @@ PICTURES = [np.zeros((3, 8, 8), np.uint8)]
 def hub(monkeypatch):
     """Put a function in the place of the download, with nothing cached."""
     monkeypatch.delenv(VARIABLE, raising=False)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     return lambda download: monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
 
 
@@ -35,7 +36,8 @@ def test_offline_is_said_and_classic_is_offered(hub):
 def test_a_download_reports_progress(hub, weights_folder):
     half = threading.Event()
 
-    def download(repository, file, tqdm_class):
+    def download(repository, file, revision, tqdm_class):
+        assert revision == REVISION
         with tqdm_class(total=100, name="download") as bar:
             bar.update(50)
             half.wait(10)
@@ -77,3 +79,21 @@ def test_other_weights_are_never_mixed_in(weights, weights_folder, tmp_path, mon
     monkeypatch.setattr(deep, "_networks", {})
     with pytest.raises(WeightsUnavailable, match="cannot be mixed"):
         Extractor.from_bytes(stored, weights=tmp_path).extract(PICTURES[0])
+
+
+def test_cached_weights_of_another_revision_serve_their_index_and_a_machine_that_is_offline(
+    monkeypatch, weights_folder, tmp_path
+):
+    def cache(revision):
+        return shutil.copytree(weights_folder, repository / "snapshots" / revision) / "model.safetensors"
+
+    repository = tmp_path / "models--facebook--dinov2-small"
+    monkeypatch.delenv(VARIABLE, raising=False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    earlier = cache("a" * 40)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+    assert find_weights(None, Job()) == earlier
+    pinned = cache(REVISION)
+    assert find_weights(None, Job()) == pinned
+    assert find_weights(None, Job(), read_weights(earlier)[1]) == earlier

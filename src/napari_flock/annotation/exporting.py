@@ -31,8 +31,7 @@ def answers_table(project: Labelling, labels: Sequence[str] | None, *, full: boo
     parts = []
     for label in _chosen(project, labels):
         with project.reading() as standing:
-            decisions = standing.decisions(label)
-            decisions = decisions if full else decisions.where(decisions.entries["answer"] == 1)
+            decisions = standing.decisions(label) if full else standing.yeses(label)
             paths, missing = standing.paths(decisions.slots), decisions.slots >= len(project.catalogue)
         entries, statuses = decisions.entries, decisions.statuses
         moments, moment_of = np.unique(entries["time"], return_inverse=True)

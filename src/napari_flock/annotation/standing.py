@@ -37,6 +37,17 @@ class Decisions(NamedTuple):
         return Decisions(self.slots[chosen], self.statuses[chosen], self.entries[chosen])
 
 
+class _Contest(NamedTuple):
+    """The yeses of all the labels in one exclusive set, each of which is a no for the others."""
+
+    predicted: Decisions
+    marked: Decisions
+    best: np.ndarray
+    """For each slot, the highest score that is predicted yes."""
+    taken: np.ndarray
+    """For each slot, whether it is marked yes."""
+
+
 class Standing:
     """Answers from a ledger about one catalogue's files."""
 
@@ -44,6 +55,8 @@ class Standing:
         self._ledger, self._identities = ledger, identities
         self._n_files = len(identities.catalogue)
         self._known: dict[tuple[str, bool], tuple[list[np.ndarray], int, Decisions]] = {}
+        self._contests: dict[object, _Contest] = {}
+        self._contested_at = (0, 0)
 
     def statuses(self, label: str) -> np.ndarray:
         """Return each file's `Status`."""
@@ -54,11 +67,21 @@ class Standing:
 
     def decisions(self, label: str) -> Decisions:
         """Return what counts for each image that is not undecided, missing ones included, in the order of slots."""
-        layers = list(self._layers(label))
-        every = Decisions(*(np.concatenate(part) for part in zip(*layers, strict=True)))
+        every = _together(list(self._layers(label)))
         last = np.full(self._n_slots, -1)
         last[every.slots] = np.arange(len(every.slots))
         return every.where(last[last >= 0])
+
+    def yeses(self, label: str) -> Decisions:
+        """Return those of `decisions` that say yes, in a time that does not grow with the label's rivals."""
+        marks, predictions = self.own(label), self.own(label, predicted=True)
+        standing = ~np.isin(predictions.slots, marks.slots)
+        if contest := self._contest(label):
+            slots = predictions.slots
+            standing &= ~(contest.taken[slots] | (predictions.entries["score"] < contest.best[slots]))
+        both = _together([marks, predictions.where(standing)])
+        both = both.where(both.entries["answer"] == 1)
+        return both.where(np.argsort(both.slots))
 
     def own(self, label: str, *, predicted: bool = False) -> Decisions:
         """Return the latest of the label's own marks, or predictions, for each image."""
@@ -93,25 +116,47 @@ class Standing:
 
     def _layers(self, label: str) -> Iterator[Decisions]:
         """Yield decisions, each overruling those before it."""
-        rivals = self._ledger.rivals(label)
         predictions = self.own(label, predicted=True)
-        if rivals:
-            best = np.full(self._n_slots, -np.inf, np.float32)
-            for rival in rivals:
-                theirs = self.own(rival, predicted=True)
-                theirs = theirs.where(theirs.statuses == Status.PREDICTED_YES)
-                theirs = theirs.where(~np.isin(theirs.slots, self.own(rival).slots))
-                best[theirs.slots] = np.fmax(best[theirs.slots], theirs.entries["score"])
-                yield _refused(theirs, Status.PREDICTED_NO, keep_scores=False)
+        if contest := self._contest(label):
+            yield contest.predicted
             yield predictions
-            beaten = predictions.where(predictions.entries["score"] < best[predictions.slots])
+            beaten = predictions.where(predictions.entries["score"] < contest.best[predictions.slots])
             yield _refused(beaten, Status.PREDICTED_NO, keep_scores=True)
+            yield contest.marked
         else:
             yield predictions
-        for rival in rivals:
-            theirs = self.own(rival)
-            yield _refused(theirs.where(theirs.statuses == Status.YES), Status.NO, keep_scores=False)
         yield self.own(label)
+
+    def _contest(self, label: str) -> _Contest | None:
+        """Weigh the label's exclusive set, once for all of its labels. The label's own layers overrule its part."""
+        labels = self._ledger.labels
+        if label not in labels or (key := labels[label].exclusive_set) is None:
+            return None
+        if self._contested_at != (now := (self._ledger.revision, self._n_slots)):
+            self._contests, self._contested_at = {}, now
+        if key not in self._contests:
+            marked, predicted = [], []
+            for name in (name for name, log in labels.items() if log.exclusive_set is key):
+                marks, guesses = self.own(name), self.own(name, predicted=True)
+                marked.append(marks.where(marks.statuses == Status.YES))
+                guesses = guesses.where(guesses.statuses == Status.PREDICTED_YES)
+                predicted.append(guesses.where(~np.isin(guesses.slots, marks.slots)))
+            marks, guesses = _together(marked), _together(predicted)
+            best, taken = np.full(self._n_slots, -np.inf, np.float32), np.zeros(self._n_slots, bool)
+            np.fmax.at(best, guesses.slots, guesses.entries["score"])
+            taken[marks.slots] = True
+            self._contests[key] = _Contest(
+                _refused(guesses, Status.PREDICTED_NO, keep_scores=False),
+                _refused(marks, Status.NO, keep_scores=False),
+                best,
+                taken,
+            )
+        return self._contests[key]
+
+
+def _together(parts: list[Decisions]) -> Decisions:
+    slots, statuses, entries = zip(*parts, strict=True)
+    return Decisions(np.concatenate(slots), np.concatenate(statuses), joined(list(entries)))
 
 
 def _refused(decisions: Decisions, status: Status, *, keep_scores: bool) -> Decisions:

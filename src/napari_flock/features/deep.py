@@ -26,7 +26,7 @@ def load_network(folder: str | None, side: int, job: Job, digest: str | None = N
     A process keeps the networks that it has loaded, so the tasks that a cluster sends it share one.
     """
     if (digest, side) not in _networks:
-        path = find_weights(folder, job)
+        path = find_weights(folder, job, digest)
         with _lock:
             if (digest, side) not in _networks:
                 digest = _load(path, side, digest)

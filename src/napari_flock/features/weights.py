@@ -16,6 +16,10 @@ from napari_flock.execution import Job
 from napari_flock.features.network import Weights
 
 REPOSITORY = "facebook/dinov2-small"
+REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+"""The commit that is downloaded, so that indexes and trained labels from any day and machine fit each other."""
+DIGEST = "4a6b7c7cdf7e45fa"
+"""What `read_weights` gives for the file of `REVISION`."""
 FILE = "model.safetensors"
 VARIABLE = "NAPARI_FLOCK_WEIGHTS"
 _STEP = "Downloading the image model"
@@ -25,8 +29,11 @@ class WeightsUnavailable(InputError):
     """The weights for deep features cannot be had; classic features need none."""
 
 
-def find_weights(folder: str | os.PathLike[str] | None, job: Job) -> Path:
-    """Return the weights file, downloading it once unless ``folder`` or the environment names its place."""
+def find_weights(folder: str | os.PathLike[str] | None, job: Job, digest: str | None = None) -> Path:
+    """Return the weights file, downloading it once unless ``folder`` or the environment names its place.
+
+    ``digest`` is that of the weights with which an index was made. They may be in the cache under another revision.
+    """
     folder = folder or os.environ.get(VARIABLE)
     if folder:
         path = Path(folder).expanduser()
@@ -39,8 +46,18 @@ def find_weights(folder: str | os.PathLike[str] | None, job: Job) -> Path:
 
     from huggingface_hub import try_to_load_from_cache
 
-    cached = try_to_load_from_cache(REPOSITORY, FILE)
-    return Path(cached) if isinstance(cached, str) else _download(job)
+    found = (try_to_load_from_cache(REPOSITORY, FILE, revision=revision) for revision in (REVISION, "main"))
+    pinned, latest = (Path(path) if isinstance(path, str) else None for path in found)
+    if pinned and digest in (None, DIGEST):
+        return pinned
+    if latest and read_weights(latest)[1] == (digest or DIGEST):
+        return latest
+    try:
+        return pinned or _download(job)
+    except WeightsUnavailable:
+        if latest is None:
+            raise
+        return latest
 
 
 def read_weights(path: Path) -> tuple[Weights, str]:
@@ -67,7 +84,7 @@ def _download(job: Job) -> Path:
 
     def fetch() -> None:
         try:
-            result.set_result(hf_hub_download(REPOSITORY, FILE, tqdm_class=Bar))
+            result.set_result(hf_hub_download(REPOSITORY, FILE, revision=REVISION, tqdm_class=Bar))
         except Exception as error:  # Which errors a dead network raises depends on the client's HTTP library.
             result.set_exception(error)
 
