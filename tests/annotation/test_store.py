@@ -3,13 +3,15 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
 
 from napari_flock import Annotator, FlockError
+from napari_flock.annotation.store import sqlite_uri
 from napari_flock.errors import StorageError
 
 TESTS = Path(__file__).parents[1]
@@ -157,3 +159,41 @@ with Annotator({str(folder)!r}) as annotator:
     assert "disk is full" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     with Annotator(folder) as annotator:
         assert (annotator.labels, annotator.marks("x")) == (["x"], {"red/0.png": True, "blue/0.png": False})
+
+
+@pytest.mark.parametrize("kept", [0, 50, 4096])
+def test_a_marks_file_that_was_cut_short_is_damaged_and_not_new(marks_file, folder, kept):
+    os.truncate(marks_file, kept)
+    with pytest.raises(FlockError, match="damaged"):
+        Annotator(folder)
+    assert marks_file.stat().st_size == kept
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_a_new_project_appears_whole(folder, monkeypatch, links):
+    def refuse(*_):
+        raise PermissionError
+
+    def mark(number):
+        with Annotator(folder) as annotator:
+            annotator.mark("x", yes=[f"red/{number}.png"])
+
+    if not links:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    with ThreadPoolExecutor(6 if links else 1) as pool:
+        list(pool.map(mark, range(6)))
+    with Annotator(folder) as annotator:
+        assert len(annotator.marks("x")) == 6
+    assert sorted(path.name for path in annotator.project.iterdir()) == ["cache-1", "marks.sqlite"]
+
+
+def test_paths_on_windows_become_uris_with_no_authority():
+    assert sqlite_uri(PureWindowsPath(r"\\lab\share\a b#1\m")) == "file:////lab/share/a%20b%231/m"
+    assert sqlite_uri(PureWindowsPath(r"C:\50%\é?")) == "file:///C:/50%25/%C3%A9%3F"
+
+
+@posix
+def test_sqlite_opens_the_uri_of_a_share(marks_file):
+    share = PureWindowsPath(f"/{marks_file}")  # To Linux, //tmp/x is /tmp/x.
+    with closing(sqlite3.connect(f"{sqlite_uri(share)}?mode=ro", uri=True)) as database:
+        assert database.execute("SELECT count(*) FROM marks").fetchone() == (2,)

@@ -55,3 +55,26 @@ def test_bad_input_is_one_message(run, tmp_path):
     assert "no label “cat”" in run("export f -o x.csv --label cat", 1)
     (tmp_path / "other.csv").write_text("path,label\nelsewhere.png,a\n")
     assert "Nothing in other.csv" in run("import f other.csv", 1)
+
+
+def test_columns_are_chosen_and_named(run, tmp_path):
+    (tmp_path / "t.csv").write_text("file,diagnosis,fold\n0.png,a b,0\n1.png,b,1\n")
+    assert "--label-column" in run("import f t.csv", 1)
+    assert "“diagnosis” as the label. Not used: “fold”" in run("import f t.csv --label-column diagnosis")
+    (tmp_path / "t.csv").write_text("file,area,note\n0.png,1,x\n1.png,2,y\n")
+    assert "note: It holds text." in run("index f --features t.csv")
+
+
+def test_a_subfolder_is_told_where_its_marks_are(run, tmp_path):
+    run("import f f")
+    assert str(tmp_path / "f" / ".napari-flock") in run("export f/p0 -o out.csv", 1)
+    assert not (tmp_path / "f" / "p0" / ".napari-flock").exists()
+    assert "Imported 4 marks" in run("import f/p0 f/.napari-flock")
+    assert run("export f/p0 -o out.csv") == "Wrote 4 rows to out.csv\n"
+
+
+def test_channels_are_joined_by_a_pattern_or_said_not_to_be(run):
+    assert "No files were joined" in run("index f --features classic --join-channels")
+    shutil.copytree("f/p0", "g/nuclei")
+    shutil.copytree("f/p0", "g/actin")
+    assert run("index g --features classic --channel-pattern {channel}/*").startswith("4 images")

@@ -115,3 +115,42 @@ def test_damaged_files_give_a_table_or_a_clear_error(tmp_path, name, edits):
     with contextlib.suppress(InputError):
         found = read_feature_table(path)
         assert found.values.shape == (len(set(found.paths)), len(found.columns))
+
+
+def test_measurements_are_used_whatever_their_names_and_the_rest_is_named(tmp_path):
+    found = read(tmp_path, "id,path,channel_gfp_mean,Frame_diff,group_size,note,Metadata_Row\n1,a.png,1,2,3,x,4\n")
+    assert found.columns == ["channel_gfp_mean", "Frame_diff", "group_size"]
+    assert list(found.left_out) == ["id", "note", "Metadata_Row"]
+
+
+@pytest.mark.parametrize("groups", ["Image,Image,Nuclei,Nuclei,Cells,Cells", "Image,,Nuclei,,Cells,"])
+def test_objects_named_in_a_row_above_the_header(tmp_path, groups):
+    names = "ImageNumber,FileName_DNA,ObjectNumber,Area,Area,ObjectNumber"
+    found = read(tmp_path, f"{groups}\n{names}\n1,a.png,1,10,30,1\n2,b.png,1,20,40,1\n")
+    assert (found.paths, found.columns) == (["a.png", "b.png"], ["Nuclei_Area", "Cells_Area"])
+    assert found.values.tolist() == [[10, 30], [20, 40]]
+
+
+def test_namesakes_on_two_plates_are_not_averaged(tmp_path):
+    found = read(tmp_path, "Metadata_Plate,file,area\np1,a.png,1\np1,a.png,3\np2,a.png,9\n")
+    assert (found.paths, found.values.tolist()) == (["p1/a.png", "p2/a.png"], [[2], [9]])
+
+
+@pytest.mark.parametrize(
+    ("rows", "area"),
+    [
+        (["1,234;1.5", "900;2"], [1234, 900]),
+        (["1,234;1,5", "900;2"], [1.234, 900]),
+        (["1.234;1,5", "900;2"], [1234, 900]),
+        (["1.234;1.5", "900;2"], [1.234, 900]),
+        (["1.234,5;1", "0,125;2"], [1234.5, 0.125]),
+        (["1,234.5;1", "1,000,000;2"], [1234.5, 1e6]),
+        (["1\N{NO-BREAK SPACE}234,5;1", "7;2"], [1234.5, 7]),
+        (["1,234;1", "900;2"], None),
+        (["1,5;1", "2.5;2"], None),
+    ],
+)
+def test_commas_and_points_are_read_as_the_table_shows_or_refused(tmp_path, rows, area):
+    text = "path;area;x\n" + "".join(f"{number}.png;{row}\n" for number, row in enumerate(rows))
+    with contextlib.nullcontext() if area else pytest.raises(InputError, match=r"Row 2 .* column “area”"):
+        assert read(tmp_path, text).values[:, 0].tolist() == pytest.approx(area)

@@ -3,6 +3,7 @@
 import threading
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from napari_flock.annotation import exporting
+from napari_flock.annotation.depths import check_scales
 from napari_flock.annotation.importing import ImportReport, answers_from_subfolders, import_answers
 from napari_flock.annotation.journal import PathLike
-from napari_flock.annotation.label_tables import read_answers
+from napari_flock.annotation.label_tables import Columns, read_answers
 from napari_flock.annotation.labelling import label_name
+from napari_flock.annotation.location import MARKS_NAME, PROJECT_NAME
+from napari_flock.annotation.other_projects import OtherProject, projects_around, read_project
 from napari_flock.annotation.patterns import SUBFOLDER
 from napari_flock.annotation.saved_label import SavedLabel
 from napari_flock.annotation.sources import PictureVectors, TableVectors
@@ -45,9 +49,9 @@ class Annotator(Suggesting):
         was last indexed with, and "deep" for a new one.
     weights : path, optional
         A folder that holds DINOv2's ``model.safetensors``, in place of downloading it.
-    join_channels : bool, optional
-        Count files that differ only in a channel number (``_ch1``, ``_ch2``) as one image, which goes by the path
-        of the first. The project remembers it.
+    join_channels : bool or str, optional
+        Count files that differ only in their channel (``_ch1``, ``_ch2``) as one image, which goes by the path of
+        the first. A pattern such as ``*_{channel}.tif`` says where a name has it. The project remembers it.
     scoring : {"kernel", "published"}, default "kernel"
         See `HierarchicalClassifier`.
     """
@@ -59,7 +63,7 @@ class Annotator(Suggesting):
         features: PathLike | None = None,
         *,
         weights: PathLike | None = None,
-        join_channels: bool | None = None,
+        join_channels: bool | str | None = None,
         scoring: str = "kernel",
     ) -> None:
         super().__init__(
@@ -136,10 +140,61 @@ class Annotator(Suggesting):
         return exporting.copy_into_class_folders(self, Path(target), labels, Job(progress, cancel))
 
     def import_csv(
-        self, path: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None
+        self,
+        path: PathLike,
+        *,
+        path_column: str | None = None,
+        label_columns: str | Sequence[str] | None = None,
+        separator: str | None = None,
+        given_by: str | None = None,
+        root: str | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
     ) -> ImportReport:
-        """Add the labels in a table. Rows that match no image or contradict a mark are reported, and change nothing."""
-        return import_answers(self, read_answers(Path(path)), f"Import {Path(path).name}", Job(progress, cancel))
+        """Add the labels in a table. Rows that match no image or contradict a mark are reported, and change nothing.
+
+        The options are for a table that can be read in several ways, which is refused without them.
+
+        Parameters
+        ----------
+        path : path
+        path_column : str, optional
+            The column that names each image.
+        label_columns : str or sequence of str, optional
+            Columns that hold labels' names, or that are named for a label and hold yes and no.
+        separator : str, optional
+            What stands between several labels in one cell. With "", each cell is one label.
+        given_by : {"person", "model"}, optional
+            Whether the rows become marks or predictions, if no column says so.
+        root : str, optional
+            What the table's paths call this folder, if it has another name there.
+        progress, cancel : optional
+        """
+        labels = [label_columns] if isinstance(label_columns, str) else list(label_columns or ())
+        rows, used, unused = read_answers(Path(path), Columns(path_column, labels, separator, given_by), self.labels)
+        report = import_answers(self, rows, f"Import {Path(path).name}", Job(progress, cancel), root=root)
+        return replace(report, columns=used, unused_columns=unused)
+
+    def import_project(
+        self, source: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> ImportReport:
+        """Add the marks and predictions that another project has on these images. It is left as it is.
+
+        ``source`` is that project's folder, such as one of `other_projects`, or its marks file.
+        """
+        project, job = Path(source).expanduser().resolve(), Job(progress, cancel)
+        project = project.parent if project.name == MARKS_NAME else project
+        project = project if (project / MARKS_NAME).exists() else project / PROJECT_NAME
+        if not (project / MARKS_NAME).exists() or project == self.project:
+            raise InputError(f"{source} is not another project: choose a folder with a {MARKS_NAME} of its own.")
+        around = (
+            other for other in projects_around(self.folder, self.catalogue.subfolders) if other.project == project
+        )
+        other = next(around, OtherProject(self.folder, project))
+        rows, exclusive, revision = read_project(other, self.catalogue, job.part(0, 0.1))
+        report = import_answers(self, rows, f"Import the marks of {other.folder.name}", job, exclusive=exclusive)
+        self.save_setting(other.setting, str(revision))
+        return report
 
     def import_subfolders(
         self,
@@ -166,8 +221,15 @@ class Annotator(Suggesting):
             trained = found.ranker.trained()
         assert self._index is not None
         source = self._index.source
-        described = (source.extractor, []) if isinstance(source, PictureVectors) else (None, source.columns)
-        SavedLabel(label_name(label), trained, *described).save(path)
+        if isinstance(source, TableVectors):
+            SavedLabel(label_name(label), trained, None, source.columns).save(path)
+            return
+        # It takes along the ranges of just the bit depths that it has learned.
+        scale, learned = source.extractor.scale, source.depths.learned(found.statuses)
+        if not (ranges := {depth: limits for depth, limits in scale.ranges.items() if depth in learned}):
+            raise InputError(f"The yeses and noes of “{label}” differ in bit depth. Mark both at one depth first.")
+        extractor = replace(source.extractor, scale=replace(scale, ranges=ranges))
+        SavedLabel(label_name(label), trained, extractor, []).save(path)
 
     def apply_label(
         self,
@@ -182,25 +244,30 @@ class Annotator(Suggesting):
         """Predict a saved label for every unmarked image. Returns its name here, and how many are predicted yes.
 
         The images are described with the saved label's intensity scale, so brightness means what it did there.
+        Images of another bit depth are refused.
         """
         self._check_threshold(threshold)
         saved, job = SavedLabel.load(path, weights=self.weights), Job(progress, cancel, scheduler)
+        name = label_name(label or saved.name)
         source: PictureVectors | TableVectors
         if saved.extractor is None and self.features in KINDS:
             raise InputError(f"“{saved.name}” was trained on a table of features. Open this folder with its own table.")
         with self._indexing_turn(job):
             if saved.extractor is None:
-                source = TableVectors(self.catalogue, Path(self.features), columns=saved.columns)
+                source = self._table(saved.columns)
             else:
-                own = self.thumbnails.scale(job.part(0, 0)).n_channels
+                own = (here := self.thumbnails.scale(job.part(0, 0))).n_channels
                 if own != (theirs := saved.extractor.scale.n_channels) and {own, theirs} != {1, 3}:
                     raise InputError(f"“{saved.name}” was trained on {theirs} channels, and these images have {own}.")
+                check_scales(saved.extractor.scale, here, saved.name)
                 source = PictureVectors(self.catalogue, saved.extractor)
                 source.repair()
                 source.complete(job.part(0, 0.9), first=np.empty(0, int), saved=lambda: None)
+                unmarked = np.flatnonzero((source.slots >= 0) & (self.statuses(name) < Status.NO))
+                advice = f"Mark them for “{name}” yourself, or move them to a folder of their own."
+                source.depths.check(unmarked, saved.extractor.scale.ranges, saved.name, advice)
         files = self.catalogue.shuffled[source.slots[self.catalogue.shuffled] >= 0]
         scores = saved.trained.scores(source.vectors(files), progress=job.part(0.9, 1).report, cancel=cancel)
-        name = label_name(label or saved.name)
         return name, self._predict(name, files, scores > threshold, scores, f"Apply {Path(path).name}")
 
     def _write(self, table: pd.DataFrame, path: PathLike) -> int:

@@ -58,7 +58,7 @@ class Catalogue:
         self.cache = cache
         self.keys = path_keys(listing.paths)
         self.unreadable: dict[int, str] = {}
-        self.layout = "joined" if listing.channel_files else "single"
+        self.layout = listing.layout
         self._name = f"files-{self.layout}"
         data = cache.read(self._name) or b""
         saved = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)

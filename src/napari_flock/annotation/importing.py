@@ -2,7 +2,8 @@
 
 import time
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,13 @@ import pandas as pd
 
 from napari_flock.annotation.exporting import PREDICTED_SUFFIX
 from napari_flock.annotation.labelling import MAX_LABELS, Labelling, label_name
-from napari_flock.annotation.matching import NO_IMAGE, SEVERAL_IMAGES, match_paths
+from napari_flock.annotation.matching import ELSEWHERE, NO_IMAGE, SEVERAL_IMAGES, match_paths
 from napari_flock.annotation.patterns import path_fields
 from napari_flock.annotation.scanning import walk
 from napari_flock.annotation.standing import Standing, Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
+from napari_flock.io.tables import listed
 
 _OTHER_CONTENT = 1
 """A digest that no file has, for a mark that was flagged when it was exported."""
@@ -34,6 +36,9 @@ class ImportReport:
     new_labels : list of str
     skipped : DataFrame
         Each row that was left out: row, path, label and reason.
+    columns : dict
+        The columns of a table that were used, each with what it was taken for.
+    unused_columns : list of str
     """
 
     marks: int
@@ -41,13 +46,26 @@ class ImportReport:
     unchanged: int
     new_labels: list[str]
     skipped: pd.DataFrame
+    columns: dict[str, str] = field(default_factory=dict)
+    unused_columns: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "ImportReport") -> "ImportReport":
+        counts = (self.marks + other.marks, self.predictions + other.predictions, self.unchanged + other.unchanged)
+        return ImportReport(*counts, self.new_labels + other.new_labels, pd.concat([self.skipped, other.skipped]))
 
     def __str__(self) -> str:
         text = f"Imported {self.marks:,} marks and {self.predictions:,} predictions."
         text += f" Already in the project: {self.unchanged:,}." if self.unchanged else ""
         if self.new_labels:
             text += f" New labels: {', '.join(self.new_labels[:12])}{', …' if len(self.new_labels) > 12 else '.'}"
-        return text + (f" Left out: {len(self.skipped):,}." if len(self.skipped) else "")
+        text += f" Left out: {len(self.skipped):,}." if len(self.skipped) else ""
+        if self.columns:
+            roles = dict.fromkeys(self.columns.values())
+            used = (
+                f"{listed(name for name in self.columns if self.columns[name] == role)} as {role}" for role in roles
+            )
+            text += f" Columns used: {'; '.join(used)}."
+        return text + (f" Not used: {listed(self.unused_columns)}." if self.unused_columns else "")
 
 
 def answers_from_subfolders(project: Labelling, source: Path | None, pattern: str | None) -> pd.DataFrame:
@@ -71,15 +89,28 @@ def answers_from_subfolders(project: Labelling, source: Path | None, pattern: st
     ).assign(answer=1, score=np.nan, time=-1, changed=False, missing=False, verbatim=False)
 
 
-def import_answers(project: Labelling, rows: pd.DataFrame, title: str, job: Job) -> ImportReport:
-    """Add the answers that name one image and contradict nothing, and report the rest."""
+def import_answers(
+    project: Labelling,
+    rows: pd.DataFrame,
+    title: str,
+    job: Job,
+    *,
+    root: str | None = None,
+    exclusive: Sequence[list[str]] = (),
+) -> ImportReport:
+    """Add the answers that name one image and contradict nothing, and report the rest.
+
+    ``root`` is what the rows call the folder. Each set of ``exclusive`` labels becomes so here, if all of it is new.
+    """
     job.report(0.1, "Matching paths")
     rows = rows.rename_axis("row").reset_index()
     codes, keys = pd.factorize(rows["key"])
-    rows["file"] = match_paths(keys.tolist(), project.catalogue.listing)[codes]
+    rows["file"] = match_paths(keys.tolist(), project.catalogue.listing, root=root)[codes]
+    _reject(rows, rows["file"] == ELSEWHERE, "It is in another folder. If that is this one, give it as the root.")
     _reject(rows, rows["file"] == NO_IMAGE, "No image in the folder has this path.")
     _reject(rows, rows["file"] == SEVERAL_IMAGES, "Several images have this name. Give its subfolder too.")
-    _name_labels(rows, project.labels)
+    _name_labels(rows, labels := project.labels)
+    known = set(labels)
     pair = ["label", "file"]
     _reject(rows, rows["missing"] & rows.duplicated(pair, keep=False), "It is about a file that has gone.")
     outranked = ~rows[rows["problem"] == ""].groupby(pair)["predicted"].transform("all") & rows["predicted"]
@@ -90,7 +121,7 @@ def import_answers(project: Labelling, rows: pd.DataFrame, title: str, job: Job)
     job.report(0.3, "Importing")
     project.catalogue.read_digests(rows.loc[rows["problem"] == "", "file"].unique(), job.part(0.3, 0.9))
     with project.acting(title) as (action, standing):
-        _reject_conflicts(project, standing, rows)
+        _reject_conflicts(standing, rows)
         usable = rows[rows["problem"] == ""]
         for label, group in usable.drop_duplicates(pair).groupby("label", sort=False):
             project.ensure_label(action, label)
@@ -102,9 +133,12 @@ def import_answers(project: Labelling, rows: pd.DataFrame, title: str, job: Job)
                 entries = project.entries(part["file"].to_numpy(), part["answer"], part["score"], times)
                 entries["digest"][part["changed"].to_numpy(bool)] = _OTHER_CONTENT
                 (action.predictions if predicted else action.marks)[label] = entries
+        new_labels = [str(edit[1]) for edit in action.edits]
+        for names in (names for names in exclusive if known.isdisjoint(names)):
+            if len(names := [name for name in new_labels if name in names]) > 1:
+                action.edits.append(("exclusive", names))
         job.check()
     marks, predictions = (sum(map(len, part.values())) for part in (action.marks, action.predictions))
-    new_labels = [str(edit[1]) for edit in action.edits]
     skipped = rows.loc[rows["problem"] != "", ["row", "key", "label", "problem"]].sort_values("row", kind="stable")
     skipped = skipped.set_axis(["row", "path", "label", "reason"], axis=1).reset_index(drop=True)
     return ImportReport(marks, predictions, len(usable) - marks - predictions, new_labels, skipped)
@@ -131,16 +165,22 @@ def _loosely(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
-def _reject_conflicts(project: Labelling, standing: Standing, rows: pd.DataFrame) -> None:
-    claims = rows[(rows["problem"] == "") & (rows["answer"] == 1) & ~rows["predicted"]]
-    for label, group in rows[rows["problem"] == ""].groupby("label", sort=False):
-        decisions = standing.decisions(label)
-        marks = decisions.where(decisions.statuses >= Status.NO)
-        marked = group["file"].map(pd.Series(marks.entries["answer"], marks.slots))
-        _reject(rows, (marked == 1) & (group["answer"] == 0), "The project has it marked yes.")
-        _reject(rows, (marked == 0) & (group["answer"] == 1), "The project has it marked no.")
-        contested = group["file"].isin(claims.loc[claims["label"].isin(standing.rivals(label)), "file"])
-        _reject(rows, contested & (group["answer"] == 1), "Another row gives it a label that excludes this one.")
+def _reject_conflicts(standing: Standing, rows: pd.DataFrame) -> None:
+    usable = rows[rows["problem"] == ""]
+    marked, sets = pd.Series(-1, usable.index), {}
+    for label, files in usable.groupby("label", sort=False)["file"]:
+        own, statuses = standing.own(label), standing.statuses(label)[files]
+        answers = files.map(pd.Series(own.entries["answer"], own.slots))
+        marked[files.index] = answers.fillna(pd.Series(np.where(statuses == Status.NO, 0, -1), files.index)).astype(int)
+        if rivals := standing.rivals(str(label)):
+            sets[label] = min(str(label), *rivals)
+    _reject(rows, (marked == 1) & (usable["answer"] == 0), "The project has it marked yes.")
+    _reject(rows, (marked == 0) & (usable["answer"] == 1), "The project has it marked no.")
+    yeses = usable[(usable["answer"] == 1) & usable["label"].isin(sets)]
+    claims = yeses["label"].mask(yeses["predicted"]).groupby([yeses["label"].map(sets), yeses["file"]])
+    n_claims, first = claims.transform("nunique"), claims.transform("first")
+    contested = (n_claims > 1) | ((n_claims == 1) & (first != yeses["label"]))
+    _reject(rows, contested, "Another row gives it a label that excludes this one.")
 
 
 def _reject(rows: pd.DataFrame, chosen: pd.Series, reason: str) -> None:

@@ -4,20 +4,23 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from napari_flock.annotation.channel_files import EXAMPLE, looks_split_by_channel
 from napari_flock.annotation.index import Index
 from napari_flock.annotation.journal import PathLike
 from napari_flock.annotation.labelling import Labelling
-from napari_flock.annotation.scanning import looks_split_by_channel
+from napari_flock.annotation.location import is_private
 from napari_flock.annotation.sources import PictureVectors, TableVectors
 from napari_flock.annotation.thumbnails import Thumbnails
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.features.extractor import KINDS, Extractor
+from napari_flock.features.extractor import KINDS, SAMPLE_SIZE, Extractor
+from napari_flock.io.tables import listed
 
 
 class Indexing(Labelling):
@@ -30,7 +33,7 @@ class Indexing(Labelling):
         project: PathLike | None = None,
         features: PathLike | None = None,
         weights: PathLike | None = None,
-        join_channels: bool | None = None,
+        join_channels: bool | str | None = None,
     ) -> None:
         if features is not None and features not in KINDS and not Path(features).is_file():
             raise InputError(f"The features must be {', '.join(KINDS)} or a table's path; there is no file {features}.")
@@ -91,12 +94,15 @@ class Indexing(Labelling):
             index = self._current_index()
             if index is None or rebuild:
                 index = self._index = Index(self._source(job.part(0, 0), rebuild))
-            table = Path(self.features)
-            inside = self.features not in KINDS and table.is_relative_to(self.folder)
-            self.save_setting("features", f"./{table.relative_to(self.folder).as_posix()}" if inside else self.features)
+            self.save_setting("features", self._features_setting)
             with self.reading() as standing:
                 marked = [standing.own(label).slots for label in self._ledger.labels]
-            index.complete(job, first=np.concatenate([np.empty(0, int), *marked]))
+            first = np.concatenate([np.empty(0, int), *marked])
+            index.complete(job, first=first)
+            if isinstance(index.source, PictureVectors) and (wider := self._with_every_depth(index.source, job)):
+                former, self._index = index.source, Index(wider)
+                self._index.complete(job, first=first)
+                self.cache.remove(former.cache.path.name)
             self._register_twins()
 
     @property
@@ -104,17 +110,69 @@ class Indexing(Labelling):
         """Whether channels seem to be saved as separate files, and are not joined."""
         return not self.join_channels and looks_split_by_channel(self.catalogue.paths)
 
+    @property
+    def joined_none(self) -> bool:
+        """Whether channel files were to be joined, and none were found."""
+        return bool(self.join_channels) and not self.catalogue.listing.channel_files
+
+    @property
+    def unused_columns(self) -> dict[str, str]:
+        """The columns of the table of features that are left out, each with its reason. Known once it is indexed."""
+        index = self._current_index()
+        return index.source.left_out if index is not None and isinstance(index.source, TableVectors) else {}
+
     def notes(self) -> list[str]:
         """Return what a person should know about how the folder was read, in plain sentences."""
-        notes, index = [], self._current_index()
+        notes, index = [str(other) for other in self.other_projects()], self._current_index()
+        if is_private(self.project):
+            notes.append(f"The folder's project could not be written, so your marks are kept in {self.project}")
         if self.looks_split:
             notes.append("Channels seem to be saved as separate files. Join them to label each image once.")
+        if self.joined_none:
+            how = f"“{self.join_channels}”" if isinstance(self.join_channels, str) else "any known naming"
+            notes.append(
+                f"No files were joined: none are channels of one image by {how}. Give a pattern like {EXAMPLE}"
+            )
         if index is not None and isinstance(source := index.source, TableVectors):
+            if source.left_out:
+                notes.append(
+                    f"{len(source.columns):,} columns of the feature table are used, and {len(source.left_out):,} "
+                    f"are not: {listed(source.left_out)}."
+                )
             if source.unmatched:
                 notes.append(f"{source.unmatched:,} rows of the feature table name no single image of this folder.")
             if lacking := len(self.catalogue) - index.n_indexed:
                 notes.append(f"{lacking:,} images have no row in the feature table, so they cannot be ranked.")
         return notes
+
+    @property
+    def _features_setting(self) -> str:
+        table = Path(self.features)
+        inside = self.features not in KINDS and table.is_relative_to(self.folder)
+        return f"./{table.relative_to(self.folder).as_posix()}" if inside else self.features
+
+    @property
+    def _extractor_name(self) -> str:
+        return f"extractor-{self.features}-{self.catalogue.layout}"
+
+    def _table(self, columns: list[str] | None = None) -> TableVectors:
+        used_before = self.setting("features") == self._features_setting
+        return TableVectors(self.catalogue, Path(self.features), columns=columns, used_before=used_before)
+
+    def _with_every_depth(self, source: PictureVectors, job: Job) -> PictureVectors | None:
+        """Return vectors on a scale with a range for the bit depths that its sample lacked, if there are any."""
+        scale, order, indexed = source.extractor.scale, self.catalogue.shuffled, source.slots >= 0
+        sample = []
+        for depth in source.depths.among(indexed) - scale.ranges.keys():
+            sample += self.thumbnails.sample_of(order[source.depths.having([depth])[order]][:SAMPLE_SIZE], job)
+        if not sample:
+            return None
+        wider = PictureVectors(self.catalogue, replace(source.extractor, scale=scale.extended(sample)))
+        source.repair()
+        wider.take_over(source, np.flatnonzero((source.slots >= 0) & source.depths.having(scale.ranges)), job)
+        self.cache.write(self._extractor_name, wider.extractor.to_bytes())
+        self.thumbnails.extend(sample, job)
+        return wider
 
     def _current_index(self) -> Index | None:
         index = self._index
@@ -130,12 +188,12 @@ class Indexing(Labelling):
             self._indexing.release()
 
     def _source(self, job: Job, rebuild: bool) -> PictureVectors | TableVectors:
-        catalogue, name = self.catalogue, f"extractor-{self.features}-{self.catalogue.layout}"
+        catalogue, name = self.catalogue, self._extractor_name
         if self.features not in KINDS:
             job.report(0.0, "Reading the table of features")
             catalogue.unreadable.clear()  # A row in the table is all that an image needs.
             catalogue.save()
-            return TableVectors(catalogue, Path(self.features))
+            return self._table()
         former = None
         if saved := self.cache.read(name):
             with suppress(InputError):

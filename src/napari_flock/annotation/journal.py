@@ -5,17 +5,20 @@ import threading
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from napari_flock.annotation import private_copy
 from napari_flock.annotation.cache import Cache
 from napari_flock.annotation.catalogue import Catalogue
+from napari_flock.annotation.channel_files import check_channel_pattern
 from napari_flock.annotation.identity import Identities
 from napari_flock.annotation.ledger import Ledger
-from napari_flock.annotation.location import MARKS_NAME, PROJECT_NAME, locate_project
+from napari_flock.annotation.location import MARKS_NAME, PROJECT_NAME, is_private, locate_project
+from napari_flock.annotation.other_projects import OtherProject, projects_around, with_unseen_marks
 from napari_flock.annotation.scanning import scan
 from napari_flock.annotation.standing import Standing
 from napari_flock.annotation.store import ENTRY, Action, State, Store
@@ -38,22 +41,36 @@ class Step(NamedTuple):
 class Journal:
     """The part of `Annotator` that keeps a folder and its log together. Any thread may call it."""
 
-    def __init__(self, folder: PathLike, *, project: PathLike | None = None, join_channels: bool | None = None) -> None:
+    def __init__(
+        self, folder: PathLike, *, project: PathLike | None = None, join_channels: bool | str | None = None
+    ) -> None:
+        if isinstance(join_channels, str):
+            check_channel_pattern(join_channels)
         self.folder = Path(folder).expanduser().resolve()
         if not self.folder.is_dir():
             raise InputError(f"{folder} is not a folder." if self.folder.exists() else f"There is no folder {folder}.")
-        self.project = Path(project).expanduser().resolve() if project else locate_project(self.folder)
+        chosen, inside = Path(project).expanduser().resolve() if project else None, self.folder / PROJECT_NAME
+        self.project = chosen or locate_project(self.folder, private_copy.belongs)
         # A project that can be read but not written is carried on in a copy.
-        self._store = Store(self.project, seed=None if project else self.folder / PROJECT_NAME / MARKS_NAME)
+        is_copy = not chosen and is_private(self.project) and (inside / MARKS_NAME).exists()
+        self._store = Store(self.project, seed=inside if is_copy else None)
+        try:
+            if is_copy:
+                private_copy.follow(self._store, inside)
+        except BaseException:
+            self._store.close()
+            raise
         self._lock = threading.RLock()
         self._scanning = threading.RLock()
         with self._store.transaction(write=False):
             self._ledger = Ledger(inherited=self._store.last_action())
         self._tied: tuple[Identities, Standing] | None = None
         self.cache = Cache(self.project)
-        self.join_channels = self.setting("join_channels") == "True" if join_channels is None else join_channels
         if join_channels is not None:
-            self.save_setting("join_channels", str(join_channels))
+            self.save_setting("channel_pattern", join_channels if isinstance(join_channels, str) else "")
+            self.save_setting("join_channels", str(bool(join_channels)))
+        joins = self.setting("join_channels") == "True"
+        self.join_channels: bool | str = joins and (self.setting("channel_pattern") or True)
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +95,16 @@ class Journal:
 
     def copy_marks(self, project: PathLike) -> None:
         """Start a project in another place with this one's marks and history, unless there is one already."""
-        Store(Path(project).resolve(), seed=self._store.path).close()
+        Store(Path(project).resolve(), seed=self.project).close()
+
+    def other_projects(self) -> list[OtherProject]:
+        """Return the projects that have marks on these images which this one lacks, for `import_project`.
+
+        They are those of folders above and below, and others of this folder, such as a private copy.
+        """
+        around = list(projects_around(self.folder, self.catalogue.subfolders))
+        with closing(Store(self.project)) as store:  # A connection of its own, so that marking does not wait.
+            return with_unseen_marks(around, self.folder, store)
 
     def scan(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> None:
         """List the folder's images anew, and follow those that were renamed. The first use does so by itself."""

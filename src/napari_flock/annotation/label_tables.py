@@ -1,17 +1,38 @@
 """Reading the answers in a table of labels, whether it is our own export or was typed by a person."""
 
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from napari_flock.annotation.label_cells import UnclearTable, split_cells
 from napari_flock.errors import InputError
 from napari_flock.io.spreadsheet import unguard
-from napari_flock.io.tables import PATH_COLUMNS, find_column, names_a_picture, read_table
+from napari_flock.io.tables import (
+    NAMELESS,
+    PATH_COLUMNS,
+    column_key,
+    find_column,
+    find_path_column,
+    image_paths,
+    listed,
+    names_a_picture,
+    read_table,
+)
 
 _PATHS = ("relativepath", *PATH_COLUMNS, "imageid", "imagefile", "picture", "photo")
 _LABELS = ("label", "labels", "labelname", "class", "classname", "category", "phenotype", "tag", "annotation")
+_SCORES = ("score", "confidence", "probability")
 _ANSWERS = ("answer", "yesno", "mark", "marked", "present", "positive")
+# Columns that are about an image or its labelling, and so are never taken for its labels unasked.
+_INCIDENTAL = re.compile(
+    r"(notes?|comments?|remarks?|unnamed\d+|id|index|annotator|annotationid|user|date|(created|updated)at|leadtime"
+    r"|width|height|source|time|flag|score|answer)"
+)
+_OWN_HEADER = ["path", "label", "source", "score", "time", "flag"]
 _YES = ("yes", "y", "true", "1", "1.0", "x", "✓", "✔")
 _NO = ("no", "n", "false", "0", "0.0")
 _MEANINGS = {
@@ -25,64 +46,146 @@ _PERSON = ("person", "human", "user", "manual")
 _MODEL = ("model", "predicted", "prediction", "auto", "automatic", "machine")
 
 
-def read_answers(path: Path) -> pd.DataFrame:
-    """Return a row for each answer in a table, indexed by its row there.
+class Columns(NamedTuple):
+    """What a person has said of how a table is to be read; see `Annotator.import_csv`."""
 
-    The columns are key (the path as written), label, answer (1 or 0), predicted, score, time (Unix, or -1),
-    changed (it was about other content), verbatim (the label is as we wrote it) and problem ("" if none).
-    """
-    table = read_table(path, key=_PATHS)
-    if any(map(names_a_picture, table.columns)):  # There is no header.
-        if table.shape[1] != 2:
-            raise InputError(f"{path.name} needs a first row that names its columns, such as: path,label")
-        first = pd.DataFrame([table.columns], [table.index.min() - 1 if len(table) else 1], table.columns)
-        table = pd.concat([first, table]).set_axis(["path" if names_a_picture(c) else "label" for c in table], axis=1)
+    path: str | None = None
+    labels: Sequence[str] = ()
+    separator: str | None = None
+    given_by: str | None = None
+
+
+def read_label_table(path: Path, path_column: str | None = None) -> pd.DataFrame:
+    """Return a table's cells as they were written. Without a header, its columns are "Column 1" and so on."""
+    table = read_table(path, key=(column_key(path_column), *_PATHS) if path_column else _PATHS, may_lack_header=True)
+    table = table.rename(columns=unguard)
     if not table.columns.is_unique or table.empty:
         raise InputError(f"{path.name} has no rows with an image and a label.")
-    table = table.rename(columns=unguard).apply(_unguarded)
-    pictured = [name for name in table if table[name].head(50).map(names_a_picture).mean() > 0.5]
-    key = find_column(pictured, _PATHS) or next(iter(pictured), None) or find_column(table, _PATHS)
-    if key is None:
-        raise InputError(f"{path.name} needs a column named “path” that names each image. It has {_listed(table)}.")
-    others = [name for name in table if name != key]
-    ticks = [name for name in others if table[name].str.casefold().isin([*_MEANINGS, *_NO_ANSWER]).all()]
+    return table.apply(_unguarded)
+
+
+def guess_columns(table: pd.DataFrame, key: str | None = None) -> Columns:
+    """Return the columns of paths and labels, each only if there is no doubt about it."""
+    key = key or find_path_column(table, _PATHS)
+    folder = image_paths(table, key)[1] if key else None
+    others = [name for name in table if name not in (key, folder)]
     label = find_column(others, _LABELS)
-    if label is not None and not (label in ticks and table[label].str.casefold().str.contains("yes|no").any()):
-        return _long(table, key, label, ticks, path)
-    if ticks and not (find_column(others, ["source"]) and find_column(others, ["time"]) and len(ticks) < len(others)):
-        return _wide(table, key, others, ticks)
-    if len(others) == 1:
-        return _long(table, key, others[0], ticks, path)
-    raise InputError(
-        f"{path.name} needs a column named “label”, or a column of yes and no for each label. It has {_listed(table)}."
+    if label is not None and not _is_ticks(table, label):
+        return Columns(key, [label])
+    if (
+        find_column(others, ["source"])
+        and find_column(others, ["time"])
+        and not all(_is_ticks(table, n) for n in others)
+    ):
+        return Columns(key)  # An export that has lost its column of labels.
+    ticks = [name for name in others if _is_ticks(table, name) and not name.startswith(("Unnamed: ", NAMELESS))]
+    rest = [name for name in others if name not in ticks and _may_be_labels(table[name])]
+    if ticks and not rest:
+        return Columns(key, [name for name in ticks if not _is_numbering(table[name])] or ticks)
+    answered = [name for name in ticks if (table[name] != "").any()]
+    return Columns(key, rest if len(rest) == 1 and not answered else [])
+
+
+def read_answers(path: Path, chosen: Columns, known: Collection[str]) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
+    """Return a row for each answer in a table, what each column that was used was taken for, and the other columns.
+
+    The rows are indexed by their row in the table. Their columns are key (the path as written), label, answer (1 or
+    0), predicted, score, time (Unix, or -1), changed (it was about other content), missing, verbatim (the label is
+    as we wrote it) and problem ("" if none). ``known`` are the project's labels.
+    """
+    if chosen.given_by not in (None, "person", "model"):
+        raise InputError(f"Labels are given by “person” or “model”, not by “{chosen.given_by}”.")
+    table = read_label_table(path, chosen.path)
+    key, labels = guess_columns(table, chosen.path and _named(table, chosen.path, path))[:2]
+    labels = list(dict.fromkeys(_named(table, name, path) for name in chosen.labels)) or labels
+    if key is None:
+        raise UnclearTable(
+            f"{path.name} has no column named “path” that names each image. "
+            f"Choose the path column among {listed(table)}."
+        )
+    if not labels or key in labels:
+        raise UnclearTable(
+            f"{path.name} has no column named “label”, nor only columns of yes and no. Choose the label column among "
+            f"{listed(name for name in table if name != key)}."
+        )
+    keys, folder = image_paths(table, key)
+    used, parts = dict.fromkeys(filter(None, (folder, key)), "the path"), []
+    for name in labels:
+        if _is_ticks(table, name):
+            used[name], words = "yes or no for that label", table[name].str.casefold()
+            rows = _answers(keys, pd.Series(name, table.index), words)[~words.isin(_NO_ANSWER)].assign(verbatim=True)
+            parts.append(rows.assign(predicted=rows["predicted"] | (chosen.given_by == "model")))
+        else:
+            used[name] = "the label"
+            parts.append(_long(table, keys, name, chosen, known, used, path))
+    return pd.concat(parts), used, [name for name in table if name not in used]
+
+
+def _named(table: pd.DataFrame, name: str, path: Path) -> str:
+    if (found := name if name in table else find_column(table, [column_key(name)])) is None:
+        raise UnclearTable(f"{path.name} has no column “{name}”. It has {listed(table)}.")
+    return found
+
+
+def _is_ticks(table: pd.DataFrame, name: str) -> bool:
+    """Tell whether a column holds answers. One with a few slips still does, and the slips are reported."""
+    words = table[name].str.casefold()
+    given = words[~words.isin(_NO_ANSWER)]
+    if column_key(name) in _LABELS or name.startswith(NAMELESS):  # Such a column's 0 and 1 are classes.
+        return bool(given.isin(_MEANINGS).all() and given.str.contains("yes|no").any())
+    slips = given[~given.isin(_MEANINGS)]
+    return slips.empty or (len(slips) < 0.4 * len(given) and not slips.str.isdecimal().any())
+
+
+def _is_numbering(column: pd.Series) -> bool:
+    return bool(_INCIDENTAL.fullmatch(column_key(column.name)) and column.isin(["", "0", "1"]).all())
+
+
+def _may_be_labels(column: pd.Series) -> bool:
+    measured = column.str.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?", case=False).any()
+    return not (
+        measured or _INCIDENTAL.fullmatch(column_key(column.name)) or column.head(50).map(names_a_picture).all()
     )
 
 
-def _long(table: pd.DataFrame, key: str, label: str, ticks: list[str], path: Path) -> pd.DataFrame:
+def _long(
+    table: pd.DataFrame,
+    keys: pd.Series,
+    label: str,
+    chosen: Columns,
+    known: Collection[str],
+    used: dict[str, str],
+    path: Path,
+) -> pd.DataFrame:
+    """Read a column of labels' names with the columns that say more of each row, and add those to ``used``."""
     if (table[label] == "").all():
         raise InputError(f"Column “{label}” of {path.name} is empty, so there are no labels to import.")
+    others = [name for name in table if name not in used and name not in chosen.labels]
     answer, source, score, time, flag = (
-        find_column(table, names) for names in (_ANSWERS, ["source"], ["score"], ["time"], ["flag"])
+        find_column([name for name in table if name in others or used.get(name) == f"the {names[0]}"], names)
+        for names in (_ANSWERS, ["source"], _SCORES, ["time"], ["flag"])
     )
-    if answer is None:
-        for name in ticks:
-            if name not in (label, score) and table[name].str.casefold().isin(_NO).any():
-                raise InputError(
+    if answer is None and not chosen.labels:
+        for name in others:
+            if name != score and _is_ticks(table, name) and table[name].str.casefold().isin(_NO).any():
+                raise UnclearTable(
                     f"Column “{name}” of {path.name} holds yes and no. If it says whether the image has the label, "
-                    "rename it to “answer”; if not, remove it."
+                    f"rename it to “answer”; if not, choose “{label}” as the label column."
                 )
-    rows = _answers(table[key], table[label], table[answer] if answer else pd.Series("yes", table.index))
+    rows = _answers(keys, table[label], table[answer] if answer else pd.Series("yes", table.index))
     rows.loc[table[answer] == "" if answer else [], "problem"] = "Its answer is empty."
     sources = table[source].str.casefold() if source else pd.Series("", table.index)
     if sources.isin([*_PERSON, *_MODEL]).any():
         rows["predicted"] |= sources.isin(_MODEL)
         rows.loc[~sources.isin([*_PERSON, *_MODEL]), "problem"] = "Its source is neither “person” nor “model”."
         rows["verbatim"] = answer is not None
-    elif score and (table[score] != "").any():
-        raise InputError(
-            f"{path.name} has scores but does not say which rows are predictions. Add a column “source” with "
-            f"“person” or “model” in each row, or remove “{score}” if a person gave every label."
+    elif score and (table[score] != "").any() and chosen.given_by is None:
+        raise UnclearTable(
+            f"{path.name} has scores in “{score}” but does not say which rows are predictions. Say whether a person or "
+            "a model gave the labels, or add a column “source” with “person” or “model” in each row."
         )
+    else:
+        source, rows["predicted"] = None, rows["predicted"] | (chosen.given_by == "model")
     if score:
         rows["score"] = pd.to_numeric(table[score].str.replace(",", "."), errors="coerce").astype(float)
         rows.loc[~rows["score"].between(0, 1), "score"] = np.nan
@@ -93,18 +196,20 @@ def _long(table: pd.DataFrame, key: str, label: str, ticks: list[str], path: Pat
     if flag:
         rows["changed"] = table[flag].str.casefold() == "changed"
         rows.loc[table[flag].str.casefold() == "missing", "missing"] = True
-    return rows[rows["label"] != ""]
+    roles = {"answer": answer, "source": source, "score": score, "time": time, "flag": flag}
+    used |= {name: f"the {role}" for role, name in roles.items() if name}
+    is_export = chosen.separator is None and {column_key(name) for name in table} >= set(_OWN_HEADER)
+    return _one_label_each(rows[rows["label"] != ""], "" if is_export else chosen.separator, known)
 
 
-def _wide(table: pd.DataFrame, key: str, others: list[str], ticks: list[str]) -> pd.DataFrame:
-    parts = []
-    for name in others:
-        words = table[name].str.casefold()
-        given = ~words.isin(_NO_ANSWER)
-        # A column of answers with a few slips is still one, and the slips are reported.
-        if not name.startswith("Unnamed: ") and (name in ticks or words[given].isin(_MEANINGS).mean() > 0.6):
-            parts.append(_answers(table[key], pd.Series(name, table.index), words)[given].assign(verbatim=True))
-    return pd.concat(parts or [_answers(*[table[key].iloc[:0]] * 3)])
+def _one_label_each(rows: pd.DataFrame, separator: str | None, known: Collection[str]) -> pd.DataFrame:
+    cells = split_cells(rows["label"].unique(), separator, set(known))
+    if all(labels == [cell] for cell, labels in cells.items()):
+        return rows
+    unread = rows["label"].isin([cell for cell, labels in cells.items() if labels is None])
+    lists = rows["label"].astype(object).map(lambda cell: [cell] if cells[cell] is None else cells[cell])
+    rows = rows.assign(label=lists, problem=rows["problem"].mask(unread, "Its cell holds more than a list of labels."))
+    return rows.explode("label").dropna(subset="label").astype({"label": str})
 
 
 def _answers(keys: pd.Series, labels: pd.Series, words: pd.Series) -> pd.DataFrame:
@@ -119,7 +224,3 @@ def _answers(keys: pd.Series, labels: pd.Series, words: pd.Series) -> pd.DataFra
 def _unguarded(column: pd.Series) -> pd.Series:
     guarded = column.str.startswith("'")
     return column.mask(guarded, column[guarded].map(unguard)) if guarded.any() else column
-
-
-def _listed(table: pd.DataFrame) -> str:
-    return ", ".join(f"“{name}”" for name in table.columns[:8])

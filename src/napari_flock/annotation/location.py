@@ -1,6 +1,9 @@
 """Where a folder's project is kept."""
 
 import os
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -18,29 +21,51 @@ MARKS_NAME = "marks.sqlite"
 _POINTER_NAME = "location.txt"
 
 
-def locate_project(folder: Path) -> Path:
-    """Return the folder's project: inside it, or among the user's data if it cannot be written there."""
-    home = _home()
-    private = next(home.glob(f"{_path_key(folder)}-*"), None)
-    inside = folder / PROJECT_NAME
-    if private is None:
-        refuse_link(inside)
-        if all(os.access(path, os.W_OK) for path in (inside, inside / MARKS_NAME) if path.exists()) and (
-            inside.exists() or _can_create(inside)
-        ):
-            return inside
-        # A disk or share may be mounted under another name next time.
-        content = _content_key(folder)
-        private = next(home.glob(f"*-{content}"), home / f"{_path_key(folder)}-{content}")
-    pointer = private / _POINTER_NAME
-    if not pointer.exists():
-        return private
-    chosen = Path(pointer.read_text("utf-8"))
-    if not (chosen / MARKS_NAME).exists():
-        raise InputError(
-            f"The project of {folder} is kept in {chosen}, which cannot be reached. Reconnect it, or delete {pointer}."
-        )
-    return chosen
+def locate_project(folder: Path, belongs: Callable[[Path, Path, bool], bool] = lambda *_: True) -> Path:
+    """Return the folder's project: the one that was chosen, the one inside it, or one among the user's data.
+
+    The folder's own always comes before a private one, if it can be written. ``belongs(folder, private, same_images)``
+    tells whether a private one is this folder's.
+    """
+    home, inside = _home(), folder / PROJECT_NAME
+    privates = sorted(home.glob(f"{_path_key(folder)}-*"))
+    if chosen := next(filter(None, (_chosen(private) for private in privates)), None):
+        return _reachable(folder, *chosen)
+    refuse_link(inside)
+    if (not privates or (inside / MARKS_NAME).exists()) and _can_write(inside):
+        return inside
+    # A disk or share may be mounted under another name next time.
+    content = _content_key(folder)
+    for private in dict.fromkeys([*sorted(home.glob(f"*-{content}"), key=privates.count, reverse=True), *privates]):
+        if chosen := _chosen(private):
+            return _reachable(folder, *chosen)
+        if belongs(folder, private, private.name.endswith(content)):
+            return private
+    if _can_write(inside):
+        return inside
+    private = home / f"{_path_key(folder)}-{content}"
+    return private.with_name(f"{_path_key(folder)}-{secrets.token_hex(4)}-{content}") if private.exists() else private
+
+
+def is_private(project: Path) -> bool:
+    """Tell whether a project lies among the user's data, where no colleague sees it."""
+    return project.parent == _home()
+
+
+def projects_of(folders: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
+    """Yield each folder with each project that it has, inside it or elsewhere for this user."""
+    privates: defaultdict[str, list[Path]] = defaultdict(list)
+    for private in sorted(_home().glob("*-*")):
+        privates[private.name.partition("-")[0]] += [private, *(_chosen(private) or ())[:1]]
+    for folder in folders:
+        for project in dict.fromkeys([folder / PROJECT_NAME, *privates.get(_path_key(folder), ())]):
+            if os.access(project / MARKS_NAME, os.R_OK):
+                yield folder, project
+
+
+def ticks_file(folder: Path) -> Path:
+    """Return where this user's unsubmitted ticks on a folder are kept."""
+    return _home().with_name("ticks") / f"{_path_key(folder)}.json"
 
 
 def has_project(folder: Path, project: Path | None) -> bool:
@@ -55,7 +80,7 @@ def has_project(folder: Path, project: Path | None) -> bool:
 def remember_project(folder: Path, project: Path) -> None:
     """Make `locate_project` answer with ``project`` from now on, for this user."""
     key = _path_key(folder)
-    private = next(_home().glob(f"{key}-*"), _home() / f"{key}-{_content_key(folder)}")
+    private = min(_home().glob(f"{key}-*"), default=None) or _home() / f"{key}-{_content_key(folder)}"
     make_folder(private)
     with replacing(private / _POINTER_NAME) as temporary:
         temporary.write_text(str(project), "utf-8")
@@ -76,6 +101,25 @@ def refuse_link(path: Path) -> None:
     """Refuse a link among a project's files, through which writing would land somewhere else."""
     if os.path.lexists(path) and Path(os.path.realpath(path)).parent != Path(os.path.realpath(path.parent)):
         raise InputError(f"{path} is a link to somewhere else, and a project is never written through one. Remove it.")
+
+
+def _chosen(private: Path) -> tuple[Path, Path] | None:
+    """Return the project that the user chose in place of a private one, and the file that says so."""
+    pointer = private / _POINTER_NAME
+    return (Path(pointer.read_text("utf-8")), pointer) if pointer.exists() else None
+
+
+def _reachable(folder: Path, chosen: Path, pointer: Path) -> Path:
+    if not (chosen / MARKS_NAME).exists():
+        raise InputError(
+            f"The project of {folder} is kept in {chosen}, which cannot be reached. Reconnect it, or delete {pointer}."
+        )
+    return chosen
+
+
+def _can_write(project: Path) -> bool:
+    present = [path for path in (project, project / MARKS_NAME) if path.exists()]
+    return all(os.access(path, os.W_OK) for path in present) if present else _can_create(project)
 
 
 def _can_create(path: Path) -> bool:

@@ -28,16 +28,23 @@ def path_fields(paths: Sequence[str] | pa.Array, pattern: str) -> pd.DataFrame:
     name. It matches whole names, starting as near the top as it can, in any letter case.
     """
     expression, names = _compiled(pattern)
-    try:
-        found = pc.extract_regex(paths if isinstance(paths, pa.Array) else pa.array(paths, pa.string()), expression)
-    except (pa.ArrowInvalid, UnicodeError) as error:
-        raise InputError(f"The pattern “{pattern}” cannot be used: {error}") from error
+    found = _extracted(paths, expression, pattern)
     names = names or [field.name for field in found.type]
     if not names or len({name.casefold() for name in names}) < len(names):
         raise InputError(f"Give each field of “{pattern}” a name of its own, as in {_EXAMPLE}.")
     if len(paths) and found.null_count == len(paths):
         raise InputError(f"The pattern “{pattern}” matches no path. They look like {paths[0]}.")
     return pd.DataFrame({name: values.to_pandas() for name, values in zip(names, found.flatten(), strict=True)})
+
+
+def path_parts(paths: Sequence[str], pattern: str) -> tuple[list[str], pa.StructArray]:
+    """Split each path into what lies before the match, the pattern's fields and stars in turn, and what lies after.
+
+    Returns the parts' names, which are "*" for a star and "" at the ends, and the parts, null where there is no match.
+    """
+    expression, names = _compiled(pattern, stars_too=True)
+    found = _extracted(paths, f"^(?P<before_match>.*?)(?:{expression})(?P<after_match>.*)$", pattern)
+    return ["", *(names or [field.name for field in found.type][1:-1]), ""], found
 
 
 def guess_pattern(path: str) -> str:
@@ -54,7 +61,16 @@ def guess_pattern(path: str) -> str:
     return SUBFOLDER
 
 
-def _compiled(pattern: str) -> tuple[str, list[str]]:
+def _extracted(paths: Sequence[str] | pa.Array, expression: str, pattern: str) -> pa.StructArray:
+    try:
+        return pc.extract_regex(
+            paths if isinstance(paths, pa.Array) else pa.array(paths, pa.large_string()), expression
+        )
+    except (pa.ArrowInvalid, UnicodeError) as error:
+        raise InputError(f"The pattern “{pattern}” cannot be used: {error}") from error
+
+
+def _compiled(pattern: str, *, stars_too: bool = False) -> tuple[str, list[str]]:
     """Return the regular expression, and its fields' names unless it names them itself."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise InputError(f"A pattern has at most {MAX_PATTERN_LENGTH} characters.")
@@ -70,8 +86,11 @@ def _compiled(pattern: str) -> tuple[str, list[str]]:
         if name:
             pieces.append(f"(?P<f{len(names)}>[^/]+?)")
             names.append(name.strip())
+        elif stars and stars_too:  # Before the first field it takes all that it can: a channel stands late in a name.
+            pieces.append(f"(?P<f{len(names)}>[^/]*{'?' if set(names) - {'*'} else ''})")
+            names.append("*")
         else:
             pieces.append("[^/]*?" if stars else f"\\x{{{ord(character):x}}}")
-    if not names:
+    if not set(names) - {"*"}:
         raise InputError(f"The pattern “{pattern}” has no field. Put a name in braces, as in {_EXAMPLE}.")
     return rf"(?i)(?:^|/){''.join(pieces)}(?:/|\.[^./]+$|$)", names

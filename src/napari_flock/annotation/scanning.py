@@ -1,9 +1,8 @@
 """Finding a folder's pictures."""
 
 import os
-import re
 from bisect import bisect_left
-from collections import Counter, defaultdict, deque
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
+from napari_flock.annotation.channel_files import group_channel_files
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.pictures import SUFFIXES
@@ -20,8 +21,6 @@ MAX_IMAGES = 5_000_000
 
 _SYSTEM_FOLDERS = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "#recycle"})
 _OTHER_IMAGE_SUFFIXES = frozenset({".avif", ".cr2", ".czi", ".dcm", ".dng", ".heic", ".lif", ".nd2", ".nef", ".nii"})
-_CHANNEL = re.compile(r"(?i)^(.*[_\-. ](?:channel|ch|c|w))(\d{1,3})(?!\d)([^/]*)$")
-_MOST_LIKELY_CHANNELS = 12  # More files than this that differ in “_c7” are likelier to be cells.
 _TEXTS_PER_STEP = 50_000
 _WINDOWS_HIDDEN = 0x2
 
@@ -40,6 +39,8 @@ class Listing:
         For a picture that is saved as a file for each channel, those files. Its path is the first of them.
     problems : dict
         What was passed over, with the reason.
+    layout : str
+        A name for the way in which files make up pictures, under which what depends on that is cached.
     """
 
     folder: Path
@@ -48,6 +49,7 @@ class Listing:
     stamps: np.ndarray
     channel_files: dict[str, tuple[str, ...]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    layout: str = "single"
 
     def find(self, path: str) -> int:
         """Return the number of the picture at exactly this path, or -1."""
@@ -60,7 +62,7 @@ class Listing:
         return [f"{self.folder}/{file}" for file in self.channel_files.get(path, (path,))]
 
 
-def scan(folder: Path, *, join_channels: bool, skip: Path, job: Job) -> Listing:
+def scan(folder: Path, *, join_channels: bool | str, skip: Path, job: Job) -> Listing:
     """List the pictures in and below ``folder``, but for those in the folder ``skip``."""
     paths, sizes, stamps = [], [], []
     problems: dict[str, str] = {}
@@ -80,7 +82,7 @@ def scan(folder: Path, *, join_channels: bool, skip: Path, job: Job) -> Listing:
         np.array(stamps, np.int64)[order],
         problems=problems,
     )
-    return _with_channels_joined(listing) if join_channels else listing
+    return _with_channels_joined(listing, join_channels) if join_channels else listing
 
 
 def walk(folder: Path, problems: dict[str, str], skip: Path | None = None) -> Iterator[tuple[str, os.stat_result]]:
@@ -115,13 +117,6 @@ def text_array(texts: list[str]) -> pa.Array:
     return pa.concat_arrays([pa.array(texts[at : at + _TEXTS_PER_STEP], pa.large_string()) for at in steps])
 
 
-def looks_split_by_channel(paths: list[str]) -> bool:
-    """Tell whether most of the first paths differ from another only by a channel number."""
-    first = paths[:600]
-    groups = Counter((match[1], match[3]) for match in map(_CHANNEL.match, first) if match)
-    return sum(size for size in groups.values() if 1 < size <= _MOST_LIKELY_CHANNELS) > 0.8 * len(first)
-
-
 def _inspect(
     entry: os.DirEntry[str], prefix: str, below: list[tuple[str, bool]], problems: dict[str, str]
 ) -> os.stat_result | None:
@@ -151,25 +146,16 @@ def _inspect(
     return None
 
 
-def _with_channels_joined(listing: Listing) -> Listing:
-    groups: defaultdict[tuple[str, ...], list[tuple[int, int]]] = defaultdict(list)
-    for number, path in enumerate(listing.paths):
-        match = _CHANNEL.match(path)
-        groups[(match[1], match[3]) if match else (path,)].append((int(match[2]) if match else -1, number))
-    layouts = Counter(tuple(sorted(channel for channel, _ in group)) for group in groups.values() if len(group) > 1)
-    usual = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=(-1,))
-    kept, channel_files, problems = [], {}, dict(listing.problems)
-    sizes, stamps = listing.sizes.copy(), listing.stamps.copy()
-    for group in groups.values():
-        channels, numbers = map(list, zip(*sorted(group), strict=True))
-        first = listing.paths[numbers[0]]
-        if layouts and channels != [-1] and tuple(channels) != usual:
-            problems[first] = f"It has files for channels {channels}; the folder's other images have {list(usual)}."
-            continue
-        kept.append(numbers[0])
-        if len(numbers) > 1:
-            channel_files[first] = tuple(listing.paths[number] for number in numbers)
-            sizes[numbers[0]], stamps[numbers[0]] = sizes[numbers].sum(), stamps[numbers].sum()
-    kept.sort()
-    paths = [listing.paths[number] for number in kept]
-    return Listing(listing.folder, paths, sizes[kept], stamps[kept], channel_files, problems)
+def _with_channels_joined(listing: Listing, how: bool | str) -> Listing:
+    images, channels, problems = group_channel_files(listing.paths, how if isinstance(how, str) else None)
+    sizes, stamps, channel_files = listing.sizes.copy(), listing.stamps.copy(), {}
+    for files in images:
+        if len(files) > 1:
+            channel_files[listing.paths[files[0]]] = tuple(listing.paths[file] for file in files)
+            sizes[files[0]], stamps[files[0]] = sizes[files].sum(), stamps[files].sum()
+    kept = sorted(files[0] for files in images)
+    layout = "joined" if channel_files else "single"
+    if channel_files and isinstance(how, str):
+        layout += f"-{xxhash.xxh3_64_hexdigest('/'.join(channels).encode())}"
+    paths = [listing.paths[file] for file in kept]
+    return Listing(listing.folder, paths, sizes[kept], stamps[kept], channel_files, listing.problems | problems, layout)

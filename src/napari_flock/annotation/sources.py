@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xxhash
 
 from napari_flock.annotation.cache import Cache
 from napari_flock.annotation.catalogue import UNKNOWN, Catalogue, digest_of
+from napari_flock.annotation.depths import Depths
 from napari_flock.annotation.matching import match_paths
 from napari_flock.annotation.thumbnails import keep_thumbnail
 from napari_flock.annotation.vectors import Vectors, VectorStore
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, one_blas_thread
 from napari_flock.features.extractor import WORKING_SIDE, Extractor
+from napari_flock.features.scale import depth_of
 from napari_flock.features.table import read_feature_table
 from napari_flock.features.weights import WeightsUnavailable
 from napari_flock.io.pictures import decode_picture, read_files
@@ -27,8 +30,8 @@ _BYTES_PER_TASK = 2**22
 _ROWS_PER_SHARD = 8192
 _FIRST_SAVE_SECONDS, _LATER_SAVE_SECONDS = 1.0, 15.0
 
-Extracted = tuple[int, np.ndarray | str]
-"""A picture's digest, with its vector or the reason why it has none."""
+Extracted = tuple[int, tuple[np.ndarray, str] | str]
+"""A picture's digest, with its vector and bit depth or the reason why it has none."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class _Task:
             digest, picture = digest_of(contents), decode_picture(contents, at_least=WORKING_SIDE)
             if self.cache.project.is_dir():  # A project in the user's own data folder is out of a cluster's reach.
                 keep_thumbnail(self.cache, digest, picture, sum(map(len, contents)))
-            return digest, self.extractor.extract(picture).astype(np.float16)
+            return digest, (self.extractor.extract(picture).astype(np.float16), depth_of(picture))
         except WeightsUnavailable:
             raise
         except InputError as error:
@@ -81,9 +84,11 @@ class PictureVectors:
     ----------
     slots : ndarray
         For each file, where its vector is, or -1.
+    depths : Depths
     """
 
     def __init__(self, catalogue: Catalogue, extractor: Extractor) -> None:
+        self.depths = Depths(catalogue)
         self.catalogue, self.extractor = catalogue, extractor
         self.blocks: tuple[int, ...] | None = extractor.blocks
         self.cache = catalogue.cache.below(f"features-{extractor.fingerprint}")
@@ -117,7 +122,15 @@ class PictureVectors:
             catalogue.save()
         order = catalogue.shuffled
         self.extract(order[np.argsort(~np.isin(order, first), kind="stable")], job, saved)
+        self.depths.complete(np.flatnonzero(self.slots >= 0), job.part(1, 1))
         catalogue.save()
+
+    def take_over(self, other: "PictureVectors", files: np.ndarray, job: Job) -> None:
+        """Copy the vectors of files that ``other`` describes in the same way."""
+        for start in range(0, len(files), _ROWS_PER_SHARD):
+            job.check()
+            part = files[start : start + _ROWS_PER_SHARD]
+            self.slots[part] = self._store.add(self.catalogue.digests[part], other.vectors(part)[:])
 
     def extract(self, files: np.ndarray, job: Job, saved: Callable[[], None] = lambda: None) -> None:
         """Give a vector to each of ``files`` that has none. What is done is kept if the job stops."""
@@ -130,7 +143,7 @@ class PictureVectors:
         parts = [files[start : start + size] for start in range(0, len(files), size)]
         task = _Task(self.extractor, catalogue.listing.folder, catalogue.cache)
         results = job.map(task, _Batches(catalogue, parts), "Indexing")
-        fresh: dict[int, np.ndarray] = {}
+        fresh: dict[int, tuple[np.ndarray, str]] = {}
         interval, last = _FIRST_SAVE_SECONDS, time.monotonic()
         try:
             with one_blas_thread:
@@ -148,11 +161,13 @@ class PictureVectors:
         finally:
             self._save(fresh)
 
-    def _save(self, fresh: dict[int, np.ndarray]) -> None:
+    def _save(self, fresh: dict[int, tuple[np.ndarray, str]]) -> None:
         if fresh:
-            files, vectors = np.array(list(fresh)), np.stack(list(fresh.values()))
+            files, vectors = np.array(list(fresh)), np.stack([vector for vector, _ in fresh.values()])
+            depths = [depth for _, depth in fresh.values()]
             fresh.clear()
             with self._lock:
+                self.depths.note(files, depths)
                 self.slots[files] = self._store.add(self.catalogue.digests[files], vectors)
             self.catalogue.save()
 
@@ -178,8 +193,11 @@ class _Rows:
 class TableVectors:
     """The rows of a user's table, by file. It has the attributes and methods of `PictureVectors`."""
 
-    def __init__(self, catalogue: Catalogue, path: Path, *, columns: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, catalogue: Catalogue, path: Path, *, columns: Sequence[str] | None = None, used_before: bool = False
+    ) -> None:
         table = read_feature_table(path)
+        self.left_out = table.left_out
         self.catalogue, self.columns, self._values = catalogue, table.columns, table.values
         self.blocks: tuple[int, ...] | None = None
         if columns is not None and list(columns) != table.columns:
@@ -187,15 +205,22 @@ class TableVectors:
             if absent := [name for name in columns if name not in places]:
                 raise InputError(f"{path.name} lacks the column “{absent[0]}”, on which the label was trained.")
             self.columns, self._values = list(columns), table.values[:, [places[name] for name in columns]]
-        files = match_paths(table.paths, catalogue.listing)
+        # A table that lies in the folder, or has served it before, stays its own if the folder is renamed.
+        ours = used_before or path.resolve().is_relative_to(catalogue.listing.folder)
+        files = match_paths(table.paths, catalogue.listing, any_root=ours)
         if not (files >= 0).any():
             raise InputError(
                 f"No row of {path.name} names one image of {catalogue.listing.folder}. It has paths like "
-                f"“{table.paths[0]}”, and the folder has paths like “{next(iter(catalogue.paths), '')}”."
+                f"“{table.paths[0]}”, and the folder has paths like “{next(iter(catalogue.paths), '')}”. "
+                "If it is about this folder under another name, put it inside the folder."
             )
         self.unmatched = int(np.count_nonzero(files < 0))
         self.slots = np.full(len(catalogue), -1)
         self.slots[files[files >= 0]] = np.flatnonzero(files >= 0)
+        if np.count_nonzero(self.slots >= 0) + self.unmatched < len(files):
+            # An image that is spelled in two ways, or named by each of its channel files, has several rows.
+            means = pd.DataFrame(self._values[files >= 0]).groupby(files[files >= 0]).mean()
+            self._values[self.slots[means.index]] = means.to_numpy()
         self.cache = catalogue.cache.below(f"table-{xxhash.xxh3_64_hexdigest(np.ascontiguousarray(self._values).data)}")
 
     def keys(self, files: np.ndarray) -> np.ndarray:

@@ -6,13 +6,16 @@ journal, which needs only file locks, because WAL mode needs memory shared by ev
 
 import enum
 import os
+import secrets
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from pathlib import Path, PurePath
+from typing import Literal, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -73,22 +76,30 @@ class Action:
     state: State = State.DONE
 
 
+class Logged(NamedTuple):
+    """An action's place and standing in one file's log."""
+
+    number: int
+    state: State
+    revision: int
+    time: int
+
+
 class Store:
     """A connection to the marks file. Callers keep it to one thread at a time."""
 
-    def __init__(self, project: Path, *, seed: Path | None = None) -> None:
-        """Open or create the project's file; a new one starts as a copy of the file ``seed``, if that exists."""
-        self.path = project / MARKS_NAME
-        make_folder(project)
+    def __init__(self, project: Path, *, seed: Path | None = None, read_only: bool = False) -> None:
+        """Open or create the project's file; a new one starts as a copy of the project ``seed``, if there is one."""
+        self.path, self._read_only = project / MARKS_NAME, read_only
         _refuse_foreign_writes(self.path)
-        new = not self.path.exists()
         with self._explained():
-            self._db = sqlite3.connect(self.path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+            if not read_only and not self.path.exists():
+                make_folder(project)
+                self._create(seed if seed and (seed / MARKS_NAME).exists() else None)
+            uri = f"{sqlite_uri(self.path)}?mode={'ro' if read_only else 'rw'}"
+            self._db = sqlite3.connect(uri, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
             try:
-                if new:
-                    with suppress(OSError):  # SQLite would leave colleagues unable to write.
-                        self.path.chmod(project.stat().st_mode & 0o666)
-                self._prepare(seed if seed and seed != self.path and seed.exists() else None)
+                self._prepare()
             except BaseException:
                 self._db.close()
                 raise
@@ -119,6 +130,17 @@ class Store:
         if self.setting(name) != value:
             with self.transaction(write=True):
                 self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (name, value))
+
+    def history(self) -> dict[tuple[str, int], Logged]:
+        """Return the actions, oldest first, by their window and turn in it, which are the same in every copy."""
+        turns: Counter[str] = Counter()
+        history = {}
+        with self._explained(), self._checked("the list of actions"):
+            query = "SELECT window, id, state, revision, time FROM actions ORDER BY id"
+            for window, number, state, revision, moment in self._db.execute(query).fetchall():
+                turns[window] += 1
+                history[window, turns[window]] = Logged(number, State(state), int(revision), int(moment))
+        return history
 
     # The methods below are called inside a transaction.
 
@@ -166,9 +188,10 @@ class Store:
                         raise ValueError(name)
         return action
 
-    def append(self, action: Action) -> None:
-        """Add an action to the log."""
-        row = (self._next_revision(), action.window, int(time.time()), action.title, _EDITS.dump_json(action.edits))
+    def append(self, action: Action, moment: int | None = None) -> int:
+        """Add an action to the log, by default as of now. Returns its number."""
+        moment = int(time.time()) if moment is None else moment
+        row = (self._next_revision(), action.window, moment, action.title, _EDITS.dump_json(action.edits))
         number = self._db.execute("INSERT INTO actions VALUES (NULL, ?, 0, ?, ?, ?, CAST(? AS TEXT))", row).lastrowid
         for label, entries in action.marks.items():
             values = entries[["image", "answer", "time", "digest"]]
@@ -176,6 +199,7 @@ class Store:
             self._db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?)", rows)
         for label, entries in action.predictions.items():
             self._db.execute("INSERT INTO predictions VALUES (?, ?, ?)", (number, label, entries.tobytes()))
+        return number or 0
 
     def set_state(self, numbers: Iterable[int], state: State) -> None:
         """Undo, redo or abandon actions."""
@@ -187,21 +211,42 @@ class Store:
         with self._checked("the list of actions"):
             return 1 + int(self._db.execute("SELECT coalesce(max(revision), 0) FROM actions").fetchone()[0])
 
-    def _prepare(self, seed: Path | None) -> None:
+    def _create(self, seed: Path | None) -> None:
+        """Put a whole file in place in one step, so that one with no tables can only be a damaged one."""
+        draft, journal = (
+            self.path.with_name(name) for name in (f".new-{secrets.token_hex(6)}", f"{MARKS_NAME}-journal")
+        )
+        try:
+            if journal.exists() and not self.path.exists():  # Its pages would be rolled back into the new file.
+                journal.unlink(missing_ok=True)
+            with closing(sqlite3.connect(draft)) as new:
+                if seed:
+                    with closing(Store(seed, read_only=True)) as source:
+                        source._db.backup(new)
+                else:
+                    stamps = (f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {FORMAT_VERSION}")
+                    new.executescript(";".join(["BEGIN", *_SCHEMA, *stamps, "COMMIT"]))
+            with suppress(OSError):  # SQLite would leave colleagues unable to write.
+                draft.chmod(self.path.parent.stat().st_mode & 0o666)
+            with suppress(OSError):  # Unlike renaming, linking never replaces the file of a window that was quicker.
+                self.path.hardlink_to(draft)
+            if not self.path.exists():  # Some disks have no links.
+                draft.rename(self.path)
+        except FlockError:
+            raise
+        except OSError as error:
+            raise StorageError(f"Cannot create {self.path}: {error.strerror}.") from error
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+    def _prepare(self) -> None:
         execute = self._db.execute
         # EXTRA also syncs the folder after the journal is deleted, which is the moment of commit.
         for pragma in ("trusted_schema = OFF", "cell_size_check = ON", "synchronous = EXTRA", "fullfsync = ON"):
             execute(f"PRAGMA {pragma}")
-        if not self._schema() and seed:
-            with closing(sqlite3.connect(f"{seed.as_uri()}?mode=ro", uri=True)) as source:
-                source.backup(self._db)
         if not self._schema():
-            with self.transaction(write=True):
-                if not self._schema():  # Another window may have been quicker.
-                    for statement in _SCHEMA:
-                        execute(statement)
-                    execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            raise self._damaged("it is empty")
         if execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise InputError(f"{self.path} is not a napari-flock project.")
         if (version := execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
@@ -213,7 +258,8 @@ class Store:
         schema = self._schema()
         if not schema.keys() >= set(_SCHEMA) or {"trigger", "view"} & set(schema.values()):
             raise self._damaged("its tables are not those of a project")
-        execute("PRAGMA journal_mode = DELETE")
+        if not self._read_only:
+            execute("PRAGMA journal_mode = DELETE")
 
     def _schema(self) -> dict[str, str]:
         return dict(self._db.execute("SELECT sql, lower(type) FROM sqlite_master").fetchall())
@@ -248,7 +294,15 @@ class Store:
             cause = causes.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
             if cause is None:
                 raise self._damaged(str(error)) from error
+            if self._read_only:
+                raise StorageError(f"Cannot read {self.path}: {error}. Open it where it can be written.") from error
             raise StorageError(f"Cannot save to {self.path}: {cause} and try again. Earlier marks are safe.") from error
+
+
+def sqlite_uri(path: PurePath) -> str:
+    """Return an absolute path as a URI. `Path.as_uri` makes a share's server the authority, which SQLite rejects."""
+    text = path.as_posix()
+    return f"file://{'' if text.startswith('/') else '/'}{quote(os.fsencode(text), safe='/:')}"
 
 
 def _refuse_foreign_writes(path: Path) -> None:

@@ -179,6 +179,7 @@ class Suggesting(Indexing):
         with self._trained(label, wait=wait) as found:
             rows = found.view.rows_of(self.numbers(path for path in group.members if path not in (answers or ())))
             files, scores = found.view.files[rows], found.ranker.scores(rows)
+            self._check_depths(label, files, found.statuses)
         return self._predict(label, files, np.ones(len(files), bool), scores, "Accept a group", answers)
 
     def doubted(self, label: str, *, wait: bool = True) -> list[str]:
@@ -195,6 +196,7 @@ class Suggesting(Indexing):
             last = self._last_scores
             if last is None or last[0] is not found.view or not np.array_equal(last[1], marks):
                 rows = np.flatnonzero(~found.excluded(marks > 0))
+                self._check_depths(label, found.view.files[rows], found.statuses)
                 values = found.ranker.scores(rows, progress=progress, cancel=cancel)
                 last = self._last_scores = (
                     found.view,
@@ -241,6 +243,11 @@ class Suggesting(Indexing):
     def _check_threshold(threshold: float) -> None:
         if not 0 <= threshold <= 1:
             raise InputError(f"The threshold lies between 0 and 1, not at {threshold}.")
+
+    def _check_depths(self, label: str, files: np.ndarray, statuses: np.ndarray) -> None:
+        if self._index is not None and isinstance(source := self._index.source, PictureVectors):
+            advice = "Mark a yes and a no among them, or mark them all, or move them to a folder of their own."
+            source.depths.check(files, source.depths.learned(statuses), label, advice)
 
     def _predict(
         self,

@@ -79,19 +79,31 @@ class Thumbnails:
             sample, self._sample = self._sample or self._load_sample(job), []
         return sample
 
+    def sample_of(self, files: np.ndarray, job: Job) -> list[np.ndarray]:
+        """Return thinned pictures of the files that can be read."""
+        pictures = replace(job, scheduler="threads").map(self._sampled, files.tolist(), "Sampling the folder")
+        return [picture for picture in pictures if picture is not None]
+
+    def extend(self, sample: list[np.ndarray], job: Job) -> None:
+        """Give the contrast a range for each further bit depth in the sample."""
+        with self._lock:
+            self._keep(self.scale(job).extended(sample))
+
+    def _keep(self, scale: IntensityScale) -> IntensityScale:
+        self._scale = scale
+        with suppress(StorageError):
+            self.catalogue.cache.write(self._contrast_name, scale.to_bytes())
+        return scale
+
     def _fit(self, job: Job) -> IntensityScale:
         self._sample = self._load_sample(job)  # Kept for the extractor, which is usually fitted next.
-        self._scale = IntensityScale.fit(self._sample)
-        with suppress(StorageError):
-            self.catalogue.cache.write(self._contrast_name, self._scale.to_bytes())
-        return self._scale
+        return self._keep(IntensityScale.fit(self._sample))
 
     def _load_sample(self, job: Job) -> list[np.ndarray]:
-        catalogue, local = self.catalogue, replace(job, scheduler="threads")
+        catalogue = self.catalogue
         pictures: list[np.ndarray] = []
         for start in range(0, len(catalogue), SAMPLE_SIZE):
-            files = catalogue.shuffled[start : start + SAMPLE_SIZE].tolist()
-            pictures += [one for one in local.map(self._sampled, files, "Sampling the folder") if one is not None]
+            pictures += self.sample_of(catalogue.shuffled[start : start + SAMPLE_SIZE], job)
             if len(pictures) >= SAMPLE_SIZE // 2:
                 break
         if not pictures:

@@ -1,5 +1,7 @@
 """The commands that work on a folder of images."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +12,7 @@ from napari_flock.errors import InputError
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
+    from napari_flock.annotation.other_projects import OtherProject
 
 _LISTED = 20
 
@@ -25,6 +28,9 @@ Weights = Annotated[Path | None, typer.Option(help="A folder with DINOv2's model
 JoinChannels = Annotated[
     bool | None,
     typer.Option("--join-channels/--no-join-channels", help="Count files named _ch1, _ch2, ... as one image."),
+]
+ChannelPattern = Annotated[
+    str | None, typer.Option(help="Join channel files by where their names have the channel: '*_{channel}.tif'.")
 ]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a dask scheduler that shares the work.")]
 Threshold = Annotated[float, typer.Option(help="Images that score above this, from 0 to 1, are predicted yes.")]
@@ -45,19 +51,20 @@ def index(
     folder: Folder,
     features: Features = None,
     join_channels: JoinChannels = None,
+    channel_pattern: ChannelPattern = None,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Fit the folder's intensity scale anew.")] = False,
     weights: Weights = None,
     scheduler: Scheduler = None,
     project: Project = None,
 ) -> None:
     """Compute a folder's features ahead of labelling. Only new and changed files are read."""
-    with _open(folder, project, features=features, weights=weights, join_channels=join_channels) as annotator:
+    joining = _joining(join_channels, channel_pattern)
+    with _open(folder, project, features=features, weights=weights, join_channels=joining) as annotator:
         with progress_bar() as progress:
             annotator.index(rebuild=rebuild, progress=progress, scheduler=scheduler)
         _list("Left out", annotator.problems)
         _list("Marked, but flagged", annotator.flagged())
-        for note in annotator.notes():
-            warn(note)
+        _list("Columns not used", annotator.unused_columns, most=None)
         say(f"{annotator.n_indexed:,} images have {annotator.features} features. Project: {annotator.project}")
 
 
@@ -95,29 +102,57 @@ def export(
 def import_labels(
     folder: Folder,
     source: Annotated[
-        Path, typer.Argument(help="A CSV file, or a folder of class subfolders: FOLDER itself or another.")
+        Path,
+        typer.Argument(help="A CSV file, a folder of class subfolders (FOLDER or another), or a .napari-flock."),
     ],
     pattern: Annotated[
         str | None, typer.Option(help="Where a path has its class, if not in the top subfolder: '*/{label}/*'.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write the rows that were left out to this CSV file.")] = None,
+    path_column: Annotated[str | None, typer.Option(help="The table's column that names each image.")] = None,
+    label_column: Annotated[
+        list[str] | None, typer.Option(help="A column of labels, or of yes and no for one label. May be repeated.")
+    ] = None,
+    separator: Annotated[
+        str | None, typer.Option(help="What stands between several labels in a cell; '' keeps each cell whole.")
+    ] = None,
+    given_by: Annotated[
+        str | None, typer.Option(help="person or model: whether rows become marks or predictions.")
+    ] = None,
+    root: Annotated[
+        str | None, typer.Option(help="What the table's paths call FOLDER, if it has another name.")
+    ] = None,
     join_channels: JoinChannels = None,
+    channel_pattern: ChannelPattern = None,
     project: Project = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Add labels from a table or from class subfolders. No mark is ever overwritten."""
+    """Add labels from a table, class subfolders or another project. No mark is ever overwritten."""
+    from napari_flock.annotation.label_cells import UnclearTable
+    from napari_flock.annotation.location import MARKS_NAME
     from napari_flock.io.spreadsheet import write_csv
 
     if report is not None:
         refuse_existing(report, overwrite)
         if report.resolve() == source.resolve():
             raise InputError("The report would replace the table that is being imported. Give it another name.")
-    with _open(folder, project, join_channels=join_channels) as annotator, progress_bar() as progress:
+    reading: dict[str, Any] = {"path_column": path_column, "label_columns": label_column, "separator": separator}
+    reading |= {"given_by": given_by, "root": root}
+    is_project = source.name == MARKS_NAME or (source / MARKS_NAME).exists()
+    if (is_project or source.is_dir()) and any(value is not None for value in reading.values()):
+        raise InputError(f"{source} is no table, so it has no columns, separator or root to choose.")
+    joining = _joining(join_channels, channel_pattern)
+    with _open(folder, project, join_channels=joining) as annotator, progress_bar() as progress:
         annotator.scan(progress=progress)
-        if source.is_dir():
+        if is_project:
+            outcome = annotator.import_project(source, progress=progress)
+        elif source.is_dir():
             outcome = annotator.import_subfolders(source, pattern=pattern, progress=progress)
         else:
-            outcome = annotator.import_csv(source, progress=progress)
+            try:
+                outcome = annotator.import_csv(source, progress=progress, **reading)
+            except UnclearTable as error:
+                raise InputError(f"{error} See --path-column, --label-column, --separator and --given-by.") from error
     skipped = outcome.skipped
     _list("Left out", {f"row {row.row}, {row.path}, {row.label}": row.reason for row in skipped.itertuples()})
     if report is not None:
@@ -164,12 +199,14 @@ def apply_label(
     label: Annotated[str | None, typer.Option(help="Another name for the label in this folder.")] = None,
     features: Annotated[str | None, typer.Option(help="This folder's table, if the label was trained on one.")] = None,
     join_channels: JoinChannels = None,
+    channel_pattern: ChannelPattern = None,
     weights: Weights = None,
     scheduler: Scheduler = None,
     project: Project = None,
 ) -> None:
     """Predict a saved label for a folder's unmarked images."""
-    with _open(folder, project, features=features, weights=weights, join_channels=join_channels) as annotator:
+    joining = _joining(join_channels, channel_pattern)
+    with _open(folder, project, features=features, weights=weights, join_channels=joining) as annotator:
         with progress_bar() as progress:
             options: dict[str, Any] = {"label": label, "threshold": threshold, "scheduler": scheduler}
             name, count = annotator.apply_label(saved, progress=progress, **options)
@@ -177,19 +214,36 @@ def apply_label(
         say(f"{count:,} images are predicted to be “{name}”.")
 
 
-def _open(folder: Path, project: Path | None, *, must_exist: bool = False, **options: Any) -> "Annotator":
+@contextmanager
+def _open(folder: Path, project: Path | None, *, must_exist: bool = False, **options: Any) -> Iterator["Annotator"]:
+    """Yield the folder's project, and at the end print what a person should know about it."""
     from napari_flock.annotation.annotator import Annotator
     from napari_flock.annotation.location import has_project
+    from napari_flock.annotation.other_projects import projects_with_marks
 
     if must_exist and folder.is_dir() and not has_project(folder.resolve(), project):
-        raise InputError(
-            f"{project or folder} has no labels yet. Label it in napari, or name its project with --project."
-        )
-    return Annotator(folder, project, **options)
+        elsewhere = [f"{other} {_how_to_import(folder, other)}" for other in projects_with_marks(folder.resolve())]
+        advice = " ".join(elsewhere) or "Label it in napari, or name its project with --project."
+        raise InputError(f"{project or folder} has no labels yet. {advice}")
+    with Annotator(folder, project, **options) as annotator:
+        yield annotator
+        hints = {str(other): f" {_how_to_import(folder, other)}" for other in annotator.other_projects()}
+        for note in annotator.notes():
+            warn(note + hints.get(note, ""))
 
 
-def _list(title: str, reasons: dict[str, str]) -> None:
+def _how_to_import(folder: Path, other: "OtherProject") -> str:
+    return f'To bring them here: napari-flock import "{folder}" "{other.project}"'
+
+
+def _joining(join_channels: bool | None, pattern: str | None) -> bool | str | None:
+    if pattern is not None and join_channels is False:
+        raise InputError("Choose either --channel-pattern or --no-join-channels.")
+    return join_channels if pattern is None else pattern
+
+
+def _list(title: str, reasons: dict[str, str], most: int | None = _LISTED) -> None:
     if reasons:
-        lines = [f"  {name}: {reason}" for name, reason in list(reasons.items())[:_LISTED]]
-        more = [f"  and {len(reasons) - _LISTED:,} more"] * (len(reasons) > _LISTED)
+        lines = [f"  {name}: {reason}" for name, reason in list(reasons.items())[:most]]
+        more = [f"  and {len(reasons) - len(lines):,} more"] * (len(reasons) > len(lines))
         warn("\n".join([f"{title}:", *lines, *more]))

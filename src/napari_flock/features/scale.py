@@ -14,6 +14,8 @@ from napari_flock.errors import InputError
 from napari_flock.features.archive import pack, reading, unpack
 
 MAX_CHANNELS = 1024
+DEPTHS = {"byte": "8-bit", "integer": "16- or 32-bit", "float": "floating-point"}
+"""The bit depths that are told apart, with what people call them."""
 _TAIL_PERCENT = 0.1
 _DIM_BYTE = 128
 _NO_DATA_CODES = (-999, -9999, -32767, -32768, -99999, -(2**31))
@@ -46,8 +48,15 @@ class IntensityScale:
         by_depth: dict[str, list[NDArray[Any]]] = {}
         for picture in pictures:
             if _comparable(len(picture), n_channels):
-                by_depth.setdefault(_depth(picture), []).append(picture)
+                by_depth.setdefault(depth_of(picture), []).append(picture)
         return cls(n_channels, {depth: _range(group, n_channels) for depth, group in sorted(by_depth.items())})
+
+    def extended(self, pictures: Sequence[NDArray[Any]]) -> "IntensityScale":
+        """Return the scale with a range for each further bit depth among the pictures."""
+        ranges = dict(self.ranges)
+        for depth in set(map(depth_of, pictures)) - ranges.keys():
+            ranges[depth] = _range([picture for picture in pictures if depth_of(picture) == depth], self.n_channels)
+        return IntensityScale(self.n_channels, ranges)
 
     def accepts(self, picture: NDArray[Any]) -> bool:
         """Say whether the picture's channels can be compared with the folder's."""
@@ -88,7 +97,7 @@ class IntensityScale:
 
     def limits(self, picture: NDArray[Any]) -> NDArray[np.float64]:
         """Return the (2, n_channels) values that become 0 and 1 in pictures of this one's bit depth."""
-        depth = _depth(picture)
+        depth = depth_of(picture)
         return self.ranges[depth] if depth in self.ranges else _range([picture], self.n_channels)
 
     def to_bytes(self) -> bytes:
@@ -137,7 +146,8 @@ def _comparable(count: int, n_channels: int) -> bool:
     return count == n_channels or {count, n_channels} == {1, 3}
 
 
-def _depth(picture: NDArray[Any]) -> str:
+def depth_of(picture: NDArray[Any]) -> str:
+    """Return which of `DEPTHS` a picture has."""
     return "byte" if picture.dtype == np.uint8 else "float" if picture.dtype.kind in "fb" else "integer"
 
 
@@ -152,7 +162,7 @@ def _range(pictures: Sequence[NDArray[Any]], n_channels: int) -> NDArray[np.floa
             high = values.max(initial=low)
         limits[:, channel] = low, high if high > low else low + (abs(low) or 1)
     # 8-bit pictures are left as they were exposed, unless the whole folder is dim.
-    if _depth(pictures[0]) == "byte" and n_channels in (1, 3):
+    if depth_of(pictures[0]) == "byte" and n_channels in (1, 3):
         brightest = limits[1].max()
         limits[0], limits[1] = 0, 255 if brightest >= _DIM_BYTE or brightest <= 1 else brightest
     return limits

@@ -5,7 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +14,27 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from napari_flock.errors import InputError
-from napari_flock.io.tables import PATH_COLUMNS, column_key, find_column, read_table
+from napari_flock.io.tables import (
+    PATH_COLUMNS,
+    column_key,
+    find_column,
+    find_path_column,
+    image_paths,
+    listed,
+    read_table,
+)
 
 MAX_COLUMNS = 10_000
 MAX_BYTES = 16 * 2**30
 
 _KEYS = (*PATH_COLUMNS, "paths", "filenames", "files", "images", "names", "keys")
 _VALUES = ("features", "embeddings", "embedding", "x", "values", "vectors")
-# Row numbers, and CellProfiler's records of its own run: they follow file order and say nothing of the image.
-_BOOKKEEPING = re.compile(
-    r"(unnamed: \d+|index|id|imagenumber|objectnumber)$"
-    r"|(image_)?(metadata|executiontime|moduleerror|group|frame|series|channel|scaling|parent)_[a-z]"
-    r"|(image_)?(executiontime|moduleerror)_|.*number_object_number$",
-    re.IGNORECASE,
+_ROW_NUMBERS = re.compile(r"(?i)unnamed: \d+|index|id|(\w+_)?(imagenumber|objectnumber|number_object_number)")
+# CellProfiler's records of its own run, in its own spelling. They follow file order and say nothing of the image.
+_RUN_RECORDS = re.compile(
+    r"(Image_)?(Metadata|ExecutionTime|ModuleError|Group|Frame|Series|Channel|Scaling)_.+|(\w+_)?Parent_.+"
 )
 _LIKE_A_NUMBER = "[-+\N{MINUS SIGN}]?[0-9.,][0-9.,' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*([eE][-+]?[0-9]+)?%?"
-_CELLPROFILER_FILE = re.compile(r"(image_)?filename_.+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,14 @@ class FeatureTable:
         Unscaled float32, with NaN for gaps. Several rows for one image, such as its objects, are averaged.
     columns : list of str
         The names of the columns used.
+    left_out : dict
+        Every other column but those of the paths, with the reason.
     """
 
     paths: list[str]
     values: NDArray[np.float32]
     columns: list[str]
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 def read_feature_table(path: str | os.PathLike[str]) -> FeatureTable:
@@ -62,7 +70,7 @@ def read_feature_table(path: str | os.PathLike[str]) -> FeatureTable:
     if path.suffix.lower() not in readers:
         raise InputError(f"{path.name} is no feature table: its name must end in {', '.join(readers)}.")
     with np.errstate(over="ignore"):
-        keys, values, columns = readers[path.suffix.lower()](path)
+        keys, values, columns, left_out = readers[path.suffix.lower()](path)
     if not values.size:
         raise InputError(f"{path.name} has no {'column of numbers' if len(keys) else 'rows'}.")
     keys = keys.fillna("").astype(str).str.strip()
@@ -71,11 +79,11 @@ def read_feature_table(path: str | os.PathLike[str]) -> FeatureTable:
     values[np.isinf(values)] = np.nan
     if not keys.is_unique:
         means = pd.DataFrame(values, copy=False).groupby(keys.to_numpy(), sort=False).mean()
-        keys, values = means.index, means.to_numpy(np.float32)
-    return FeatureTable(keys.tolist(), values, columns)
+        keys, values = means.index, means.to_numpy(np.float32, copy=True)
+    return FeatureTable(keys.tolist(), values, columns, left_out)
 
 
-_Rows = tuple[pd.Series, NDArray[np.float32], list[str]]
+_Rows = tuple[pd.Series, NDArray[np.float32], list[str], dict[str, str]]
 
 
 def _read_csv(path: Path) -> _Rows:
@@ -120,7 +128,7 @@ def _read_npz(path: Path) -> _Rows:
         fitting = [name for name, array in arrays.items() if array.ndim == ndim and array.dtype.kind in kinds]
         chosen = fitting[0] if len(fitting) == 1 else find_column(fitting, names)
         if chosen is None:
-            raise InputError(f"{path.name} needs a {ndim}-D array named “{what}”; it holds {_listed(arrays)}.")
+            raise InputError(f"{path.name} needs a {ndim}-D array named “{what}”; it holds {listed(arrays)}.")
         return arrays[chosen]
 
     keys, values = pick("paths", _KEYS, 1, "US"), pick("features", _VALUES, 2, "buif")
@@ -128,17 +136,25 @@ def _read_npz(path: Path) -> _Rows:
         raise InputError(f"{path.name} has {len(keys):,} paths but {len(values):,} rows of features.")
     _check_size(path, values.shape[1], 4 * values.size)
     names = pd.Series([os.fsdecode(key) for key in keys.tolist()], range(1, len(keys) + 1), object)
-    return names, values.astype(np.float32, copy=False), [str(n) for n in range(values.shape[1])]
+    others = [name for name, array in arrays.items() if array is not keys and array is not values]
+    left_out = dict.fromkeys(others, "Only one array of features is read.")
+    return names, values.astype(np.float32, copy=False), [str(n) for n in range(values.shape[1])], left_out
 
 
 def _from_frame(frame: pd.DataFrame, path: Path) -> _Rows:
     _check_size(path, frame.shape[1] - 1, 4 * frame.size)
-    key, keys = _keys(frame, path)
-    parts, columns = [np.empty((len(frame), 0), np.float32)], []
+    key = _key(frame, path)
+    keys, folder = image_paths(frame, key)
+    is_cellprofiler = "ImageNumber" in frame or key.removeprefix("Image_").startswith("FileName_")
+    parts, columns, left_out = [np.empty((len(frame), 0), np.float32)], [], {}
     for name, column in frame.items():
-        if name == key or _BOOKKEEPING.match(name) or column_key(name) in _KEYS:
+        if name in (key, folder):
             continue
-        if pd.api.types.is_numeric_dtype(column):
+        if _ROW_NUMBERS.fullmatch(name) or column_key(name) in _KEYS:
+            left_out[name] = "It numbers or names the rows."
+        elif name.lower().startswith("metadata_") or (is_cellprofiler and _RUN_RECORDS.fullmatch(name)):
+            left_out[name] = "It is a record of the experiment or run, and no measurement."
+        elif pd.api.types.is_numeric_dtype(column):
             parts.append(column.to_numpy(np.float32, na_value=np.nan)[:, None])
             columns.append(name)
         elif len(column) and isinstance(column.iloc[0], np.ndarray) and column.iloc[0].dtype.kind in "buif":
@@ -148,20 +164,18 @@ def _from_frame(frame: pd.DataFrame, path: Path) -> _Rows:
             columns += [f"{name}[{n}]" for n in range(parts[-1].shape[1])]
         else:
             _refuse_stray_text(column, path)
+            left_out[name] = "It holds text."
     _check_size(path, len(columns), 0)
-    return keys, np.hstack(parts), columns
+    return keys, np.hstack(parts), columns, left_out
 
 
-def _keys(frame: pd.DataFrame, path: Path) -> tuple[str, pd.Series]:
-    if key := find_column(frame.columns, _KEYS):
-        return key, frame[key]
-    if key := next(filter(_CELLPROFILER_FILE.match, frame.columns), None):
-        folder = find_column(frame.columns, [column_key(key).replace("filename", "pathname", 1)])
-        return key, frame[folder].astype(str) + "/" + frame[key].astype(str) if folder else frame[key]
+def _key(frame: pd.DataFrame, path: Path) -> str:
+    if key := find_path_column(frame, _KEYS):
+        return key
     for key in frame.columns:
         if len(frame) and frame[key].astype(str).str.contains(r"\.[A-Za-z]\w{1,4}$").all():
-            return key, frame[key]
-    raise InputError(f"{path.name} needs a column named “path” that names each image; it has {_listed(frame)}.")
+            return key
+    raise InputError(f"{path.name} needs a column named “path” that names each image; it has {listed(frame)}.")
 
 
 def _refuse_stray_text(column: pd.Series, path: Path) -> None:
@@ -181,8 +195,3 @@ def _check_size(path: Path, columns: int, size: int) -> None:
         raise InputError(f"{path.name} has {columns:,} features; the limit is {MAX_COLUMNS:,}.")
     if size > MAX_BYTES:
         raise InputError(f"{path.name} takes {size / 2**30:.0f} GB in memory; the limit is {MAX_BYTES // 2**30} GB.")
-
-
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(f"“{name}”" for name in names[:8]) + (", …" if len(names) > 8 else "") or "nothing"
