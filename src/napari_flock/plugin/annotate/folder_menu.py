@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from qtpy.QtWidgets import QMenu, QPushButton, QWidget
 
-from napari_flock.annotation.location import PROJECT_NAME, remember_project
+from napari_flock.annotation.channel_files import EXAMPLE
+from napari_flock.annotation.location import PROJECT_NAME, is_private, remember_project
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.forms import Report
 from napari_flock.plugin.annotate.label_bar import menu_text
+from napari_flock.plugin.annotate.reading_forms import ChannelsForm
 from napari_flock.plugin.annotate.session import Session
 from napari_flock.plugin.annotate.tab import button, row
+from napari_flock.plugin.annotate.transfer import Transfer
 from napari_flock.plugin.background import Worker, plain_label
 
 if TYPE_CHECKING:
@@ -28,6 +31,9 @@ _FLAGS = {
     "missing": "The file has gone. Its marks are kept, and return with it.",
     "changed": "The file has other content than when it was marked. Mark it again under Review.",
 }
+
+_NAMES_OFFERED = 10_000
+_PROJECTS_NAMED = 2
 
 Offer = tuple[str, Callable[[], object]]
 
@@ -61,13 +67,17 @@ class Notice(QWidget):
 class FolderMenu(QMenu):
     """How the folder is read and where its project is. Others add their actions to ``extras``."""
 
-    def __init__(self, session: Session, notice: Notice, parent: QWidget, extras: Callable[[QMenu], None]) -> None:
+    def __init__(
+        self, session: Session, notice: Notice, parent: QWidget, extras: Callable[[QMenu], None], transfer: Transfer
+    ) -> None:
         super().__init__(parent)
+        self._transfer = transfer
         self._session, self._notice, self._parent, self._extras = session, notice, parent, extras
         self._checker = Worker(self)
         self._checker.failed.connect(session.failed)
         self.aboutToShow.connect(self.fill)
         session.opened.connect(self._check)
+        session.imported.connect(self._check)
         session.indexing_ended.connect(self._on_indexing_ended)
 
     def fill(self) -> None:
@@ -80,7 +90,10 @@ class FolderMenu(QMenu):
         self.addSeparator()
         self.addAction("Look for new and changed files", session.reopen)
         self.addAction("List files that are left out or flagged…", self.list_problems)
-        _tick(self, "Join channel files (_ch1, _ch2) into one image", annotator.join_channels, self.toggle_joining)
+        _tick(
+            self, "Join channel files (_ch1, _ch2) into one image", bool(annotator.join_channels), self.toggle_joining
+        )
+        self.addAction("Join channel files by a pattern…", self.ask_channel_pattern)
         features = self.addMenu("Compare images by")
         for kind, text in FEATURES.items():
             _tick(features, text, annotator.features == kind, partial(session.reopen, features=kind))
@@ -94,6 +107,21 @@ class FolderMenu(QMenu):
         """Count channel files as one image, or stop doing so."""
         assert self._session.annotator is not None
         self._session.reopen(join_channels=not self._session.annotator.join_channels)
+
+    def ask_channel_pattern(self) -> None:
+        """Ask where the files' names have their channel, and join them by that."""
+        session, annotator = self._session, self._session.annotator
+        assert annotator is not None
+        listing, now = annotator.catalogue.listing, annotator.join_channels
+        paths = [file for path in listing.paths[:_NAMES_OFFERED] for file in listing.channel_files.get(path, (path,))]
+        start = now if isinstance(now, str) else EXAMPLE.replace(".tif", Path(paths[0]).suffix if paths else "")
+        ChannelsForm(self._parent, paths, start, lambda pattern: session.reopen(join_channels=pattern)).open()
+
+    def list_columns(self) -> None:
+        """Show the columns of the table of features that are not used."""
+        assert self._session.annotator is not None
+        table = pd.DataFrame(self._session.annotator.unused_columns.items(), columns=["column", "reason"])
+        Report(self._parent, "Columns not used", "Images are compared by all the other columns.", table).open()
 
     def ask_table(self) -> None:
         """Rank by the user's own features."""
@@ -142,22 +170,31 @@ class FolderMenu(QMenu):
         annotator, chosen = self._session.annotator, self._session.options.get("project")
         assert annotator is not None
 
-        def work(*_: Any) -> tuple[bool, int, list[str]]:
+        def work(*_: Any) -> tuple[list[str], list[Offer]]:
             if chosen:
                 remember_project(annotator.folder, Path(chosen))
-            return annotator.looks_split, len(_reasons(annotator)), annotator.notes()
-
-        def done(found: tuple[bool, int, list[str]]) -> None:
-            split, troubled, notes = found
-            if annotator.project != annotator.folder / PROJECT_NAME:
+            others, notes = annotator.other_projects(), annotator.notes()
+            offers: list[Offer] = []
+            if len(others) > _PROJECTS_NAMED:
+                notes[_PROJECTS_NAMED : len(others)] = [f"More such projects: {len(others) - _PROJECTS_NAMED:,}."]
+            if annotator.looks_split:
+                offers.append(("Join them", self.toggle_joining))
+            if annotator.joined_none:
+                offers.append(("Pattern…", self.ask_channel_pattern))
+            if others:
+                offers.append(("Import them", partial(self._transfer.import_projects, [o.project for o in others])))
+            if troubled := len(_reasons(annotator)):
+                notes.insert(0, f"Files left out or flagged: {troubled:,}.")
+                offers.append(("List them", self.list_problems))
+            if annotator.unused_columns:
+                offers.append(("Columns…", self.list_columns))
+            if annotator.project != annotator.folder / PROJECT_NAME and not is_private(annotator.project):
                 notes.append(f"The marks are kept in {annotator.project}")
-            if split:
-                self._notice.tell("Each channel seems to be a file of its own.", ("Join them", self.toggle_joining))
-            elif troubled:
-                text = " ".join([f"Files left out or flagged: {troubled:,}.", *notes])
-                self._notice.tell(text, ("List them", self.list_problems))
-            elif notes:
-                self._notice.tell(" ".join(notes))
+            return notes, offers
+
+        def done(found: tuple[list[str], list[Offer]]) -> None:
+            if found[0]:
+                self._notice.tell(" ".join(found[0]), *found[1])
             else:
                 self._notice.hide()
 

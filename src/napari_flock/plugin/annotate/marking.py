@@ -70,6 +70,8 @@ class Marking(QObject):
         make, wanted, size = tab.maker(), session.label, self._page_size()
         skipped = frozenset(session.skipped[wanted])
         restores = undone is not None and undone.label is not None and self._grid.sheet.rest_is_no
+        returned = list(session.ticks[wanted]) if wanted in session.returned else []
+        returned = [path for path in returned if annotator.catalogue.listing.find(path) >= 0]
         self._grid.is_frozen = True
 
         def work(_: Progress, cancel: threading.Event) -> tuple[Summary, Sheet]:
@@ -83,6 +85,10 @@ class Marking(QObject):
                 again = request.sheet(list(undone.answers))
                 sheet = replace(sheet, paths=again.paths, files=again.files, statuses=again.statuses, rest_is_no=True)
                 sheet.choose((t for t in range(len(sheet)) if undone.answers[sheet.path(t)]), Choice.YES)
+            elif returned and sheet.rest_is_no:  # Nothing should be submitted that has not been on show again.
+                shown = dict.fromkeys([*returned, *map(sheet.path, range(len(sheet)))])
+                again = request.sheet(list(shown)[: max(len(sheet), len(returned))])
+                sheet = replace(sheet, files=again.files, statuses=again.statuses)
             return summary, sheet
 
         def done(result: tuple[Summary, Sheet]) -> None:
@@ -94,6 +100,9 @@ class Marking(QObject):
             self._take(summary)
             tab.shown(sheet)
             self._grid.show_sheet(sheet, keep_place=keep_place and not sheet.rest_is_no)
+            if returned and sheet.rest_is_no:
+                session.returned.discard(wanted)
+                session.said.emit(f"Ticks that you had not submitted are back: {len(returned):,}. Esc takes them away.")
 
         self.pager.start(work, done, stopped=lambda: self._grid.show_sheet(Sheet.empty("")))
 

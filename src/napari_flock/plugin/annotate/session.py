@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_flock.annotation.scanning import walk
-from napari_flock.errors import InputError
+from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job, Progress
 from napari_flock.plugin.annotate.sheet import Tick
+from napari_flock.plugin.annotate.waiting_ticks import Ticks, WaitingTicks
 from napari_flock.plugin.background import Worker
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ Result = TypeVar("Result")
 UNNAMED = "(no label yet)"
 # How long the first page waits for features. Once there are marks, a page that ignores them is worth less.
 _FIRST_PAGE_SECONDS, _RANKED_PAGE_SECONDS = 1.2, 3.0
+_KEEP_TICKS_MILLISECONDS = 1000  # The most that a crash can cost.
 
 
 class Session(QObject):
@@ -37,8 +39,12 @@ class Session(QObject):
         The label being worked on, or `UNNAMED`.
     ticks, skipped : dict
         By label: what has been ticked and not yet submitted, and the paths that were skipped.
+    returned : set of str
+        The labels with ticks from an earlier time that have not been shown yet.
     opened : Signal()
         The folder has been scanned.
+    imported : Signal()
+        Labels have come in from elsewhere.
     stale : Signal(bool)
         The page must be made anew; True if it should stay scrolled where it is.
     indexing_ended : Signal(str)
@@ -47,6 +53,7 @@ class Session(QObject):
     """
 
     opened = Signal()
+    imported = Signal()
     stale = Signal(bool)
     indexing_ended = Signal(str)
     said = Signal(str)
@@ -61,6 +68,11 @@ class Session(QObject):
         self.labels: list[str] = []
         self.ticks: defaultdict[str, dict[str, Tick]] = defaultdict(dict)
         self.skipped: defaultdict[str, set[str]] = defaultdict(set)
+        self.returned: set[str] = set()
+        self._waiting: WaitingTicks | None = None
+        keeper = QTimer(self)
+        keeper.timeout.connect(self.keep_ticks)
+        keeper.start(_KEEP_TICKS_MILLISECONDS)
         self.indexer, self.writer, self.tasks = Worker(self), Worker(self), Worker(self)
         self.writer.failed.connect(self.failed)
         self._first_page = QTimer(self)
@@ -86,7 +98,9 @@ class Session(QObject):
         if self._refuses_more():
             return
 
-        def work(progress: Progress, cancel: threading.Event) -> "tuple[Annotator, IntensityScale, str | None]":
+        waiting = WaitingTicks(folder.expanduser().resolve())
+
+        def work(progress: Progress, cancel: threading.Event) -> "tuple[Annotator, IntensityScale, str | None, Ticks]":
             from napari_flock.annotation.annotator import Annotator
 
             if folder.is_dir() and next(walk(folder.resolve(), {}), None) is None:  # It should not get a project.
@@ -95,16 +109,19 @@ class Session(QObject):
             try:
                 annotator.scan(progress=progress, cancel=cancel)
                 scale = annotator.thumbnails.scale(Job(progress, cancel).part(0, 0), refit=rebuild)
-                return annotator, scale, annotator.last_label()
+                return annotator, scale, annotator.last_label(), waiting.take(annotator, annotator.labels or [UNNAMED])
             except BaseException:
                 annotator.close()
                 raise
 
-        def done(result: "tuple[Annotator, IntensityScale, str | None]") -> None:
-            former, (self.annotator, self.scale, last_label) = self.annotator, result
+        def done(result: "tuple[Annotator, IntensityScale, str | None, Ticks]") -> None:
+            former, (self.annotator, self.scale, last_label, ticks) = self.annotator, result
             if former is None or former.folder != self.annotator.folder:
-                self.label, self.labels = last_label or UNNAMED, []
+                self.keep_ticks(leaving=True)
+                self.label, self.labels = next(iter(ticks), last_label or UNNAMED), []
                 self.ticks.clear()
+                self.ticks.update(ticks)
+                self._waiting, self.returned = waiting, set(ticks)
             self.skipped.clear()
             _close(self._to_close)
             self._to_close[:] = [self.annotator]
@@ -165,6 +182,14 @@ class Session(QObject):
             self.tasks.start(
                 lambda progress, cancel: work(annotator, progress=progress, cancel=cancel), done, step=step
             )
+
+    def keep_ticks(self, *, leaving: bool = False) -> None:
+        """Put the unsubmitted ticks on disk, from where they come back when the folder is next opened."""
+        if self._waiting is not None:
+            try:
+                self._waiting.keep(self.ticks, even_if_unchanged=leaving)
+            except StorageError as error:
+                self.failed.emit(f"Submit before you close the panel, or your ticks are lost. {error}")
 
     def report(self, text: str) -> None:
         """Say what a change has done, and show its effect."""

@@ -1,15 +1,20 @@
 """The menu that takes labels out and in."""
 
 import itertools
-from functools import partial
+import operator
+from functools import partial, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import pandas as pd
 from qtpy.QtWidgets import QMenu, QWidget
 
+from napari_flock.annotation.label_cells import UnclearTable
+from napari_flock.annotation.label_tables import Columns, guess_columns, read_label_table
 from napari_flock.annotation.patterns import guess_pattern
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.forms import CSV_FILES, PatternForm, Report
+from napari_flock.plugin.annotate.reading_forms import ColumnsForm
 from napari_flock.plugin.annotate.session import Session
 
 if TYPE_CHECKING:
@@ -18,6 +23,14 @@ if TYPE_CHECKING:
 
 _LABEL_SUFFIX = ".flocklabel"
 _LABEL_FILES = f"Trained labels (*{_LABEL_SUFFIX})"
+
+
+class _Question(NamedTuple):
+    """Why a person is asked about a table, its first rows, and where the choices start."""
+
+    text: str
+    head: pd.DataFrame
+    start: Columns
 
 
 class Transfer:
@@ -38,6 +51,7 @@ class Transfer:
     def fill_import_menu(self, menu: QMenu) -> None:
         """Add the ways in."""
         menu.addAction("Import labels from a CSV file…", self.import_table)
+        menu.addAction("Import chosen columns of a CSV file…", partial(self.import_table, choose=True))
         menu.addAction("Import labels from the subfolders' names…", self.import_subfolders)
         menu.addAction("Apply a trained label…", self.apply_label)
 
@@ -98,10 +112,18 @@ class Transfer:
         if path := dialogs.ask_file(self._parent, "Apply a trained label", _LABEL_FILES):
             self._session.run("Applying the label", lambda annotator, **job: annotator.apply_label(path, **job), done)
 
-    def import_table(self) -> None:
-        """Take in a table's labels."""
+    def import_table(self, *, choose: bool = False) -> None:
+        """Take in a table's labels, asking how to read it if that is unclear, or with ``choose``."""
         if path := dialogs.ask_file(self._parent, "Import labels", CSV_FILES):
-            self._session.run("Importing", lambda annotator, **job: annotator.import_csv(path, **job), self._imported)
+            self._import_table(path, choose)
+
+    def import_projects(self, projects: list[Path]) -> None:
+        """Take in the marks that other projects have on these images."""
+
+        def work(annotator: "Annotator", **job: Any) -> "ImportReport":
+            return reduce(operator.add, (annotator.import_project(project, **job) for project in projects))
+
+        self._session.run("Importing", work, self._imported)
 
     def import_subfolders(self) -> None:
         """Ask which part of a path is the class, and mark each image with it."""
@@ -118,6 +140,35 @@ class Transfer:
         assert self._session.annotator is not None
         return self._session.annotator
 
+    def _import_table(self, path: Path, choose: bool, chosen: Columns | None = None, root: str | None = None) -> None:
+        key, labels, separator, given_by = chosen or Columns()
+
+        def work(annotator: "Annotator", **job: Any) -> "ImportReport | _Question":
+            text = f"Choose how to read {path.name}."
+            try:
+                if not choose:
+                    return annotator.import_csv(
+                        path,
+                        path_column=key,
+                        label_columns=labels,
+                        separator=separator,
+                        given_by=given_by,
+                        root=root,
+                        **job,
+                    )
+            except UnclearTable as error:
+                text = str(error)
+            table = read_label_table(path, key)
+            return _Question(text, table.head(), chosen or guess_columns(table))
+
+        def done(result: "ImportReport | _Question") -> None:
+            if isinstance(result, _Question):
+                ColumnsForm(self._parent, *result, partial(self._import_table, path, False)).open()
+            else:
+                self._imported(result)
+
+        self._session.run("Importing", work, done)
+
     def _ask_csv(self, name: str) -> Path | None:
         return dialogs.ask_target(self._parent, "Export", f"{self._annotator.folder.name} {name}", CSV_FILES, ".csv")
 
@@ -127,6 +178,7 @@ class Transfer:
 
     def _imported(self, report: "ImportReport") -> None:
         self._session.report(str(report))
+        self._session.imported.emit()
         if len(report.skipped):
             Report(self._parent, "Rows left out", f"{report} These rows changed nothing:", report.skipped).open()
 

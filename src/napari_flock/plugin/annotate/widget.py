@@ -6,7 +6,7 @@ from typing import Any
 
 from magicgui.widgets import ComboBox
 from qtpy.QtCore import QEvent, QSize, Qt
-from qtpy.QtGui import QKeyEvent, QKeySequence
+from qtpy.QtGui import QHideEvent, QKeyEvent, QKeySequence
 from qtpy.QtWidgets import QMenu, QTabBar, QVBoxLayout, QWidget
 
 from napari_flock.plugin import dialogs
@@ -87,7 +87,7 @@ class AnnotateWidget(QWidget):
 
     def choose_folder(self) -> None:
         """Ask for a folder, and open it."""
-        question = "Some ticks have not been submitted. Leave them behind?"
+        question = "Some ticks have not been submitted. Leave them until you open this folder again?"
         if any(self.session.ticks.values()) and not dialogs.ask_yes_no(self, "Annotate folder", question):
             return
         if path := dialogs.ask_folder(self, "Choose a folder of images"):
@@ -110,6 +110,11 @@ class AnnotateWidget(QWidget):
             event.accept()
             return True
         return bool(super().event(event))
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        """Keep the ticks: this is all that a panel learns of being closed, alone or with the viewer."""
+        self.session.keep_ticks(leaving=True)
+        super().hideEvent(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         """Act on a key that no control has used. None goes on to napari."""
@@ -153,7 +158,7 @@ class AnnotateWidget(QWidget):
 
     def _build_workspace(self) -> QWidget:
         self.label_bar = LabelBar(self.session)
-        self.folder_menu = FolderMenu(self.session, self.notice, self, self._add_folder_actions)
+        self.folder_menu = FolderMenu(self.session, self.notice, self, self._add_folder_actions, self.transfer)
         self.folder_button = button("Folder ", "")
         self.folder_button.setMenu(self.folder_menu)
         self.export_menu = QMenu(self)
