@@ -60,7 +60,7 @@ def test_colour_models_look_as_pillow_shows_them(tmp_path, mode, suffix):
     assert np.abs(load_picture(tmp_path / f"a.{suffix}").astype(int) - expected).max() <= 1
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("suffix", ["png", "tif", "jp2"])
 def test_what_is_transparent_does_not_show(tmp_path, suffix):
     alpha = np.full((20, 30, 1), 255, np.uint8)
     alpha[:10] = 0
@@ -119,6 +119,7 @@ PALETTE = RANDOM.integers(256, size=(3, 256), dtype=np.uint16)
         (GREY, {"photometric": "miniswhite", "imagej": True}, GREY[None], True),
         (GREY, {"colormap": PALETTE * 257}, PALETTE[:, GREY], True),
         (PAGES[:3], {"colormap": PALETTE * 257, "photometric": "palette"}, PALETTE[:, PAGES[:3]].max(axis=1), True),
+        (np.stack([RGB, RGB // 2]), {"imagej": True}, np.concatenate([first(RGB), first(RGB // 2)]), False),
         (GREY, {"colormap": TINT}, GREY[None], True),
         (GREY, {"colormap": PALETTE * 257, "ome": True}, GREY[None], True),
         (np.dstack([255 - RGB, 0 * GREY]), {"photometric": "separated"}, first(RGB), False),

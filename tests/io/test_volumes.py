@@ -94,6 +94,8 @@ def test_a_pair_of_header_and_image_is_not_taken_for_envi(tmp_path, kind):
         write_labels(tmp_path / "out.nii", (record := read_image(tmp_path / name)).data, record)
         np.testing.assert_array_equal(nibabel.load(tmp_path / "out.nii", mmap=False).dataobj, VOXELS)
         np.testing.assert_allclose(*(nibabel.load(tmp_path / each).affine for each in (name, "out.nii")), atol=1e-5)
+        if kind is not nibabel.Nifti2Pair:  # ITK reads no NIfTI-2.
+            np.testing.assert_allclose(place_in_itk(tmp_path / name), place_in_itk(tmp_path / "out.nii"))
 
 
 def test_a_single_slice_keeps_its_shape(tmp_path):

@@ -219,17 +219,23 @@ def _stack(record: ImageRecord, *, alpha: bool = False) -> np.ndarray:
     stack = np.asarray(record.data).transpose(order).reshape(-1, record.n_channels, *_sides(record))
     if alpha and stack.dtype.kind == "u":
         stack = _flattened(stack)
+    elif record.valid is not None and record.pixel_axes == "YX":
+        stack = np.where(record.valid[:, :], stack, _backdrop(stack))
     swap, down, across = _TURNS.get(record.geometry.exif_orientation or 1, (0, 1, 1))
     return (stack.swapaxes(2, 3) if swap else stack)[:, :, ::down, ::across]
 
 
+def _backdrop(stack: np.ndarray) -> int:
+    """8-bit pictures are laid on white, as on a page, and measurements on zero."""
+    return 255 if stack.dtype == np.uint8 else 0
+
+
 def _flattened(stack: np.ndarray) -> np.ndarray:
-    """Lay 8-bit pictures on white, as a page would, and measurements on zero."""
     colors, alpha, top = stack[:, :-1], stack[:, -1:], np.iinfo(stack.dtype).max
     if alpha.min() == top:
         return colors
     opacity = alpha / np.float32(top)
-    return np.rint(colors * opacity + (255 if stack.dtype == np.uint8 else 0) * (1 - opacity)).astype(stack.dtype)
+    return np.rint(colors * opacity + _backdrop(stack) * (1 - opacity)).astype(stack.dtype)
 
 
 def _side_by_side(pictures: list[np.ndarray]) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tifffile import PHOTOMETRIC
 
-from napari_flock.io.lazy import LazyArray
+from napari_flock.io.lazy import LazyArray, rearranged
 from napari_flock.io.record import ImageRecord, Window
 
 
@@ -42,6 +42,18 @@ def in_light(record: ImageRecord, tiff: Any, page: Any) -> ImageRecord:
     inverted = _converted(record, partial(np.bitwise_xor, white), record.axes, record.n_channels, dtype)
     note = f"The file stores white as 0. Its values are turned over, so that white is {int(white):,}."
     return replace(inverted, channel_names=record.channel_names, notes=(*record.notes, note))
+
+
+def samples_as_channels(array: Any, axes: str) -> Any:
+    """Return an array that has both channels (C) and colours (S) with a channel for each colour of each."""
+    rest = axes.replace("S", "")
+    array, channel = rearranged(array, [*map(axes.index, rest), axes.index("S")]), rest.index("C")
+    shape = [size * array.shape[-1] if at == channel else size for at, size in enumerate(array.shape[:-1])]
+    return _Converted(array, partial(_merged, channel), channel, shape, array.dtype)
+
+
+def _merged(axis: int, stored: np.ndarray) -> np.ndarray:
+    return np.moveaxis(stored, -1, axis + 1).reshape(*stored.shape[:axis], -1, *stored.shape[axis + 1 : -1])
 
 
 def _from_inks(axis: int, stored: np.ndarray) -> np.ndarray:

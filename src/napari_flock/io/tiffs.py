@@ -21,7 +21,7 @@ from napari_flock.io.channels import without_alpha
 from napari_flock.io.formats import chosen_series
 from napari_flock.io.lazy import BLOCK, Chunked, Mapped, rearranged, truncated
 from napari_flock.io.record import ImageRecord, Window
-from napari_flock.io.tiff_colours import has_colours, in_light, in_palette
+from napari_flock.io.tiff_colours import has_colours, in_light, in_palette, samples_as_channels
 from napari_flock.io.tiff_metadata import description, named_files
 
 GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844, 42112, 42113)
@@ -171,11 +171,17 @@ def _record(
     letters, shape = "".join(series.axes[at] for at in kept), [series.shape[at] for at in kept]
     if coloured := not indexed and has_colours(tiff, series):
         axes = named_axes(path, f"{letters}S", [*shape, 3])[:-1]
+    elif "C" in letters and "S" in letters:
+        at = letters.index("S")
+        axes = named_axes(path, letters.replace("S", ""), shape[:at] + shape[at + 1 :])
+        axes = f"{axes[:at]}S{axes[at:]}"
     else:
         axes = named_axes(path, letters, shape)
     stored_axes = "".join(axes[kept.index(position)] if position in kept else "C" for position in range(series.ndim))
     levels = (pixels(level, depth, stored_axes) for depth, level in enumerate(series.levels))
     arrays = [rearranged(level, kept) for level in levels if level is not None]
+    if "S" in axes:
+        arrays, axes = [samples_as_channels(array, axes) for array in arrays], axes.replace("S", "")
     names, geometry, notes = description(tiff, index, axes)
     n_channels = arrays[0].shape[axes.index("C")] if "C" in axes else 1
     names = names if names and len(names) == len(set(names)) == n_channels and all(names) else None

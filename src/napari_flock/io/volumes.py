@@ -54,7 +54,7 @@ def read_nifti(path: Path) -> ImageRecord:
     with image.file_map.get("header", image.file_map["image"]).get_prepare_fileobj("rb") as file:
         placed = placing(path, image, type(header)(file.read(header.sizeof_hdr), check=False))
     step = float(header["pixdim"][4]) * (seconds or 0.0) if shape[3] > 1 else 0.0
-    block = header.binaryblock if is_nifti else None
+    block = header.binaryblock if is_nifti else _without_forms(image, placed.unit)
     data, axes, geometry = upright(path, stored, axes, placed.affine, placed.unit, block, step)
     if geometry.scanner is not None:
         geometry = replace(geometry, spacing=tuple(float(placed.sizes[axis]) for axis in geometry.scanner.order))
@@ -70,6 +70,14 @@ def read_nifti(path: Path) -> ImageRecord:
         path=path,
         notes=placed.notes,
     )
+
+
+def _without_forms(image: Any, unit: str | None) -> bytes | None:
+    """Return a NIfTI header that, like an Analyze image's, leaves its place to each program's own default."""
+    header = nibabel.Nifti1Header.from_header(image.header, check=False)
+    header["qform_code"] = header["sform_code"] = 0
+    header.set_xyzt_units(unit)
+    return header.binaryblock if np.allclose(image.affine, header.get_base_affine()) else None  # SPM may place it.
 
 
 def _gunzipped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
