@@ -17,7 +17,7 @@ contributions:
       title: Save labels on their image's grid...
       python_name: napari_flock.plugin.commands:save_on_image
     - id: napari-flock.read
-      title: Read NIfTI
+      title: Read NIfTI and microscopes' files
       python_name: napari_flock.plugin.commands:get_reader
     - id: napari-flock.write_labels
       title: Save labels on their source's grid
@@ -42,7 +42,7 @@ contributions:
   # napari picks readers by file name alone. Claiming *.tif or folders would put a chooser before every TIFF.
   readers:
     - command: napari-flock.read
-      filename_patterns: ["*.nii", "*.nii.gz"]
+      filename_patterns: ["*.nii", "*.nii.gz", "*.nd2", "*.czi", "*.lif", "*.svs"]
       accepts_directories: false
   writers:
     - command: napari-flock.write_labels

@@ -14,6 +14,7 @@ from rasterio.warp import Resampling, reproject
 from napari_flock.errors import InputError
 from napari_flock.io.masks import is_band_name, mask_files, read_mask
 from napari_flock.io.reading import read_image
+from napari_flock.io.writing import write_labels
 
 PIXELS = np.random.default_rng(0).integers(1, 4000, (3, 120, 140), np.uint16)
 GRID = rasterio.Affine(10, 0, 500_000, 0, -10, 5_000_000)
@@ -252,3 +253,21 @@ def test_polygons_that_cannot_be_used_are_refused(tmp_path, scene):
     (tmp_path / "broken.geojson").write_text("{")
     with pytest.raises(InputError, match="Cannot read"):
         read_mask(tmp_path / "broken.geojson", scene)
+
+
+def test_a_mask_is_not_written_over(tmp_path, scene):
+    path = save(tmp_path / "m.tif", PIXELS[0] % 2)
+    labels = read_mask(path, scene)
+    with pytest.raises(InputError, match="never replaced"):
+        write_labels(path, labels, scene)
+
+
+def test_a_mask_that_kept_only_a_stale_sform_is_on_the_images_voxels(tmp_path):
+    voxels = np.random.default_rng(0).integers(0, 2, (9, 8, 7), np.uint8)
+    image = nibabel.Nifti1Image(voxels, OBLIQUE)
+    image.set_qform(OBLIQUE, 1)
+    image.set_sform(np.eye(4), 2)
+    image.to_filename(tmp_path / "t1.nii")
+    record = read_image(tmp_path / "t1.nii")
+    mask = nifti(tmp_path / "m.nii", voxels, nibabel.load(tmp_path / "t1.nii").affine)
+    np.testing.assert_array_equal(read_mask(mask, record), record.data)

@@ -133,3 +133,11 @@ def test_a_volume_that_another_plugin_opened_is_saved_in_its_files_orientation(v
     saved = nibabel.load(tmp_path / "labels.nii")
     np.testing.assert_array_equal(saved.dataobj, stored)
     np.testing.assert_allclose(saved.affine, affine)
+
+
+def test_a_file_that_napari_opened_loses_its_empty_band_too(viewer_model, geotiff, stripes):
+    image = stripes(n_channels=5)[0]
+    image[..., 1] = 0
+    record = read_layers([LayerState.of(*viewer_model.open(geotiff("scene.tif", image, nodata=0)))]).record
+    np.testing.assert_array_equal(np.moveaxis(record.read()[0], 0, -1), image[..., [0, 2, 3, 4]])
+    assert record.notes

@@ -24,7 +24,7 @@ def on_grid(record: ImageRecord, like: ImageRecord) -> ImageRecord:
     nodata and mask values exact. Nothing else is resampled.
     """
     ours, theirs = record.geometry, like.geometry
-    if ours.map is not None and theirs.map is not None and not (ours.map.control_points or theirs.map.control_points):
+    if ours.map is not None and theirs.map is not None and ours.map.is_rectified and theirs.map.is_rectified:
         picks = nearest_pixels(record, like, ours.map, theirs.map)
         if picks is None:
             return record

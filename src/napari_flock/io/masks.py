@@ -93,6 +93,7 @@ def read_mask(
     else:
         mask, name = named_band(os.fspath(path).strip(), like) if is_band_name(path) else _opened(Path(path), like)
         counts = raster_mask(mask, like, name, exclude, listed, said)
+    like.sources.extend({file.absolute() for file in mask_files(path, like.path)} - set(like.sources))
     for note in said if notes is None else ():
         warnings.warn(note, stacklevel=2)
     return counts
@@ -111,6 +112,10 @@ def raster_mask(
     mask: ImageRecord, like: ImageRecord, name: str, exclude: bool, values: Sequence[float], notes: list[str]
 ) -> Any:
     """Do as `read_mask` for a raster that is open already, and is called ``name``."""
+    if like.geometry.scanner is not None:
+        from napari_flock.io.volumes import on_same_voxels
+
+        mask = on_same_voxels(mask, like)
     mask = marking.with_answers(mask, values)
     locate, share, under = placed(mask, like)
     layer = None if values else _cloud_layer(mask, name)
@@ -169,7 +174,7 @@ def _channel(record: ImageRecord, name: str) -> tuple[ImageRecord, str] | None:
         layers = {quality.layer_named(own): own for own in names or ()}
         name = next((layers[layer] for layer in quality.CODES if layer in layers), name)
     try:
-        (index,) = channel_indices(names, record.n_channels, [name], record.path)
+        (index,) = channel_indices(names, record.n_channels, [name], record.path, record.bands)
     except InputError:
         return None
     return without_axes(picked(replace(record, levels=()), [index]), "C"), names[index] if names else f"band {name}"

@@ -112,7 +112,7 @@ def _only_layer(path: Path) -> str:
 def _grid_and_crs(path: Path, like: ImageRecord, info: dict[str, Any]) -> tuple[MapGrid, str | None]:
     """Return the image's grid, and the file's coordinate system if it is another."""
     grid, crs = like.geometry.map, CRS(info["crs"]).to_wkt() if info["crs"] else None
-    if like.geometry.scanner is not None or not like.pixel_axes.endswith("YX") or (grid and grid.control_points):
+    if like.geometry.scanner is not None or not like.pixel_axes.endswith("YX") or (grid and not grid.is_rectified):
         raise InputError(f"The shapes of {path} cannot be placed: {like.path or 'the image'} is not a flat map.")
     if grid is not None:
         return grid, None if same_crs(crs, grid.crs) else crs

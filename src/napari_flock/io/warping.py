@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from napari_flock.errors import InputError
+from napari_flock.io import formats
 from napari_flock.io.geometry import METRES, Geometry
 from napari_flock.io.grids import bounds_text, crs_text, map_matrix, mismatch, on_grid, same_crs, size_text
 from napari_flock.io.lazy import LazyArray, reading
@@ -88,7 +89,7 @@ def locator(grid: Geometry, other: Geometry) -> Locator | None:
     """Return where the pixels of ``grid`` lie in ``other``; None unless both are on a map, or both in a scanner."""
     if grid.scanner is not None and other.scanner is not None:
         return Linear(np.linalg.solve(_scanner_matrix(other), _scanner_matrix(grid)))
-    if grid.map is None or other.map is None or grid.map.control_points or other.map.control_points:
+    if grid.map is None or other.map is None or not (grid.map.is_rectified and other.map.is_rectified):
         return None
     to_map, from_map = map_matrix(grid.map), np.linalg.inv(map_matrix(other.map))
     if same_crs(grid.map.crs, other.map.crs):
@@ -166,12 +167,15 @@ def placed(mask: ImageRecord, like: ImageRecord) -> tuple[Locator | None, float,
 
 def _refuse_lost_header(mask: ImageRecord, like: ImageRecord) -> None:
     """Refuse to go by an affine that only stands in for a missing one: it would put the mask in a wrong place."""
-    for record in (mask, like):
-        if (grid := record.geometry.scanner) is None:
-            return
-        is_alike = sorted(grid_shape(mask)) == sorted(grid_shape(like))
-        at_origin = not np.array(grid.affine)[:3, 3].any()
-        if record.geometry.unit is None or (record is mask and is_alike and at_origin):
+    if mask.geometry.scanner is None or like.geometry.scanner is None:
+        return
+    from napari_flock.io.nifti_header import stated_affines
+
+    is_alike = sorted(grid_shape(mask)) == sorted(grid_shape(like))
+    for record, grid in ((mask, mask.geometry.scanner), (like, like.geometry.scanner)):
+        is_analyze = grid.header is None and formats.suffix(record.path or "") in formats.RAW
+        is_unplaced = is_analyze or (grid.header is not None and not stated_affines(grid.header))
+        if is_unplaced or (record is mask and is_alike and not np.array(grid.affine)[:3, 3].any()):
             raise InputError(
                 f"{mask.path or 'The mask'} is not on the grid of {like.path or 'the image'}, and cannot be resampled: "
                 f"{record.path or 'one of them'} seems to have been saved without its position. Copy the header to it."

@@ -32,7 +32,7 @@ _lock = threading.Lock()
 def layer_options(record: ImageRecord, dims: str) -> dict[str, Any]:
     """Return the scale, translate and affine of a layer of ``record`` with the axes ``dims``; none if it has no map."""
     grid, spacing = record.geometry.map, record.geometry.spacing
-    if grid is None or grid.crs is None or grid.control_points or not dims.endswith("YX"):
+    if grid is None or grid.crs is None or not grid.is_rectified or not dims.endswith("YX"):
         return {}
     sizes = dict(zip(record.pixel_axes.replace("T", ""), spacing or (), strict=False))
     scale = np.array([sizes.get(axis, 1.0) for axis in dims])

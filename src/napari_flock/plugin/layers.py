@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from napari_flock.errors import InputError
-from napari_flock.io import bands
+from napari_flock.io import bands, usable
 from napari_flock.io.channels import PER_CHANNEL, picked
 from napari_flock.io.geometry import METRES, Geometry, length_unit
 from napari_flock.io.lazy import rearranged
@@ -96,8 +96,8 @@ class Source:
     name : str
     files : tuple of Path
         What the layers and their masks were read from, which no output may replace.
-    mask_notes : tuple of str
-        What the person should know of those masks.
+    notes : tuple of str
+        What the person should know of how they were read, beyond what the form shows.
     """
 
     record: ImageRecord
@@ -105,7 +105,7 @@ class Source:
     axes: str
     name: str
     files: tuple[Path, ...] = ()
-    mask_notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def add_labels(self, viewer: Any, labels: Any, *, metadata: dict[str, Any] | None = None, **options: Any) -> Any:
         """Add ``labels``, or a list of ever coarser levels, exactly on the source; return the new layer."""
@@ -149,6 +149,8 @@ def read_layers(layers: Sequence[LayerState], roles: Sequence[str] | None = None
     channel_dim = axes.index("C") if "C" in axes and not first.rgb else None
     placement = Placement(first.transform, channel_dim, 1 if channel_dim is None else first.shape[channel_dim])
     record = _joined(layers, axes)
+    if len(layers) == 1 and first.origin is not None and first.origin.data is None and not first.origin.is_result:
+        record = usable.without_unusable(usable.without_quality(record))  # As if Flock had opened the file.
     record = replace(record, geometry=_geometry(record.geometry, axes, placement))
     name = first.name.partition(CHANNEL_MARK)[0] if layers[1:] else first.name
     return Source(record, placement, axes, name, tuple(file for layer in layers for file in layer.files))

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from napari_flock.errors import FlockError
+from napari_flock.io.channels import without_axes
 from napari_flock.io.lazy import rearranged
+from napari_flock.io.opening import open_file
 from napari_flock.io.reading import read_image
 from napari_flock.io.record import ImageRecord, Window
 
@@ -71,7 +73,10 @@ def recover_origin(path: str | None, data: Any) -> Origin | None:
     if path is None or not Path(path).exists():
         return None
     try:
-        for record in _orientations(read_image(path, lazy=True)):
+        # Other readers show the first image of a file, with all its bands.
+        is_file = Path(path).is_file()
+        whole = open_file(Path(path), 1) if is_file else read_image(path, lazy=True, every_band=True)
+        for record in _orientations(without_axes(whole, "C")):
             fitting = [origin for origin in _readings(record, len(data.shape)) if origin.fits(data.shape)]
             probes = [(window, record.read(window)[0]) for window in _probe_windows(record.shape)] if fitting else []
             for origin in fitting:

@@ -28,7 +28,7 @@ from napari_flock.plugin.origins import ORIGIN_KEY
 
 _MOST_ROWS = 3
 _LETTERS_IN_A_THIRD = 10
-_MOST_NOTE_LETTERS = 130  # Three lines; the tooltip has the rest.
+_MOST_NOTE_LETTERS = 100  # Two lines; the tooltip has the rest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +47,12 @@ class Request:
         source = read_layers(self.layers, self.roles)
         record, files = source.record, [*source.files]
         notes: list[str] = []
+        shown = {note for layer in self.layers if layer.origin for note in layer.origin.record.notes}
+        notes += [note for note in record.notes if note not in shown]
         for mask in self.masks:
             record = record.masked(mask.on(source, notes))
             files += mask.files(source)
-        return replace(source, files=tuple(files), mask_notes=tuple(notes)), record
+        return replace(source, files=tuple(files), notes=tuple(notes)), record
 
 
 class InputForm(QWidget):
@@ -212,7 +214,7 @@ class InputForm(QWidget):
                 with box.changed.blocked():
                     box.choices = [(f"{role} {sizes[axis]}", role) for role in ROLES]
                     box.value = roles[axis]
-        self._form.layout().setRowVisible(self._axes_row, bool(roles))
+        self._form.layout().setRowVisible(self._axes_row, len(roles) > 2)
 
     def _on_axes_changed(self) -> None:
         if self._axes_of is not None:

@@ -179,7 +179,7 @@ class ResultPanel(QWidget):
         session = self.editor.session
         notes: list[str] = []
         if session is not None:
-            notes += filter(None, [session.problem(self.editor.layer), *session.source.mask_notes])
+            notes += filter(None, [session.problem(self.editor.layer), *session.source.notes])
         if session is not None and session.is_estimate:
             notes.append(f"The table is an estimate until every pixel is counted ({share_counted:.0%} done).")
         if session is not None and session.view.partition.is_lazy:
