@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 from qtpy.QtWidgets import QFileDialog
 
-from napari_flock.errors import InputError
 from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.classify import running
-from napari_flock.plugin.classify.mask_rows import parse_labels
 from napari_flock.plugin.classify.widget import ClassifyWidget
 
 
@@ -113,12 +111,6 @@ def test_a_mask_that_arrived_as_an_image_layer_can_be_chosen_whatever_its_name(p
     assert not inputs.request().masks
     inputs.masks.add(mask.unique_id)
     np.testing.assert_array_equal(panel.press("Classify").data > 0, truth > 1)
-
-
-def test_mask_labels_are_read_as_people_type_them():
-    assert parse_labels(" 3; 8 - 10,12 ") == (3, 8, 9, 10, 12)
-    with pytest.raises(InputError, match="“cloud” is no label"):
-        parse_labels("3, cloud")
 
 
 def test_running_again_replaces_only_an_untouched_layer(classified):

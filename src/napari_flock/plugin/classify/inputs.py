@@ -19,7 +19,6 @@ from napari_flock.io.record import ImageRecord
 from napari_flock.plugin.axes import ROLES
 from napari_flock.plugin.background import Worker, plain_label, plain_tooltip
 from napari_flock.plugin.classify.mask_rows import MaskRows, Offer
-from napari_flock.plugin.classify.mask_rows import parse_labels as parse_labels
 from napari_flock.plugin.classify.settings_form import setting_widgets
 from napari_flock.plugin.controls import form, let_shrink
 from napari_flock.plugin.layers import LayerState, Source, detect_roles, read_layers

@@ -1,6 +1,5 @@
 """The rows of the form that say which pixels count: one for each mask, and one more to add another."""
 
-import re
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from napari.layers import Image, Labels, Shapes
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QLineEdit, QVBoxLayout, QWidget
 
-from napari_flock.errors import InputError
 from napari_flock.io.quality import layer_named
 from napari_flock.plugin.background import plain_tooltip
 from napari_flock.plugin.controls import button, let_shrink, row
@@ -18,6 +16,7 @@ from napari_flock.plugin.layers import LayerState
 from napari_flock.plugin.masks import Band, MaskChoice
 from napari_flock.plugin.origins import ORIGIN_KEY
 from napari_flock.plugin.outlines import Outlines
+from napari_flock.workflows.masking import parse_values
 
 Offer = tuple[str, Hashable]
 """A mask's text in the list, and its key: a layer's unique id, a `Band` or a path."""
@@ -143,7 +142,7 @@ class MaskRows(QWidget):
                 made.append(MaskChoice(Outlines.of(layer), exclude))
             else:
                 mask: Any = each.key if layer is None else LayerState.of(layer)
-                made.append(MaskChoice(mask, exclude, parse_labels(each.values.text())))
+                made.append(MaskChoice(mask, exclude, parse_values(each.values.text())))
         return tuple(made)
 
     def _layer(self, key: Hashable) -> Any:
@@ -177,17 +176,6 @@ class MaskRows(QWidget):
     def _ask_for_file(self) -> None:
         if path := ask_file(self, "Choose a mask", MASK_FILES):
             self.add(path)
-
-
-def parse_labels(text: str) -> tuple[int, ...]:
-    """Return the labels that a text such as ``3, 8-10`` lists."""
-    labels: list[int] = []
-    for part in re.sub(r"\s*[-–]\s*", "-", text).replace(",", " ").replace(";", " ").split():
-        match = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise InputError(f"“{part}” is no label. List the mask's labels like 3, 8-10, or leave the field empty.")
-        labels += range(int(match[1]), int(match[2] or match[1]) + 1)
-    return tuple(labels)
 
 
 def _can_be_mask(layer: Any) -> bool:
