@@ -10,6 +10,7 @@ from napari_flock.io.masks import read_mask
 from napari_flock.io.opening import companion_files, series_of
 from napari_flock.io.pictures import load_picture
 from napari_flock.io.reading import read_image
+from napari_flock.io.tiff_colours import turned_back
 
 STACK = np.random.default_rng(0).integers(0, 4000, (2, 3, 2, 40, 50)).astype(np.uint16)
 OME = {
@@ -183,3 +184,12 @@ def test_a_set_of_ome_files_with_a_companion(tmp_path, compression):
     files[0].unlink()
     with pytest.raises(InputError, match="files that are not here"):
         read_image(files[1])
+
+
+def test_white_as_zero_is_turned_over_but_not_in_a_mask_or_for_an_old_model(tmp_path):
+    stored = STACK[0, 0, 0] % 2
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="miniswhite")
+    record = read_image(tmp_path / "a.tif")
+    np.testing.assert_array_equal(record.data, 65535 - stored)
+    np.testing.assert_array_equal(turned_back(record).data, stored)
+    np.testing.assert_array_equal(read_mask(tmp_path / "a.tif", record), stored == 1)

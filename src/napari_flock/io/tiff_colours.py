@@ -11,6 +11,8 @@ from tifffile import PHOTOMETRIC
 from napari_flock.io.lazy import LazyArray, rearranged
 from napari_flock.io.record import ImageRecord, Window
 
+_TURNED_OVER = "The file stores white as 0. Its values are turned over, so that white is "
+
 
 def has_colours(tiff: Any, series: Any) -> bool:
     """Whether a series's values only number the colours of a palette.
@@ -38,10 +40,20 @@ def in_light(record: ImageRecord, tiff: Any, page: Any) -> ImageRecord:
     as_stored = tiff.is_imagej or (dtype.kind == "b" and tiff.is_shaped)
     if page.photometric != PHOTOMETRIC.MINISWHITE or dtype.kind not in "bu" or as_stored:
         return record
-    white = dtype.type(2**page.bitspersample - 1)
-    inverted = _converted(record, partial(np.bitwise_xor, white), record.axes, record.n_channels, dtype)
-    note = f"The file stores white as 0. Its values are turned over, so that white is {int(white):,}."
-    return replace(inverted, channel_names=record.channel_names, notes=(*record.notes, note))
+    white = 2**page.bitspersample - 1
+    return replace(_turned_over(record, white), notes=(*record.notes, f"{_TURNED_OVER}{white}."))
+
+
+def turned_back(record: ImageRecord) -> ImageRecord:
+    """Undo what reading did to a TIFF that stores white as 0. Pixel models of format 1 were fitted to those values."""
+    note = next((note for note in record.notes if note.startswith(_TURNED_OVER)), None)
+    return record if note is None else _turned_over(record, int(note.removeprefix(_TURNED_OVER).rstrip(".")))
+
+
+def _turned_over(record: ImageRecord, white: int) -> ImageRecord:
+    dtype = np.dtype(record.data.dtype)
+    inverted = _converted(record, partial(np.bitwise_xor, dtype.type(white)), record.axes, record.n_channels, dtype)
+    return replace(inverted, channel_names=record.channel_names)
 
 
 def samples_as_channels(array: Any, axes: str) -> Any:
