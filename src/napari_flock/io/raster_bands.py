@@ -40,7 +40,7 @@ def described(record: ImageRecord, path: Path, dataset: Any) -> ImageRecord:
     # GDAL calls any three 8-bit bands red, green and blue, those of a satellite too.
     is_picture = is_picture and not (sensor or any(by_wavelength)) and np.dtype(dataset.dtypes[0]).kind == "u"
     bands = tuple(
-        Band(each, flaw="marked as bad" if is_bad else None, is_colour=is_picture)
+        Band(each, flaw="bad" if is_bad else None, is_colour=is_picture)
         for each, is_bad in zip(measures, _marked_bad(path, dataset, header), strict=True)
     )
     record = replace(record, bands=bands if set(bands) != {Band()} else None)

@@ -20,7 +20,7 @@ class Band:
     unit : str, optional
         What its real values are, such as ``"surface reflectance"``.
     flaw : str, optional
-        Why it cannot be used: ``"empty"`` or ``"marked as bad"``.
+        Why it cannot be used: ``"empty"``, or ``"bad"`` if its file marks it so.
     is_colour : bool
         Whether it is a colour of a picture, whose nodata value is a real one unless every colour has it.
     as_stored : tuple of (scale, offset, nodata), optional

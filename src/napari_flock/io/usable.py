@@ -33,7 +33,7 @@ def without_quality(record: ImageRecord) -> ImageRecord:
 
 def without_unusable(record: ImageRecord) -> ImageRecord:
     """Return the image without the bands that are empty or that its file marks as bad."""
-    record = without(record, [at for at, band in enumerate(record.each_band) if band.flaw], "marked as bad")
+    record = without(record, [at for at, band in enumerate(record.each_band) if band.flaw], "bad")
     return without(record, _empty_bands(record), "empty")
 
 
