@@ -34,7 +34,7 @@ def test_each_class_has_its_area_on_the_ground(crs, grid):
     image = np.zeros((600, 700), np.uint8)
     image[:200, :300] = 100
     record = flock.ImageRecord(image, "YX", geometry=Geometry(map=MapGrid(CRS(crs).to_wkt(), grid, image.shape)))
-    table, grid = flock.classify(record, n_clusters=2, background="include").table, rasterio.Affine(*grid)
+    table, grid = flock.classify(record, n_clusters=2, background="keep").table, rasterio.Affine(*grid)
     whole, part = hectares(crs, grid, 0, 0, 600, 700), hectares(crs, grid, 0, 0, 200, 300)
     np.testing.assert_allclose(table["area_ha"], [whole - part, part], rtol=2e-4)
     painted = repainted(table, record, tuple(np.mgrid[500:600, 650:700].reshape(2, -1)), 1, 2)

@@ -164,20 +164,25 @@ class Channels:
 
 
 def _units(record: ImageRecord) -> tuple[str | None, ...]:
-    """Return each channel's unit: its product's, or `STORED` if it has no scale and cannot be reflectance."""
-    count = record.n_channels
-    is_stored = np.array(record.value_scale or (1,) * count) == 1
-    if record.data.dtype.kind == "f" and record.kind != "scene":
-        is_stored[:] = False
-    elif record.data.dtype.kind == "f" and is_stored.any():
-        nodata = record.nodata or (None,) * count
-        parts = (
-            [band[has_data(band, gap)] for band, gap in zip(part, nodata, strict=True)]
-            for part in sampled_parts(record)
-        )
-        known = next((bands for bands in parts if all(band.any() for band in bands)), [np.zeros(1)] * count)
-        is_stored &= [np.median(band) > _ABOVE_ANY_REFLECTANCE for band in known]
-        is_stored &= [not band.is_thermal for band in record.each_band]
+    """Return each channel's unit: its product's, else `STORED` or plain reflectance where its values show which."""
+    bands, scales = record.each_band, record.value_scale or (1,) * record.n_channels
+    unit: str | None = STORED
+    if record.data.dtype.kind == "f":
+        optical = [at for at, band in enumerate(bands) if not band.is_thermal]
+        level = _level(record, optical) if record.kind == "scene" else 0
+        unit = STORED if level > _ABOVE_ANY_REFLECTANCE else None
+        if 0 < level <= _ABOVE_ANY_REFLECTANCE and all(bands[at].measures for at in optical):
+            unit = "reflectance"
     return tuple(
-        band.unit or (STORED if stored else None) for band, stored in zip(record.each_band, is_stored, strict=True)
+        band.unit or (unit if scale == 1 and not band.is_thermal else None)
+        for band, scale in zip(bands, scales, strict=True)
     )
+
+
+def _level(record: ImageRecord, channels: list[int]) -> float:
+    """Return a typical value of these channels, or 0 if none is found."""
+    for part in sampled_parts(record) if channels else ():
+        values = np.hstack([part[at, has_data(part[at], record.nodata[at] if record.nodata else None)] for at in channels])
+        if values.any():
+            return float(np.median(values[values != 0]))
+    return 0.0
