@@ -14,7 +14,9 @@ def hectares(crs, grid, top, left, bottom, right):
     """Return the geodesic area within the outline of a block of pixels."""
     corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom), (left, top)])
     columns, rows = np.concatenate([np.linspace(corners[n], corners[n + 1], 500) for n in range(4)]).T
-    outline = Transformer.from_crs(crs, 4326, always_xy=True).transform(*rasterio.transform.xy(grid, rows, columns, offset="ul"))
+    outline = Transformer.from_crs(crs, 4326, always_xy=True).transform(
+        *rasterio.transform.xy(grid, rows, columns, offset="ul")
+    )
     return abs(Geod(ellps="WGS84").polygon_area_perimeter(*outline)[0]) / 1e4
 
 

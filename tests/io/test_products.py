@@ -67,7 +67,9 @@ def mtl(folder, groups, suffix=".txt"):
     if suffix == ".json":
         text = json.dumps({"LANDSAT_METADATA_FILE": groups})
     else:
-        group, entry = ("<{0}>{1}</{0}>",) * 2 if suffix == ".xml" else ("GROUP = {0}\n{1}END_GROUP = {0}\n", " {} = {}\r\n")
+        group, entry = (
+            ("<{0}>{1}</{0}>",) * 2 if suffix == ".xml" else ("GROUP = {0}\n{1}END_GROUP = {0}\n", " {} = {}\r\n")
+        )
         inner = (group.format(name, "".join(entry.format(*each) for each in groups[name].items())) for name in groups)
         text = group.format("LANDSAT_METADATA_FILE", "".join(inner))
     path = folder / f"{folder.name}_MTL{suffix}"

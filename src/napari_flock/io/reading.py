@@ -85,7 +85,7 @@ def read_image(
     if channels:
         wanted = channel_indices(record.channel_names, record.n_channels, channels, origin, record.bands)
         record = picked(record, wanted)
-    if (channels or every_band) and record.bands:
+    if channels and record.bands:  # Bands that were asked for are used, whatever the file thinks of them.
         record = replace(record, bands=tuple(replace(band, flaw=None) for band in record.bands))
     if math.prod(record.shape) > MOST_PIXELS or record.n_channels > MOST_CHANNELS:
         raise InputError(

@@ -182,7 +182,9 @@ def _units(record: ImageRecord) -> tuple[str | None, ...]:
 def _level(record: ImageRecord, channels: list[int]) -> float:
     """Return a typical value of these channels, or 0 if none is found."""
     for part in sampled_parts(record) if channels else ():
-        values = np.hstack([part[at, has_data(part[at], record.nodata[at] if record.nodata else None)] for at in channels])
+        values = np.hstack(
+            [part[at, has_data(part[at], record.nodata[at] if record.nodata else None)] for at in channels]
+        )
         if values.any():
             return float(np.median(values[values != 0]))
     return 0.0
