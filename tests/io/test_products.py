@@ -1,6 +1,7 @@
 import json
 import math
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -229,3 +230,11 @@ def test_as_stored_has_every_band_on_the_finest_grid_with_the_mask(tmp_path):
     assert stored.channel_names == (*OLI, "B8", "B10")
     assert (set(stored.value_scale), set(stored.value_offset)) == ({1}, {0})
     np.testing.assert_array_equal(stored.read()[1], (COVER == 1).repeat(2, 0).repeat(2, 1))
+
+
+def test_a_model_of_format_1_gives_the_labels_that_it_gave(tmp_path):
+    folder, gap = landsat(tmp_path), np.zeros(COVER.shape, bool)
+    gap[10:20] = True
+    with_heat(folder, gap)
+    model = flock.PixelModel.load(Path(__file__).parents[1] / "fixtures" / "landsat-model-v1.json")
+    np.testing.assert_array_equal(model.apply(read_image(folder)).labels, (COVER + 1) * ~gap)
