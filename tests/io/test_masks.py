@@ -271,3 +271,21 @@ def test_a_mask_that_kept_only_a_stale_sform_is_on_the_images_voxels(tmp_path):
     record = read_image(tmp_path / "t1.nii")
     mask = nifti(tmp_path / "m.nii", voxels, nibabel.load(tmp_path / "t1.nii").affine)
     np.testing.assert_array_equal(read_mask(mask, record), record.data)
+
+
+def test_a_coarse_mask_goes_through_every_frame(tmp_path):
+    marks = np.random.default_rng(0).integers(0, 2, (5, 4, 3), np.uint8)
+    fine = marks.repeat(2, 0).repeat(2, 1).repeat(2, 2)
+    image = read_image(nifti(tmp_path / "bold.nii", np.stack([fine] * 20, axis=-1)), lazy=True)
+    coarse = OBLIQUE @ nibabel.affines.from_matvec(2 * np.eye(3), (0.5, 0.5, 0.5))
+    values, valid = image.masked(read_mask(nifti(tmp_path / "m.nii", marks, coarse), image)).read()
+    np.testing.assert_array_equal(valid, values[0])
+
+
+def test_a_level_1c_product_has_its_clouds_in_two_bands(tmp_path):
+    granule, kinds = tmp_path / "a.SAFE/GRANULE/L1C", PIXELS[0, :20, :24] % 4
+    for band in ("B02", "B03"):
+        save(granule / f"IMG_DATA/T33UVP_20240601T103021_{band}.tif", PIXELS[0])
+    save(granule / "QI_DATA/MSK_CLASSI_B00.jp2", np.uint8([kinds == 0, kinds == 1, kinds == 2]), grid_of(60))
+    clear = (kinds >= 2).repeat(6, 0).repeat(6, 1)[:, :140]
+    np.testing.assert_array_equal(read_mask("clouds", read_image(tmp_path / "a.SAFE")), clear)

@@ -52,6 +52,20 @@ def test_a_mask_painted_on_a_volume_lies_on_its_file(viewer, tmp_path, kind):
     np.testing.assert_array_equal(itk.GetArrayFromImage(itk.Mask(t1, mask)).T, STORED * (STORED > 100))
 
 
+@pytest.mark.parametrize("is_one_frame", [False, True])
+def test_a_mask_painted_on_a_time_series_lies_on_its_file(viewer, tmp_path, is_one_frame):
+    stored = np.stack([STORED[1:]] * 20, axis=-1)
+    series = nibabel.Nifti1Image(stored, nibabel.affines.from_matvec(AXES["oblique"], (9, -80, 7)))
+    series.header.set_xyzt_units("mm", "sec")
+    series.to_filename(tmp_path / "bold.nii")
+    (image,) = viewer.open(tmp_path / "bold.nii", plugin="napari-flock")
+    mask = viewer.add_labels(image.data[0] > 100, scale=image.scale[1:]) if is_one_frame else painted_on(viewer, image)
+    mask.save(tmp_path / "mask.nii")
+    saved = nibabel.load(tmp_path / "mask.nii")
+    np.testing.assert_array_equal(saved.dataobj, (STORED[1:] if is_one_frame else stored) > 100)
+    np.testing.assert_allclose(saved.affine, series.affine, atol=1e-5)
+
+
 def test_of_two_volumes_under_a_mask_the_hidden_one_is_passed_over(viewer_model, tmp_path, monkeypatch):
     monkeypatch.setattr("napari.current_viewer", lambda: viewer_model)
     paths = [volume(tmp_path / f"{name}.nii", AXES["flipped"], (at, 0, 0)) for name, at in (("a", 5), ("b", 50))]

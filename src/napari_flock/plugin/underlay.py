@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
-from pint import get_application_registry
 
 from napari_flock.errors import InputError
 from napari_flock.io.geometry import UNIT_NAMES, Geometry
+from napari_flock.io.lazy import rearranged
+from napari_flock.io.record import ImageRecord
 from napari_flock.io.warping import Linear, locator
 from napari_flock.plugin import ground
 from napari_flock.plugin.layers import LayerState, Source, read_layers
 from napari_flock.plugin.masks import seen_from
-from napari_flock.plugin.origins import SHOWN
-from napari_flock.plugin.placement import Placement, world_matrix
+from napari_flock.plugin.origins import SHOWN, Origin
+from napari_flock.plugin.placement import Placement, select_dims, world_matrix
 
 Candidate = tuple[Source, bool]
 """An image, and whether it is visible."""
@@ -38,23 +39,26 @@ def among(layers: Iterable[Any], *, open_files: bool) -> list[Candidate]:
 
 
 def without_window(labels: LayerState) -> list[Candidate]:
-    """Return the images of the labels' shape that Flock has opened, as it laid them out: for scripts with no window."""
-    if any(origin.record.shape == labels.shape for origin in list(SHOWN)):
+    """Return the images with the labels' planes that Flock has opened, as it laid them out: for scripts."""
+
+    def alike() -> list[Origin]:
+        return [origin for origin in list(SHOWN) if origin.record.shape[-2:] == labels.shape[-2:]]
+
+    if alike():
         gc.collect()  # A closed image lingers until then.
     found = []
-    for origin in list(SHOWN):
-        record, geometry = origin.record, origin.record.geometry
-        if record.shape == labels.shape and geometry.spacing and len(geometry.spacing) == len(record.shape):
-            transform = {
-                **labels.transform,
-                "scale": geometry.spacing,
-                "translate": np.zeros(len(record.shape)),
-                "affine": np.eye(len(record.shape) + 1),
-                "units": [get_application_registry().Unit(UNIT_NAMES.get(geometry.unit or "", "pixel"))]
-                * len(record.shape),
-                **ground.layer_options(record, record.pixel_axes),
-            }
-            found.append((Source(record, Placement(transform), record.pixel_axes, str(record.path)), True))
+    for origin in alike():
+        record, axes = origin.record, origin.record.pixel_axes
+        sizes = dict(zip(axes.replace("T", ""), record.geometry.spacing or (), strict=False))
+        unit = UNIT_NAMES.get(record.geometry.unit or "", "pixel")
+        options = {
+            "scale": [sizes.get(axis, 1.0) for axis in axes],
+            "units": [unit if axis in sizes else "pixel" for axis in axes],
+            **ground.layer_options(record, axes),
+        }
+        transform = LayerState.of(Labels(np.zeros((1,) * len(axes), np.uint8), **options)).transform
+        if record.shape[-3:] == labels.shape[-3:] or record.geometry.scanner is None:
+            found.append((Source(record, Placement(transform), axes, str(record.path)), True))
     return found
 
 
@@ -71,6 +75,8 @@ def laid_on(labels: LayerState, images: Sequence[Candidate], *, is_for_scanner: 
         # Only labels that napari made for a scene have its units. Others of its shape are left to napari.
         if not is_for_scanner and labels.transform["units"][-1] != source.placement.transform["units"][-1]:
             continue
+        if source.record.pixel_axes[0] == "T" and len(labels.shape) < len(source.record.shape):
+            source = _one_frame(source)
         with suppress(InputError):
             seen = seen_from(source, labels)
             if len(labels.shape) >= len(source.record.shape):
@@ -88,6 +94,15 @@ def laid_on(labels: LayerState, images: Sequence[Candidate], *, is_for_scanner: 
     pixels, record = seen[(slice(None),) * len(source.record.shape)], source.record
     origin = replace(source.result_origin(), axes=record.pixel_axes)
     return replace(labels, levels=(pixels,), transform=source.placement.pixel_transform(), origin=origin)
+
+
+def _one_frame(source: Source) -> Source:
+    whole, transform = source.record, source.placement.pixel_transform()
+    axes = whole.pixel_axes[1:]
+    frame = rearranged(whole.data, [whole.axes.index(axis) for axis in axes])
+    record = ImageRecord(frame, axes, geometry=whole.geometry, path=whole.path, sources=whole.sources)
+    placement = Placement(select_dims(transform, list(range(1, len(axes) + 1))))
+    return replace(source, record=record, placement=placement, axes=axes)
 
 
 def _has_pixels_of(labels: LayerState, source: Source) -> bool:

@@ -18,7 +18,7 @@ from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
 from napari_flock.plugin.classify.session import Session
 from napari_flock.plugin.controls import button, row
 
-_PLOT_HEIGHT = 128
+_PLOT_HEIGHTS = 100, 128  # The plots give way to the rows of masks before the panel scrolls.
 
 
 class ResultPanel(QWidget):
@@ -43,7 +43,8 @@ class ResultPanel(QWidget):
         self.plots = QTabWidget()
         self.plots.addTab(self.score_plot, "Score by count")
         self.plots.addTab(self.signature_plot, "Signatures")
-        self.plots.setFixedHeight(_PLOT_HEIGHT)
+        self.plots.setMinimumHeight(_PLOT_HEIGHTS[0])
+        self.plots.setMaximumHeight(_PLOT_HEIGHTS[1])
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setTracking(False)  # A drag is one change of count, and so one step to undo.
         self.slider.setPageStep(1)
@@ -222,4 +223,5 @@ def _left_out(session: Session) -> str:
     share = session.result.left_out if session.is_estimate else 1 - counted
     if share <= 0:
         return "No pixel is left out."
-    return f"{'Under 0.1%' if share < 0.001 else format(share, '.1%')} left out; shares are of the rest."
+    amount = "Under 0.1%" if share < 0.001 else "Over 99.9%" if share > 0.999 else f"{share:.1%}"
+    return f"{amount} left out; shares are of the rest."
