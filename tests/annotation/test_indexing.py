@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from napari_flock import Annotator, Cancelled, FlockError
-from napari_flock.annotation import sources, thumbnails
+from napari_flock.annotation import sources, stale_cache, thumbnails
 from napari_flock.features.extractor import Extractor
 
 
@@ -137,3 +137,17 @@ def test_a_folder_that_goes_away_stops_the_indexing_and_blames_no_file(folder, t
         with pytest.raises(FlockError, match="Cannot reach"):
             annotator.index(progress=disconnect)
         assert annotator.problems == {}
+
+
+@pytest.mark.parametrize("differs", [False, True])
+def test_an_index_of_format_1_is_kept_unless_a_picture_is_read_otherwise_now(annotator, folder, monkeypatch, differs):
+    annotator.mark("x", yes=["red/0.png"])
+    annotator.index()
+    (annotator.cache.path / "reading-2").unlink()
+    monkeypatch.setattr(stale_cache, "may_differ_from_format_1", lambda files: differs and "red/3" in files[0])
+    for expected in (16 * differs, 0):
+        steps = []
+        monkeypatch.setattr(sources, "keep_thumbnail", lambda *_, steps=steps: steps.append(1))
+        with Annotator(folder) as later:
+            later.index()
+            assert (len(steps), later.marks("x"), later.flagged()) == (expected, {"red/0.png": True}, {})

@@ -156,3 +156,11 @@ def test_features_of_another_plate_are_refused_but_a_renamed_folder_keeps_its_ta
     with Annotator(folder.rename(folder.with_name("renamed"))) as annotator:
         annotator.index()
         assert annotator._index.source.vectors(annotator.numbers(["red/0.png", "red/1.png"]))[:].tolist() == [[1], [3]]
+
+
+def test_answers_as_people_type_them_join_the_label_that_is_there(annotator, table):
+    annotator.add_label("Café")
+    rows = "red/0.png,Yes.", "red/1.png,predicted\N{NO-BREAK SPACE}yes", "red/2.png,\uff59es"
+    assert annotator.import_csv(table("path,CAFÉ", *rows)).skipped.empty
+    assert annotator.import_csv(table("red/3.png,café,", "red/4.png,café,")).marks == 2
+    assert yeses(annotator) == [(str(number), "Café") for number in range(5)]

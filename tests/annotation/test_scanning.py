@@ -39,7 +39,7 @@ def test_links_are_followed_once_and_never_upward(tmp_path, folder, write):
 def test_unusable_files_are_listed_and_the_rest_goes_on(folder, annotator):
     (folder / "empty.png").touch()
     (folder / "text.jpg").write_text("not a picture")
-    (folder / "scan.czi").touch()
+    (folder / "scan.heic").touch()
     tifffile.imwrite(folder / "five.tif", np.ones((5, 12, 12), np.uint8), metadata={"axes": "CYX"})
     with (folder / "huge.tif").open("wb") as file:
         file.truncate(2**30 + 1)

@@ -154,3 +154,8 @@ def test_commas_and_points_are_read_as_the_table_shows_or_refused(tmp_path, rows
     text = "path;area;x\n" + "".join(f"{number}.png;{row}\n" for number, row in enumerate(rows))
     with contextlib.nullcontext() if area else pytest.raises(InputError, match=r"Row 2 .* column “area”"):
         assert read(tmp_path, text).values[:, 0].tolist() == pytest.approx(area)
+
+
+def test_a_plate_number_is_not_learned_unless_a_saved_label_was_trained_on_it(tmp_path):
+    assert read(tmp_path, "path,Plate,Image Number,area\na.png,1,1,5\n").columns == ["area"]
+    assert read_feature_table(tmp_path / "table.csv", wanted=["Plate"]).columns == ["Plate", "area"]

@@ -256,6 +256,7 @@ class Annotator(Suggesting):
             if saved.extractor is None:
                 source = self._table(saved.columns)
             else:
+                self.thumbnails.check_cache(job.part(0, 0))
                 own = (here := self.thumbnails.scale(job.part(0, 0))).n_channels
                 if own != (theirs := saved.extractor.scale.n_channels) and {own, theirs} != {1, 3}:
                     raise InputError(f"“{saved.name}” was trained on {theirs} channels, and these images have {own}.")

@@ -194,6 +194,7 @@ class Indexing(Labelling):
             catalogue.unreadable.clear()  # A row in the table is all that an image needs.
             catalogue.save()
             return self._table()
+        self.thumbnails.check_cache(job)
         former = None
         if saved := self.cache.read(name):
             with suppress(InputError):

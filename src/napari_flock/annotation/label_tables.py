@@ -1,6 +1,7 @@
 """Reading the answers in a table of labels, whether it is our own export or was typed by a person."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +59,8 @@ class Columns(NamedTuple):
 def read_label_table(path: Path, path_column: str | None = None) -> pd.DataFrame:
     """Return a table's cells as they were written. Without a header, its columns are "Column 1" and so on."""
     table = read_table(path, key=(column_key(path_column), *_PATHS) if path_column else _PATHS, may_lack_header=True)
-    table = table.rename(columns=unguard)
+    unused = [name for name in table if name.startswith(NAMELESS) and (table[name] == "").all()]
+    table = table.drop(columns=unused).rename(columns=unguard)
     if not table.columns.is_unique or table.empty:
         raise InputError(f"{path.name} has no rows with an image and a label.")
     return table.apply(_unguarded)
@@ -103,6 +105,8 @@ def read_answers(path: Path, chosen: Columns, known: Collection[str]) -> tuple[p
             f"{path.name} has no column named “path” that names each image. "
             f"Choose the path column among {listed(table)}."
         )
+    if table.shape[1] == 1:
+        raise InputError(f"{path.name} has only paths. It needs a column named “label” too.")
     if not labels or key in labels:
         raise UnclearTable(
             f"{path.name} has no column named “label”, nor only columns of yes and no. Choose the label column among "
@@ -110,10 +114,12 @@ def read_answers(path: Path, chosen: Columns, known: Collection[str]) -> tuple[p
         )
     keys, folder = image_paths(table, key)
     used, parts = dict.fromkeys(filter(None, (folder, key)), "the path"), []
+    # Columns that differ only in letter case are labels of their own, as we export them.
+    alike = len({name.casefold().rstrip(".") for name in labels}) < len(labels)
     for name in labels:
         if _is_ticks(table, name):
-            used[name], words = "yes or no for that label", table[name].str.casefold()
-            rows = _answers(keys, pd.Series(name, table.index), words)[~words.isin(_NO_ANSWER)].assign(verbatim=True)
+            used[name], words = "yes or no for that label", _folded(table[name])
+            rows = _answers(keys, pd.Series(name, table.index), words)[~words.isin(_NO_ANSWER)].assign(verbatim=alike)
             parts.append(rows.assign(predicted=rows["predicted"] | (chosen.given_by == "model")))
         else:
             used[name] = "the label"
@@ -129,7 +135,7 @@ def _named(table: pd.DataFrame, name: str, path: Path) -> str:
 
 def _is_ticks(table: pd.DataFrame, name: str) -> bool:
     """Tell whether a column holds answers. One with a few slips still does, and the slips are reported."""
-    words = table[name].str.casefold()
+    words = _folded(table[name])
     given = words[~words.isin(_NO_ANSWER)]
     if column_key(name) in _LABELS or name.startswith(NAMELESS):  # Such a column's 0 and 1 are classes.
         return bool(given.isin(_MEANINGS).all() and given.str.contains("yes|no").any())
@@ -167,14 +173,14 @@ def _long(
     )
     if answer is None and not chosen.labels:
         for name in others:
-            if name != score and _is_ticks(table, name) and table[name].str.casefold().isin(_NO).any():
+            if name != score and _is_ticks(table, name) and _folded(table[name]).isin(_NO).any():
                 raise UnclearTable(
                     f"Column “{name}” of {path.name} holds yes and no. If it says whether the image has the label, "
                     f"rename it to “answer”; if not, choose “{label}” as the label column."
                 )
     rows = _answers(keys, table[label], table[answer] if answer else pd.Series("yes", table.index))
     rows.loc[table[answer] == "" if answer else [], "problem"] = "Its answer is empty."
-    sources = table[source].str.casefold() if source else pd.Series("", table.index)
+    sources = _folded(table[source]) if source else pd.Series("", table.index)
     if sources.isin([*_PERSON, *_MODEL]).any():
         rows["predicted"] |= sources.isin(_MODEL)
         rows.loc[~sources.isin([*_PERSON, *_MODEL]), "problem"] = "Its source is neither “person” nor “model”."
@@ -187,15 +193,15 @@ def _long(
     else:
         source, rows["predicted"] = None, rows["predicted"] | (chosen.given_by == "model")
     if score:
-        rows["score"] = pd.to_numeric(table[score].str.replace(",", "."), errors="coerce").astype(float)
+        rows["score"] = pd.to_numeric(_folded(table[score]).str.replace(",", "."), errors="coerce").astype(float)
         rows.loc[~rows["score"].between(0, 1), "score"] = np.nan
     if time:
         moments = pd.to_datetime(table[time], format="ISO8601", utc=True, errors="coerce").dt.as_unit("s")
         seconds = (moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
         rows["time"] = seconds.where(seconds.between(0, 2**33), -1).astype(np.int64)
     if flag:
-        rows["changed"] = table[flag].str.casefold() == "changed"
-        rows.loc[table[flag].str.casefold() == "missing", "missing"] = True
+        rows["changed"] = _folded(table[flag]) == "changed"
+        rows.loc[_folded(table[flag]) == "missing", "missing"] = True
     roles = {"answer": answer, "source": source, "score": score, "time": time, "flag": flag}
     used |= {name: f"the {role}" for role, name in roles.items() if name}
     is_export = chosen.separator is None and {column_key(name) for name in table} >= set(_OWN_HEADER)
@@ -213,12 +219,19 @@ def _one_label_each(rows: pd.DataFrame, separator: str | None, known: Collection
 
 
 def _answers(keys: pd.Series, labels: pd.Series, words: pd.Series) -> pd.DataFrame:
-    folded = words.str.casefold()
+    folded = _folded(words)
     rows = pd.DataFrame({"key": keys, "label": labels})
     rows["answer"] = folded.isin([word for word, (answer, _) in _MEANINGS.items() if answer]).astype(np.int8)
     rows["predicted"] = folded.isin([word for word, (_, predicted) in _MEANINGS.items() if predicted])
     rows["problem"] = ("“" + words + "” is neither yes nor no.").where(~folded.isin(_MEANINGS), "")
     return rows.assign(score=np.nan, time=-1, changed=False, missing=False, verbatim=False)
+
+
+def _folded(column: pd.Series) -> pd.Series:
+    """Return the cells as we would spell them: in lower case, with plain letters and spaces, and no full stop."""
+    codes, cells = pd.factorize(column)
+    plain = [" ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".") for cell in cells]
+    return pd.Series(pd.array(plain, "string").take(codes), column.index)
 
 
 def _unguarded(column: pd.Series) -> pd.Series:

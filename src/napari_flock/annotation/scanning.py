@@ -20,7 +20,7 @@ from napari_flock.io.pictures import SUFFIXES
 MAX_IMAGES = 5_000_000
 
 _SYSTEM_FOLDERS = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "#recycle"})
-_OTHER_IMAGE_SUFFIXES = frozenset({".avif", ".cr2", ".czi", ".dcm", ".dng", ".heic", ".lif", ".nd2", ".nef", ".nii"})
+_OTHER_IMAGE_SUFFIXES = frozenset({".avif", ".cr2", ".dcm", ".dng", ".heic", ".nef", ".nii"})
 _TEXTS_PER_STEP = 50_000
 _WINDOWS_HIDDEN = 0x2
 

@@ -196,7 +196,7 @@ class TableVectors:
     def __init__(
         self, catalogue: Catalogue, path: Path, *, columns: Sequence[str] | None = None, used_before: bool = False
     ) -> None:
-        table = read_feature_table(path)
+        table = read_feature_table(path, wanted=columns or ())
         self.left_out = table.left_out
         self.catalogue, self.columns, self._values = catalogue, table.columns, table.values
         self.blocks: tuple[int, ...] | None = None

@@ -11,6 +11,7 @@ from PIL import Image
 
 from napari_flock.annotation.cache import Cache
 from napari_flock.annotation.catalogue import Catalogue
+from napari_flock.annotation.stale_cache import forget_if_stale
 from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job
 from napari_flock.features.extractor import SAMPLE_SIZE, WORKING_SIDE
@@ -65,12 +66,20 @@ class Thumbnails:
     def scale(self, job: Job, *, refit: bool = False) -> IntensityScale:
         """Return the folder's contrast, which is fitted once."""
         with self._lock:
+            if self._scale is None:
+                forget_if_stale(self.catalogue, job, among=SAMPLE_SIZE)
             if refit:
                 return self._fit(job)
             if self._scale is None and (saved := self.catalogue.cache.read(self._contrast_name)):
                 with suppress(InputError):
                     self._scale = IntensityScale.from_bytes(bytes(saved))
             return self._scale or self._fit(job)
+
+    def check_cache(self, job: Job) -> None:
+        """See to it that nothing cached was made by another way of reading the pictures."""
+        if forget_if_stale(self.catalogue, job):
+            with self._lock:
+                self._scale = None
 
     def take_sample(self, job: Job, *, refit: bool) -> list[np.ndarray]:
         """Return thinned pictures from all over the folder, the same each time, having fitted the contrast."""

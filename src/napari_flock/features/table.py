@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,9 @@ MAX_BYTES = 16 * 2**30
 
 _KEYS = (*PATH_COLUMNS, "paths", "filenames", "files", "images", "names", "keys")
 _VALUES = ("features", "embeddings", "embedding", "x", "values", "vectors")
-_ROW_NUMBERS = re.compile(r"(?i)unnamed: \d+|index|id|(\w+_)?(imagenumber|objectnumber|number_object_number)")
+_ROW_NUMBERS = re.compile(r"unnamed\d+|index|id|.*(imagenumber|objectnumber)")
+# Where an image was taken and what it was called. A label that learned these would not be about the image.
+_DESIGN = re.compile(r"(plate|well|site|batch|replicate|fold|label|class)(id|number|no)?")
 # CellProfiler's records of its own run, in its own spelling. They follow file order and say nothing of the image.
 _RUN_RECORDS = re.compile(
     r"(Image_)?(Metadata|ExecutionTime|ModuleError|Group|Frame|Series|Channel|Scaling)_.+|(\w+_)?Parent_.+"
@@ -59,23 +61,23 @@ class FeatureTable:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
-def read_feature_table(path: str | os.PathLike[str]) -> FeatureTable:
+def read_feature_table(path: str | os.PathLike[str], *, wanted: Collection[str] = ()) -> FeatureTable:
     """Read a table that has a column of image paths and columns of numbers.
 
-    Text columns and row numbers are left out. In Parquet, a column may hold a whole vector in each cell. An
-    NPZ file holds a 1-D array of paths and a 2-D array of features.
+    Text is left out, and so are numbers that measure nothing, unless they are ``wanted``. In Parquet, a column may
+    hold a whole vector in each cell. An NPZ file holds a 1-D array of paths and a 2-D array of features.
     """
     path = Path(path)
     readers = {".csv": _read_csv, ".tsv": _read_csv, ".txt": _read_csv, ".parquet": _read_parquet, ".npz": _read_npz}
     if path.suffix.lower() not in readers:
         raise InputError(f"{path.name} is no feature table: its name must end in {', '.join(readers)}.")
     with np.errstate(over="ignore"):
-        keys, values, columns, left_out = readers[path.suffix.lower()](path)
+        keys, values, columns, left_out = readers[path.suffix.lower()](path, frozenset(wanted))
     if not values.size:
         raise InputError(f"{path.name} has no {'column of numbers' if len(keys) else 'rows'}.")
     keys = keys.fillna("").astype(str).str.strip()
     if (keys == "").any():
-        raise InputError(f"Row {(keys == '').idxmax()} of {path.name} names no image.")
+        raise InputError(f"Row {(keys == '').idxmax()} of {path.name} names no image. Remove rows of units or totals.")
     values[np.isinf(values)] = np.nan
     if not keys.is_unique:
         means = pd.DataFrame(values, copy=False).groupby(keys.to_numpy(), sort=False).mean()
@@ -86,11 +88,11 @@ def read_feature_table(path: str | os.PathLike[str]) -> FeatureTable:
 _Rows = tuple[pd.Series, NDArray[np.float32], list[str], dict[str, str]]
 
 
-def _read_csv(path: Path) -> _Rows:
-    return _from_frame(read_table(path, key=_KEYS, numbers=True), path)
+def _read_csv(path: Path, wanted: Collection[str]) -> _Rows:
+    return _from_frame(read_table(path, key=_KEYS, numbers=True), path, wanted)
 
 
-def _read_parquet(path: Path) -> _Rows:
+def _read_parquet(path: Path, wanted: Collection[str]) -> _Rows:
     import pyarrow
     import pyarrow.parquet
 
@@ -109,10 +111,10 @@ def _read_parquet(path: Path) -> _Rows:
         frame = frame.rename(columns={"__index_level_0__": "Unnamed: 0"})
     if not frame.columns.is_unique:
         raise InputError(f"{path.name} has two columns named “{frame.columns[frame.columns.duplicated()][0]}”.")
-    return _from_frame(frame, path)
+    return _from_frame(frame, path, wanted)
 
 
-def _read_npz(path: Path) -> _Rows:
+def _read_npz(path: Path, _: Collection[str]) -> _Rows:
     try:
         with zipfile.ZipFile(path) as archive:
             _check_size(path, 0, sum(member.file_size for member in archive.infolist()))
@@ -141,19 +143,17 @@ def _read_npz(path: Path) -> _Rows:
     return names, values.astype(np.float32, copy=False), [str(n) for n in range(values.shape[1])], left_out
 
 
-def _from_frame(frame: pd.DataFrame, path: Path) -> _Rows:
+def _from_frame(frame: pd.DataFrame, path: Path, wanted: Collection[str]) -> _Rows:
     _check_size(path, frame.shape[1] - 1, 4 * frame.size)
     key = _key(frame, path)
     keys, folder = image_paths(frame, key)
-    is_cellprofiler = "ImageNumber" in frame or key.removeprefix("Image_").startswith("FileName_")
+    is_cellprofiler = bool(find_column(frame, ["imagenumber"])) or key.removeprefix("Image_").startswith("FileName_")
     parts, columns, left_out = [np.empty((len(frame), 0), np.float32)], [], {}
     for name, column in frame.items():
-        if name in (key, folder):
+        if name == key or (name == folder and name not in wanted):
             continue
-        if _ROW_NUMBERS.fullmatch(name) or column_key(name) in _KEYS:
-            left_out[name] = "It numbers or names the rows."
-        elif name.lower().startswith("metadata_") or (is_cellprofiler and _RUN_RECORDS.fullmatch(name)):
-            left_out[name] = "It is a record of the experiment or run, and no measurement."
+        if name not in wanted and (reason := _why_no_measurement(name, is_cellprofiler)):
+            left_out[name] = reason
         elif pd.api.types.is_numeric_dtype(column):
             parts.append(column.to_numpy(np.float32, na_value=np.nan)[:, None])
             columns.append(name)
@@ -167,6 +167,19 @@ def _from_frame(frame: pd.DataFrame, path: Path) -> _Rows:
             left_out[name] = "It holds text."
     _check_size(path, len(columns), 0)
     return keys, np.hstack(parts), columns, left_out
+
+
+def _why_no_measurement(name: str, is_cellprofiler: bool) -> str | None:
+    key = column_key(name)
+    if _ROW_NUMBERS.fullmatch(key) or key in _KEYS:
+        return "It numbers or names the rows."
+    if (
+        _DESIGN.fullmatch(key)
+        or name.lower().startswith("metadata_")
+        or (is_cellprofiler and _RUN_RECORDS.fullmatch(name))
+    ):
+        return "It is a record of the experiment or run, and no measurement."
+    return None
 
 
 def _key(frame: pd.DataFrame, path: Path) -> str:

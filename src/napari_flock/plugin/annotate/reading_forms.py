@@ -70,7 +70,7 @@ class ChannelsForm(Form):
             "If each channel is a subfolder, write {channel}/*\n\n"
         ) + "\n".join(self._paths[:3])
         super().__init__(parent, "Join channel files", text, [field], "Join", lambda: accepted(field.value))
-        self.outcome.setMinimumHeight(6 * self.fontMetrics().lineSpacing())
+        self.outcome.setFixedHeight(7 * self.fontMetrics().lineSpacing())
         field.changed.connect(self._preview)
         self._preview()
 
@@ -87,7 +87,7 @@ class ChannelsForm(Form):
             joined = [files for files in images if len(files) > 1]
             text = f"In {tried}: {len(joined):,} images with the channels {', '.join(channels[:8])}."
             text += f" Incomplete: {len(problems):,}." * bool(problems)
-            text += " The first is made of\n" + "\n".join(self._paths[file] for file in joined[0][:4])
+            text += "\nThe first is made of\n" + "\n".join(self._paths[file] for file in joined[0][:4])
         self.outcome.setText(text)
         # An image's files may lie further apart than the preview looks.
         self.ok_button.setEnabled(bool(channels) or len(self._paths) == _FILES_TRIED)
