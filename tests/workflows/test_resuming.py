@@ -168,6 +168,15 @@ def test_another_image_of_the_same_name_size_and_time_is_not_taken_for_done(run,
     shutil.copystat("in/a.tif", "other/a.tif")
     with pytest.raises(InputError, match="already has"):
         run("other")
+    run("other", overwrite=True)
+    assert (account()["a"], tifffile.imread("out/set-aside/a_classes.tif")[0, 7]) == ([40, 40, 400], 1)
+
+
+def test_a_renamed_label_file_is_listed_as_not_counted(run):
+    run()
+    Path("out/a_classes.tif").rename("out/final.tif")
+    assert "not in the table: final.tif" in run("in/b.tif").summary()
+    assert list(account()) == ["b"]
 
 
 @pytest.mark.parametrize("part", ["vrt source", "header", "world file", "zarr chunk"])

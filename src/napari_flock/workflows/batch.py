@@ -18,6 +18,7 @@ from napari_flock.workflows.class_tables import MODEL
 from napari_flock.workflows.fingerprints import Fingerprint, rule_key, settings_keys
 from napari_flock.workflows.fitting import fit_inputs as fit_inputs
 from napari_flock.workflows.inputs import Input, Inputs
+from napari_flock.workflows.own_files import is_own_output
 from napari_flock.workflows.receipts import Receipt, Receipts
 from napari_flock.workflows.recounting import up_to_date
 from napari_flock.workflows.report import BatchReport
@@ -147,13 +148,13 @@ def _label(plan: Plan, rule: PixelModel | Settings, key: str, report: BatchRepor
     plan.adopt_finished()
     report.resumed = [report.folder / entry.output for entry in plan.entries if entry.finished]
     tasks = [
-        Task(entry.source, entry.output, key, keep_old=plan.is_edited(entry.output))
+        Task(entry.source, entry.output, key, plan.reason_to_keep(entry))
         for entry in plan.entries
         if entry.finished is None and entry.name not in report.failures
     ]
     for task, outcome in run_tasks(tasks, plan.receipts, rule, job):
-        if outcome.set_aside is not None:
-            report.set_aside[outcome.set_aside] = "it was edited, and its image or classes have changed"
+        if outcome.set_aside and task.keep_old:
+            report.set_aside[outcome.set_aside] = task.keep_old
         if outcome.failure is None:
             report.written.append(report.folder / task.output)
         else:
@@ -178,4 +179,7 @@ def _take_stock(plan: Plan, key: str, report: BatchReport, job: Job) -> list[Rec
                 report.failures[receipt.facts["image"]] = f"Its labels were edited, and cannot be counted: {error}"
         elif (receipts.folder / receipt.name).resolve() not in in_use:
             report.set_aside[receipts.set_aside(receipt.name)] = outdated[receipt.name]
+    known = {*(receipt.name for receipt in counted), *summaries.names(receipts.folder)}
+    others = (path for path in formats.visible_children(report.folder) if path.name not in known)
+    report.uncounted = [path for path in others if formats.suffix(path) and is_own_output(path)]
     return counted

@@ -194,12 +194,11 @@ def _companions(role: Mask | None, text: StrPath) -> list[Match]:
 
 
 def _searched(sources: Sequence[StrPath], found: Sequence[Found]) -> list[Path | None]:
-    """Return the folder in which each image was looked for. A list of files, as a shell makes, has a common one."""
+    """Return the folder in which each image was looked for. Paths of one depth, as from a shell, have a common one."""
     folders = {fixed_folder(text).resolve() for text in sources if is_pattern(text) or formats.is_folder(Path(text))}
-    if len(sources) > 1:
-        with suppress(ValueError):  # They are on several drives.
-            named = [Path(text).parent.resolve() for text in sources if not is_pattern(text)]
-            folders.add(Path(os.path.commonpath(named)))
+    named = [Path(text).parent.resolve().parts for text in sources if not is_pattern(text)]
+    if len(named) > 1 and len(set(map(len, named))) == 1 and len(common := os.path.commonprefix(named)) > 1:  # noqa: RUF071
+        folders.add(Path(*common))
     paths = (files[0].parent.resolve() / files[0].name for _, files in found)
     return [next((folder for folder in path.parents[::-1] if folder in folders), None) for path in paths]
 

@@ -10,7 +10,7 @@ import pandas as pd
 from napari_flock.pixels.model import PixelModel
 from napari_flock.workflows.discovery import passed_over_lines
 
-_MOST_NAMES_WITH_A_NOTE = 5
+_MOST_NAMES_IN_A_LINE = 5
 
 
 @dataclass
@@ -41,6 +41,8 @@ class BatchReport:
         The reason for each image file that was met and not used, by its path.
     set_aside : dict
         The reason for each label file that was moved into the subfolder ``set-aside``, by its new path.
+    uncounted : list of Path
+        Label files in the folder that the table does not count, such as renamed copies.
     """
 
     folder: Path
@@ -55,6 +57,7 @@ class BatchReport:
     notes: dict[str, list[str]] = field(default_factory=dict)
     passed_over: dict[Path, str] = field(default_factory=dict)
     set_aside: dict[Path, str] = field(default_factory=dict)
+    uncounted: list[Path] = field(default_factory=list)
 
     def outcome(self) -> str:
         """Say what is in the folder now."""
@@ -68,6 +71,8 @@ class BatchReport:
         if self.edited:
             lines.append(f"Edited by hand, kept, and counted as they now are: {', '.join(self.edited)}.")
         lines += [f"Moved to {path.parent.name}/{path.name}: {reason}." for path, reason in self.set_aside.items()]
+        if self.uncounted:
+            lines.append(f"In the folder, but not in the table: {_some([path.name for path in self.uncounted])}.")
         lines += [*passed_over_lines(self.passed_over), *self._note_lines()]
         if self.poor_fits:
             lines.append(f"The model fits these poorly; check their overlays: {', '.join(self.poor_fits)}.")
@@ -90,5 +95,5 @@ class BatchReport:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES_WITH_A_NOTE
-    return ", ".join(names[:_MOST_NAMES_WITH_A_NOTE]) + (f" and {more} more" if more > 0 else "")
+    more = len(names) - _MOST_NAMES_IN_A_LINE
+    return ", ".join(names[:_MOST_NAMES_IN_A_LINE]) + (f" and {more} more" if more > 0 else "")

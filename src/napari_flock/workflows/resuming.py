@@ -141,6 +141,15 @@ class Plan:
         receipt = self._labels.get(name)
         return receipt is not None and (receipt.facts.get("edited", False) or not self.receipts.describes(receipt))
 
+    def reason_to_keep(self, entry: Entry) -> str | None:
+        """Say why the file that has the name of an image's labels is to be set aside, if it is not simply replaced."""
+        if self.is_edited(entry.output):
+            return "it was edited, and its image or classes have changed"
+        receipt = self._labels.get(entry.output)
+        if receipt is not None and "origin" in receipt.facts and receipt not in entry.earlier:
+            return f"it is of {receipt.facts['origin']}, and another image takes its name"
+        return None
+
     def refuse_conflicts(self, summaries: Sequence[str], key: str | None) -> None:
         """Refuse before any work if a file would be replaced that is not this run's own."""
 

@@ -26,12 +26,12 @@ _NOTHING_CAN_BE_WRITTEN = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES
 
 @dataclass(frozen=True)
 class Task:
-    """One image to label into the file ``output``. With ``keep_old``, the file of that name is set aside first."""
+    """One image to label into the file ``output``. ``keep_old`` is a reason to set aside the file that is there."""
 
     source: Fingerprint
     output: str
     rule_key: str
-    keep_old: bool
+    keep_old: str | None
 
 
 @dataclass
