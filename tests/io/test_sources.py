@@ -1,10 +1,12 @@
+import itertools
+
 import nibabel
 import numpy as np
 import pytest
 import rasterio
 import tifffile
 
-from napari_flock import read_image, write_labels
+from napari_flock import read_image, read_mask, write_labels
 from napari_flock.errors import InputError
 from napari_flock.io.sources import refuse_replacing, source_files
 
@@ -81,3 +83,12 @@ def test_labels_never_replace_a_file_that_was_read_under_any_of_its_names(tmp_pa
 def test_one_output_never_replaces_another(tmp_path, pair):
     with pytest.raises(InputError, match="output"):
         refuse_replacing([tmp_path / name for name in pair], [])
+
+
+def test_labels_replace_neither_a_listed_file_nor_a_mask(tmp_path):
+    first, second, mask = (raster(tmp_path / f"{name}.tif") for name in ("t1", "t2", "mask"))
+    image = read_image([first, second])
+    masked = image.masked(read_mask(mask, image))
+    for target, like in itertools.product((second, mask), (image, masked)):
+        with pytest.raises(InputError, match="is an input"):
+            write_labels(target, PLANE, like)

@@ -86,7 +86,7 @@ def side_files(path: Path) -> list[Path]:
 
 def opened_for(record: ImageRecord) -> list[Path]:
     """Return the paths from which an image and its masks were read."""
-    return [*([record.path] if record.path else []), *getattr(record, "sources", ())]
+    return [*([record.path] if record.path else []), *record.sources]
 
 
 def refuse_replacing(

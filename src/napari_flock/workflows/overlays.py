@@ -84,7 +84,7 @@ def _picture(record: ImageRecord, index: dict[str, slice]) -> Image.Image | None
     values, valid = source.read(tuple(index[axis] for axis in record.pixel_axes))
     count = record.n_channels
     picks = [0, 0, 0] if count < 3 else [0, 1, 2] if count == 3 else [count * 3 // 4, count // 2, count // 4]
-    picks = true_colour(record.channel_names) or picks
+    picks = true_colour(record.channel_names, record.bands) or picks
     planes = _plane(values[picks], record.pixel_axes).astype(np.float64)
     counts = np.ones(planes.shape[1:], bool) if valid is None else _plane(valid[None], record.pixel_axes)[0]
     if not counts.any():
