@@ -18,7 +18,7 @@ from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
 from napari_flock.plugin.classify.session import Session
 from napari_flock.plugin.controls import button, row
 
-_PLOT_HEIGHTS = 100, 128  # The plots give way to the rows of masks before the panel scrolls.
+_PLOT_HEIGHT = 128
 
 
 class ResultPanel(QWidget):
@@ -28,6 +28,8 @@ class ResultPanel(QWidget):
     ----------
     refit_asked : Signal(dict)
         The classes of the same pixels should be found anew, with these settings.
+    outputs : Outputs
+        The buttons that save. The owner lays them out, where scrolling does not hide them.
     """
 
     refit_asked = Signal(object)
@@ -43,8 +45,7 @@ class ResultPanel(QWidget):
         self.plots = QTabWidget()
         self.plots.addTab(self.score_plot, "Score by count")
         self.plots.addTab(self.signature_plot, "Signatures")
-        self.plots.setMinimumHeight(_PLOT_HEIGHTS[0])
-        self.plots.setMaximumHeight(_PLOT_HEIGHTS[1])
+        self.plots.setFixedHeight(_PLOT_HEIGHT)
         self.slider = QSlider(Qt.Orientation.Horizontal)
         self.slider.setTracking(False)  # A drag is one change of count, and so one step to undo.
         self.slider.setPageStep(1)
@@ -63,6 +64,7 @@ class ResultPanel(QWidget):
         self.redo_button = button("Redo", "", self.editor.redo)
         self.show_all_button = button("Show all", "Show every class again (Esc).", self.table.clearSelection)
         self.outputs = Outputs(viewer, self.editor, worker, status)
+        self.outputs.hide()
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -75,7 +77,6 @@ class ResultPanel(QWidget):
             row(self.left_out, self.background_button, stretch=self.left_out),
             self.note,
             row(self.merge_button, self.split_button, self.undo_button, self.redo_button, self.show_all_button),
-            self.outputs,
         ):
             layout.addWidget(part, int(part is self.table))
         for keys, action in ((QKeySequence.StandardKey.Undo, "undo"), (QKeySequence.StandardKey.Redo, "redo")):
@@ -149,6 +150,7 @@ class ResultPanel(QWidget):
     def _refresh(self) -> None:
         session = self.editor.session
         self.setVisible(session is not None)
+        self.outputs.setVisible(session is not None)
         if session is None:
             return
         model, result = session.classes.model, session.result

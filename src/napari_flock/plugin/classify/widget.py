@@ -143,6 +143,7 @@ class ClassifyWidget(QWidget):
             self._results.hide()
             self._results.refit_asked.connect(self._refit)
             self._body.addWidget(self._results, 1)
+            self.layout().addWidget(self._results.outputs)
         return self._results
 
     @property
