@@ -4,6 +4,7 @@ Nothing in a file says how its 16-bit values relate to another's 8-bit ones, so 
 own, and what a label has learned at one says nothing sure of another.
 """
 
+import threading
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -40,19 +41,24 @@ class Depths:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._store = VectorStore(catalogue.cache.below("depths"), 1)
+        self._lock = threading.Lock()
         self.codes = np.full(len(catalogue), NOT_READ, np.int8)
 
     def note(self, files: np.ndarray, depths: list[str]) -> None:
         """Remember the depths of files that have been read."""
         self.codes[files] = [list(DEPTHS).index(depth) for depth in depths]
-        self._store.add(self._catalogue.digests[files], self.codes[files, None])
+        with self._lock:
+            self._store.add(self._catalogue.digests[files], self.codes[files, None])
 
     def complete(self, files: np.ndarray, job: Job) -> None:
         """Find the depths of ``files``, reading those that are not in the cache."""
         catalogue, files = self._catalogue, files[self.codes[files] == NOT_READ]
-        self._store.check()
-        slots = self._store.slots(catalogue.digests[files])
-        self.codes[files[slots >= 0]] = self._store.read(slots[slots >= 0])[:, 0]
+        if not len(files):
+            return
+        with self._lock:
+            self._store.check()
+            slots = self._store.slots(catalogue.digests[files])
+            self.codes[files[slots >= 0]] = self._store.read(slots[slots >= 0])[:, 0]
         files = files[slots < 0]
         parts = [files[start : start + _FILES_PER_TASK] for start in range(0, len(files), _FILES_PER_TASK)]
         found: dict[int, str] = {}

@@ -247,6 +247,9 @@ class Suggesting(Indexing):
     def _check_depths(self, label: str, files: np.ndarray, statuses: np.ndarray) -> None:
         if self._index is not None and isinstance(source := self._index.source, PictureVectors):
             advice = "Mark a yes and a no among them, or mark them all, or move them to a folder of their own."
+            source.depths.complete(
+                np.append(files, np.flatnonzero((statuses >= Status.NO) & (source.slots >= 0))), Job()
+            )
             source.depths.check(files, source.depths.learned(statuses), label, advice)
 
     def _predict(

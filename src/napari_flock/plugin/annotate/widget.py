@@ -7,7 +7,7 @@ from typing import Any
 from magicgui.widgets import ComboBox
 from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtGui import QHideEvent, QKeyEvent, QKeySequence
-from qtpy.QtWidgets import QMenu, QTabBar, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QMenu, QSizePolicy, QTabBar, QVBoxLayout, QWidget
 
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.cropping import Cropping
@@ -72,6 +72,8 @@ class AnnotateWidget(QWidget):
         layout.setContentsMargins(4, 4, 4, 2)
         layout.setStretch(0, 1)
         layout.setStretch(1, 1)
+        # Otherwise napari pads the dock below the panel, by more each time that one is opened.
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self._connect()
 
     def sizeHint(self) -> QSize:
