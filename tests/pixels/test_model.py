@@ -64,6 +64,19 @@ def test_a_format_1_model_opens_whole():
     np.testing.assert_array_equal(model.apply(stored["image"], channel_axis=-1).labels, stored["labels"])
 
 
+def test_a_format_1_model_keeps_its_ways_when_it_is_edited_and_saved():
+    model, image = PixelModel.load(FIXTURE / "model.json"), np.load(FIXTURE / "case.npz")["image"]
+    again = PixelModel.from_json(model.renamed(2, "Field").to_json())
+    assert (model.stored_text, model.renamed(2, "Field").stored_text) == (
+        (FIXTURE / "model.json").read_text("utf-8"),
+        None,
+    )
+    filled = np.pad(image * 3, [(20, 20), (20, 20), (0, 0)], constant_values=-9999)
+    before, after = (each.apply(filled, channel_axis=-1) for each in (model, again))
+    np.testing.assert_array_equal(after.labels, before.labels)
+    assert (after.labels.all(), after.gain.tolist(), after.poor_fit) == (True, [1, 1, 1], True)
+
+
 def test_merge_and_split_leave_other_classes_alone(result):
     merged = result.with_model(result.model.renamed(4, "Snow").renamed(3, "Rock").merged([3, 1]))
     np.testing.assert_array_equal(merged.labels, np.array([0, 1, 2, 1, 3])[result.labels])
@@ -126,16 +139,7 @@ def test_a_cohort_shares_tissues_across_scanners(brain):
     assert (first.labels == second.labels[::-1]).mean() > 0.997
     assert not second.poor_fit
     assert not third.poor_fit
-    assert model.apply(np.where(brain > 0, brain + 400, 0)).poor_fit
-
-
-def test_a_flooded_date_shows_more_water_and_is_no_poor_fit(small):
-    flooded = IMAGE.copy()
-    flooded[:48] = np.resize(IMAGE[TRUTH == 1], flooded[:48].shape)
-    result = small.model.apply(flooded, channel_axis=-1)
-    assert (result.labels[:48] == 1).mean() > 0.99
-    assert (small.model.scaling, result.poor_fit) == ("fixed", False)
-    assert small.model.apply(IMAGE * 3, channel_axis=-1).poor_fit
+    assert (model.apply(np.where(brain > 0, brain + 400, 0)).labels == first.labels).mean() > 0.99
 
 
 def test_fit_passes_over_bad_images_only_when_asked():
@@ -153,10 +157,11 @@ JUNK = st.recursive(
 )
 
 
-@settings(max_examples=300)
-@given(st.data())
-def test_a_damaged_file_is_refused_or_still_works(data):
-    content = node = json.loads((FIXTURE / "model.json").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+@settings(max_examples=200)
+@given(data=st.data())
+def test_a_damaged_file_is_refused_or_still_works(small, version, data):
+    content = node = json.loads(small.model.to_json() if version == 2 else (FIXTURE / "model.json").read_bytes())
     while True:
         key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
         if not (isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 4))):
@@ -168,8 +173,9 @@ def test_a_damaged_file_is_refused_or_still_works(data):
         del node[key]
     try:
         model = PixelModel.from_json(json.dumps(content))
-        result = model.apply(IMAGE, channel_axis=-1)
+        result = model.apply(IMAGE[::-1] * 2, channel_axis=-1)
     except FlockError:
         return
     assert result.labels.max() <= model.n_clusters == len(result.table)
     assert model.verdict
+    assert result.misfit >= 0

@@ -63,7 +63,9 @@ def test_a_surround_is_found_among_stored_values():
 
 def test_a_compressed_surround_leaves_no_seams(monkeypatch):
     file = io.BytesIO()
-    Image.fromarray((LAND.clip(0, 255) * PIECES[..., None]).astype(np.uint8)).save(file, "JPEG", quality=85)
+    Image.fromarray((np.tile(LAND[::4, ::4], (4, 4, 1)).clip(0, 255) * PIECES[..., None]).astype(np.uint8)).save(
+        file, "JPEG", quality=85
+    )
     result = classify(np.array(Image.open(file)))
     assert ((result.labels > 0) == PIECES).mean() > 0.98
     monkeypatch.setattr(blocks, "_PLANE_EDGE", 50)

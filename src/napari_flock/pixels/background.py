@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from napari_flock.io.record import ImageRecord
 from napari_flock.pixels.sampling import Sample
 from napari_flock.pixels.surround import Surround
 
@@ -25,8 +26,8 @@ _LEAST_RIM_RANK = 0.2  # A blind cut gives 0.5, and a threshold under 0.1.
 _MANY_BANDS = 5
 
 
-def find_surround(stored: Sample, kind: str | None, *, zero_is_class: bool = False) -> Surround | None:
-    """Return the surround that a sample of stored values shows, if any. ``kind`` is the record's."""
+def find_surround(stored: Sample, record: ImageRecord, zero_is_class: bool) -> Surround | None:
+    """Return the surround that a sample of stored values shows, if any."""
     if len(stored.patches) == 1:
         return None
     reach = np.abs(stored.positions).max(axis=0)
@@ -39,7 +40,7 @@ def find_surround(stored: Sample, kind: str | None, *, zero_is_class: bool = Fal
     found = [brightness.argmin(), ordered[-1], *ordered[[len(frame) // 3, 2 * len(frame) // 3]]]
     repeated = [values[:, at] for at in found if np.count_nonzero(brightness == brightness[at]) > 4]
     for fill in dict.fromkeys(map(tuple, [*repeated, np.zeros(len(values))])):
-        if (any(fill) or not zero_is_class) and (surround := _tried(stored, np.array(fill), on_frame, kind)):
+        if (any(fill) or not zero_is_class) and (surround := _tried(stored, np.array(fill), on_frame, record.kind)):
             return surround
     return None
 

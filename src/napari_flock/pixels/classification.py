@@ -14,17 +14,20 @@ import numpy as np
 
 from napari_flock.execution import Job, Progress
 from napari_flock.io.record import UNSET, ImageRecord, Unset, as_record
+from napari_flock.io.usable import without_unusable
 from napari_flock.pixels.blocks import Block, blocks_of, spatial_axes
 from napari_flock.pixels.edits import Merge
 from napari_flock.pixels.labelling import Labeller, assemble
 from napari_flock.pixels.lazy import coarser_records, lazily
+from napari_flock.pixels.misfit import Misfit
 from napari_flock.pixels.model import PixelModel
-from napari_flock.pixels.pooling import Excerpt, Pool
+from napari_flock.pixels.pooling import Member, Pool
 from napari_flock.pixels.preparation import Prepared, prepare
 from napari_flock.pixels.sampling import real_units
 from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.smoothing import neighbour_pulls
 from napari_flock.pixels.specks import remove_specks, speck_halo
+from napari_flock.pixels.standard import Standard
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +57,8 @@ def classify(
         None says that there are no channels. Left out, it means the same, except that uint8 with a last axis
         of 3 is RGB, and another 3-D array whose first or last axis is at most 16 long is refused.
     time_axis : int, optional
-        All frames share one model, and none is smoothed into the next. Of four axes beside the channel, the
+        All frames share classes, to which each is fitted, and none is smoothed into the next.
+        Of four axes beside the channel, the
         first is time.
     mask : array of bool, optional
         True where pixels count; of the image's shape without channels.
@@ -74,11 +78,13 @@ def classify(
     Classification
     """
     chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
-    record = as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask)
+    record = without_unusable(as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask))
     prepared = prepare(record, chosen, job.part(0, 0.15))
     pool = Pool(chosen)
-    pool.add(Excerpt.of(prepared, chosen))
-    model = PixelModel._from_pool(pool, job.part(0.15, 0.4))
+    pool.add(Member.of(prepared))
+    model = PixelModel._from_pool(pool, job.part(0.15, 0.35))
+    if prepared.frames and isinstance(model.standard, Standard):
+        prepared = model.standard.matched(prepared, model.found, job.part(0.35, 0.4))
     return Classification(model, prepared, lazy, job.part(0.4, 1))
 
 
@@ -150,15 +156,42 @@ class Classification:
         """Whether a bias field or uneven illumination was corrected."""
         return self._prepared.shading is not None
 
+    @property
+    def gain(self) -> np.ndarray:
+        """With `offset`, what took the image's values to the model's: by channel, and by frame first in a series."""
+        return self._prepared.match.gain.copy()
+
+    @property
+    def offset(self) -> np.ndarray:
+        """What was added to each channel after `gain`, in the model's units."""
+        return self._prepared.match.offset.copy()
+
+    @property
+    def matched_on(self) -> str:
+        """What `gain` and `offset` were found on: "classes", "unchanged ground", or "nothing" if they are 1 and 0."""
+        return self._prepared.match.basis
+
+    @property
+    def class_shift(self) -> float:
+        """The farthest that a class then moved to follow this image's pixels, in its own standard deviations."""
+        if (moves := self._prepared.match.moves) is None:
+            return 0.0
+        inverses = np.linalg.inv(self.model.found.partitions[len(moves)].covariances)
+        return float(np.sqrt(np.einsum("ki,kij,kj->k", moves, inverses, moves).max()))
+
     @cached_property
+    def _misfit(self) -> Misfit:
+        return self.model.standard.misfit(self._prepared, self.model.found)
+
+    @property
     def misfit(self) -> float:
-        """How unlike this image is to those that the model was fitted on: near 0 if alike, above 1 if a poor fit."""
-        model = self.model
-        features, mixture = (
-            model.found.space.project(self._prepared.corrected.values),
-            model.found.partitions[model.chosen_count],
-        )
-        return model.reference.misfit(features, mixture, same_makeup=model.levels is not None)
+        """How unlike the matched image is to those that the model was fitted on: near 0 if alike, over 1 if poor."""
+        return self._misfit.value
+
+    @property
+    def fit_problem(self) -> str | None:
+        """Why the fit is poor and what to check, in plain sentences; None if it is not."""
+        return self._misfit.reason if self.poor_fit else None
 
     @property
     def poor_fit(self) -> bool:
@@ -271,17 +304,17 @@ class Classification:
     @cached_property
     def _sample_labels(self) -> np.ndarray:
         sample = self._prepared.corrected  # The median of a pixel's neighbours stands in for smoothing.
-        return self.model._classes.of_points(
+        return self.model._classes_in(self._prepared.match).of_points(
             self.model.found.space.project(sample.denoised if self.settings.smoothing else sample.values)
         )
 
     def _labeller(self, record: ImageRecord) -> Labeller:
         model, prepared = self.model, self._prepared
-        scale, offset = (term * prepared.gains for term in real_units(record))
+        classes, (scale, offset) = model._classes_in(prepared.match), real_units(record)
         grid = {at: record.shape[at] for at in spatial_axes(self.record)}
         pulls = neighbour_pulls(record, model.settings.smoothing * model.is_spatial)
         return Labeller(
-            model.found.space, model._classes, scale, offset, prepared.shading, prepared.surround, grid, pulls
+            model.found.space, classes, scale, offset, prepared.match, prepared.shading, prepared.surround, grid, pulls
         )
 
     def _image(

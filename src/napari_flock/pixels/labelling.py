@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from napari_flock.clustering.mixture import Mixture, posteriors
 from napari_flock.execution import Job
 from napari_flock.pixels.blocks import Block
 from napari_flock.pixels.edits import Edit, Merge, Split
+from napari_flock.pixels.match import Match, moved
 from napari_flock.pixels.sampling import unit_position
 from napari_flock.pixels.shading import Shading
 from napari_flock.pixels.smoothing import STEPS, Contest, contest
@@ -55,6 +56,14 @@ class Classes:
                     chances[at : at + 1] = chances[at] * _chances(edit.halves, features, outcome)
         return labels, chances
 
+    def moved(self, anchors: Mixture, moves: np.ndarray) -> "Classes":
+        """Return the classes, and the halves of each split, moved as the ``anchors`` are in one image."""
+        edits = (
+            replace(edit, halves=moved(edit.halves, anchors, moves)) if isinstance(edit, Split) else edit
+            for edit in self.edits
+        )
+        return Classes(moved(self.mixture, anchors, moves), tuple(edits))
+
     def of_points(self, features: np.ndarray) -> np.ndarray:
         """Return the class of each of the (D, n) points, each judged alone."""
         return self.decide(np.ascontiguousarray(features, np.float32), (features.shape[1],))[0]
@@ -76,14 +85,16 @@ def _chances(mixture: Mixture, features: np.ndarray, outcome: Contest) -> np.nda
 class Labeller:
     """All that a thread, or another machine, needs to label any block of one image.
 
-    ``scale`` and ``offset`` take stored values to the model's. ``grid`` gives the length of each spatial axis
-    by its position in the label image, and ``pulls`` the weight of the neighbours along it.
+    ``scale`` and ``offset`` take stored values to real ones, and ``match`` takes those, after shading, to the
+    model's. ``grid`` gives the length of each spatial axis by its position in the label image, and ``pulls`` the
+    weight of the neighbours along it.
     """
 
     space: FeatureSpace
     classes: Classes
     scale: np.ndarray
     offset: np.ndarray
+    match: Match
     shading: Shading | None
     surround: Surround | None
     grid: dict[int, int]
@@ -114,7 +125,11 @@ class Labeller:
         shape = values.shape[1:]
         if valid is not None and not with_chances and not valid.any():
             return np.zeros(shape, np.uint8), []
-        factors = None
+        gain, lift = self.match.gain, self.match.offset
+        if gain.ndim == 2:  # A block lies in one frame.
+            frame = block.core[block.record.pixel_axes.index("T")].start
+            gain, lift = gain[frame], lift[frame]
+        scale, offset, factors = self.scale * gain, self.offset * gain, None
         if self.shading is not None:
             along = [unit_position(np.arange(size)[block.padded[at]], size) for at, size in self.grid.items()]
             factors = self.shading.on_grid(along).reshape(-1, *shape)
@@ -125,8 +140,14 @@ class Labeller:
         step = max(1, _SLAB_VALUES // (row * len(values)))
         for start in range(0, shape[axis], step):
             slab = (slice(None),) * (axis + 1) + (slice(start, start + step),)
-            part = None if factors is None else factors[slab]
-            self.space.write_features(values[slab], self.scale, self.offset, part, features, start * row)
+            stored, part = values[slab], None if factors is None else factors[slab]
+            if part is None or not lift.any():
+                self.space.write_features(stored, scale, offset + lift, part, features, start * row)
+            else:  # The match's offset comes after shading.
+                column = (-1,) + (1,) * len(shape)
+                with np.errstate(all="ignore"):  # Pixels that do not count may hold anything.
+                    shaded = (stored * scale.reshape(column) + offset.reshape(column)) * part
+                self.space.write_features(shaded, np.ones_like(lift), lift, None, features, start * row)
         return self.classes.decide(features, shape, valid, self.pulls, with_chances=with_chances)
 
 

@@ -1,45 +1,64 @@
-"""How unlike an image is to those on which a model was fitted."""
+"""How badly a model suits an image once that is matched to it, and why."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flock.clustering.mixture import Mixture
+from napari_flock.pixels.matching import Matcher, Trial
+from napari_flock.pixels.profile import Probe, Profile, members_of
 
-_FAR = 3.0
-_RESHAPED = 0.25
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """The fitted pixels' mean distance from their classes, their features' deciles (9, D), and the shares between."""
-
-    distance: float
-    deciles: np.ndarray
-    shares: np.ndarray
-
-    @classmethod
-    def of(cls, features: np.ndarray, mixture: Mixture) -> "Reference":
-        """Describe the (D, n) features to which ``mixture`` was fitted."""
-        deciles = np.quantile(features[:, :4096], np.arange(1, 10) / 10, axis=1).astype(np.float64)
-        return cls(_distance(features, mixture), deciles, _shares(features, deciles))
-
-    def misfit(self, features: np.ndarray, mixture: Mixture, *, same_makeup: bool) -> float:
-        """Return a measure that is near 0 for pixels like the fitted ones, and above 1 for a poor fit.
-
-        Pixels far from every class always count. A histogram of another shape counts only where images are
-        expected to have the ``same_makeup``, as brains are; a flooded scene is a change, and not a poor fit.
-        """
-        far = (_distance(features, mixture) / max(self.distance, 0.25 * len(features)) - 1) / (_FAR - 1)
-        reshaped = 0.5 * np.abs(_shares(features, self.deciles) - self.shares).sum(axis=1).max() / _RESHAPED
-        return float(max(0.0, far, reshaped * same_makeup))
+_UNLIKE = 1.0  # In nats a feature: as if every class lay 1.4 standard deviations off in each.
+_STRAYED = 0.09  # T1 brains of other scanners stray by up to 0.06, and a whole head by 0.13.
+_RESHAPED = 0.35  # The share of such brains that is another tissue is up to 0.25, and of a FLAIR 0.4 or more.
+_NEXT_TO_NONE = 0.001  # One nucleus in a field is twice this.
+_USUALLY = 0.02
 
 
-def _distance(features: np.ndarray, mixture: Mixture) -> float:
-    halved_squares = (mixture.costs(features) - mixture.base_costs[:, None]).min(axis=0)
-    return float(np.fmin(halved_squares, 10 + 2 * len(features)).mean())  # A few wild pixels are no poor fit.
+@dataclass(frozen=True)
+class Misfit:
+    """A measure that is near 0 for an image like the fitted ones and above 1 for a poor fit, and what it is of."""
+
+    value: float
+    reason: str
 
 
-def _shares(features: np.ndarray, deciles: np.ndarray) -> np.ndarray:
-    bins = (np.searchsorted(edges, row[:4096]) for row, edges in zip(features, deciles.T, strict=True))
-    return np.array([np.bincount(found, minlength=10) / len(found) for found in bins])
+def layout(probe: Probe, matcher: Matcher) -> np.ndarray:
+    """Return each class's mean rank by distance from the body's centre: 0.5 if it lies evenly, whatever the pose."""
+    centred = probe.positions - probe.positions.mean(axis=1, keepdims=True)
+    distances = (centred * (np.linalg.pinv(centred @ centred.T) @ centred)).sum(axis=0)
+    ranks = (distances.argsort().argsort() + 0.5) / len(distances)
+    shares, members = members_of(matcher.space.project(probe.values), matcher.mixture)
+    return np.where(shares > 0, members @ ranks, 0.5)
+
+
+def misfit_of(trial: Trial, usual: Profile, strayed: np.ndarray | None, *, is_fixed: bool) -> Misfit:
+    """Return the worst of the ways in which an image differs. ``strayed`` is its `layout` less the model's, if any.
+
+    Other shares count only among bodies of one build: a flooded scene is a change, and not a poor fit.
+    """
+    shares = trial.profile.shares
+    advice = "are on the model's scale, or fit with per-image scaling" if is_fixed else "are of the model's kind"
+    found = [
+        Misfit(
+            trial.unlikeness / _UNLIKE,
+            f"Its values are unlike the model's classes. Check that its channels {advice}, and mask clouds or debris.",
+        )
+    ]
+    if (rest := 1 - shares.max()) < _USUALLY <= 1 - usual.shares.max():
+        found.append(
+            Misfit(
+                2 * _NEXT_TO_NONE / (rest + _NEXT_TO_NONE),
+                "Nearly all of it is one class. Unless it is empty or of one cover, check its exposure and its mask.",
+            )
+        )
+    if strayed is not None:
+        elsewhere = np.sqrt(usual.shares @ (strayed - usual.shares @ strayed) ** 2)
+        found.append(
+            Misfit(
+                np.hypot(elsewhere / _STRAYED, np.abs(shares - usual.shares).sum() / 2 / _RESHAPED),
+                "Its classes lie elsewhere, or have other shares, than the model's. Check that it has the same "
+                "contrast (T1 and not FLAIR, say), and that it is stripped or masked in the same way.",
+            )
+        )
+    worst = max(found, key=lambda misfit: misfit.value)
+    return Misfit(max(float(worst.value), 0.0), worst.reason)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,18 +16,19 @@ from napari_flock import __version__
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
-from napari_flock.io.channels import as_stored
 from napari_flock.io.record import UNSET, ImageRecord, Unset, as_record
 from napari_flock.pixels.channels import Channels
 from napari_flock.pixels.counting import Choice
 from napari_flock.pixels.edits import Edit, Merge, Split
-from napari_flock.pixels.fitting import Fit, fit_classes, fit_halves
+from napari_flock.pixels.fitting import Fit, fit_halves
+from napari_flock.pixels.format_1 import Format1
 from napari_flock.pixels.labelling import Classes
 from napari_flock.pixels.legend import Entry, completed, default_name
-from napari_flock.pixels.misfit import Reference
-from napari_flock.pixels.pooling import Pool, excerpt_at
+from napari_flock.pixels.match import Match, moved
+from napari_flock.pixels.pooling import Pool, member_at
 from napari_flock.pixels.preparation import Prepared, prepare
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
+from napari_flock.pixels.standard import Standard
 
 if TYPE_CHECKING:
     from napari_flock.pixels.classification import Classification
@@ -45,16 +46,16 @@ class PixelModel:
 
     settings: Settings
     channels: Channels
-    levels: np.ndarray | None
     zero_is_class: bool
     is_spatial: bool
     found: Fit
-    reference: Reference
+    standard: Standard | Format1
     count: int
     edits: tuple[Edit, ...]
     legend: tuple[Entry, ...]
     version: str = __version__
-    is_of_format_1: bool = False
+    stored_text: str | None = field(default=None, init=False)
+    """The JSON that it was read from, until it is edited."""
 
     @classmethod
     def fit(
@@ -81,35 +82,32 @@ class PixelModel:
         if masks is not None and len(masks) != len(images):
             raise InputError(f"There are {len(images)} images but {len(masks)} masks; give one each, or None.")
         chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
-        read = partial(excerpt_at, images, masks, {"channel_axis": channel_axis, "time_axis": time_axis}, chosen)
+        read = partial(member_at, images, masks, {"channel_axis": channel_axis, "time_axis": time_axis}, chosen)
         # An image that is in memory already would travel to a cluster whole.
         local = replace(job, scheduler="threads") if isinstance(images, list | tuple) else job
         pool = Pool(chosen)
-        for at, excerpt in enumerate(local.part(0, 0.8).map(read, range(len(images)), "Sampling")):
+        for at, member in enumerate(local.part(0, 0.7).map(read, range(len(images)), "Sampling")):
             try:
-                pool.add(excerpt)
+                pool.add(member)
             except FlockError as error:
                 if on_error is None:
                     raise
                 on_error(at, error)
-        return cls._from_pool(pool, job.part(0.8, 1))
+        return cls._from_pool(pool, job.part(0.7, 1))
 
     @classmethod
     def _from_pool(cls, pool: Pool, job: Job) -> PixelModel:
-        sample, settings = pool.sample(), pool.settings
-        found = fit_classes(sample, settings, job)
-        count = max(count for count in found.partitions if count <= (settings.n_clusters or found.choice.count))
+        shared = pool.fit(job)
         return cls(
-            settings=settings,
+            settings=pool.settings,
             channels=pool.channels,
-            levels=pool.levels,
-            zero_is_class=bool(sample.blank[0].mean() > 0.01),
-            is_spatial=sample.is_spatial,
-            found=found,
-            reference=Reference.of(found.space.project(sample.values), found.partitions[found.choice.count]),
-            count=count,
+            zero_is_class=bool(shared.sample.blank[0].mean() > 0.01),
+            is_spatial=shared.sample.is_spatial,
+            found=shared.found,
+            standard=shared.standard,
+            count=shared.count,
             edits=(),
-            legend=completed([None] * count),
+            legend=completed([None] * shared.count),
         )
 
     def apply(
@@ -132,10 +130,12 @@ class PixelModel:
         return Classification(self, self._prepare(record, job.part(0, 0.2)), lazy, job.part(0.2, 1))
 
     def _prepare(self, record: ImageRecord, job: Job) -> Prepared:
-        record = self.channels.matched(as_stored(record) if self.is_of_format_1 else record)
-        return prepare(
-            record, self.settings, job, zero_is_class=self.zero_is_class, is_of_format_1=self.is_of_format_1
-        ).scaled_to(self.levels)
+        if isinstance(self.standard, Format1):
+            return self.standard.prepared(record, self.channels, self.settings, job, zero_is_class=self.zero_is_class)
+        image = prepare(
+            self.channels.matched(record), self.settings, job.part(0, 0.7), zero_is_class=self.zero_is_class
+        )
+        return self.standard.matched(image, self.found, job.part(0.7, 1))
 
     def __repr__(self) -> str:
         return f"PixelModel(names={self.names})"
@@ -162,8 +162,8 @@ class PixelModel:
 
     @property
     def scaling(self) -> str:
-        """``"per-image"`` if each image is brought to the model's intensity scale, and else ``"fixed"``."""
-        return "fixed" if self.levels is None else "per-image"
+        """``"per-image"`` if each image is fitted to the classes, and else ``"fixed"``."""
+        return self.standard.scaling
 
     @property
     def choice(self) -> Choice:
@@ -199,6 +199,11 @@ class PixelModel:
     def _classes(self) -> Classes:
         return Classes(self.found.partitions[self.count], self.edits)
 
+    def _classes_in(self, match: Match) -> Classes:
+        if match.moves is None:
+            return self._classes
+        return self._classes.moved(self.found.partitions[len(match.moves)], match.moves)
+
     def renamed(self, number: int, name: str) -> PixelModel:
         """Return the model with one class under another name."""
         return self._with_entry(number, name=name)
@@ -222,13 +227,15 @@ class PixelModel:
 
         The darker half keeps the number and name; the lighter takes the next number, and later classes move up.
         """
-        number, sample = self._checked(number), result._prepared.corrected
+        number, sample, match = self._checked(number), result._prepared.corrected, result._prepared.match
         if self.n_clusters >= MOST_CLASSES:
             raise InputError(f"There are {MOST_CLASSES} classes already, which is the limit.")
-        members = sample.take(self._classes.of_points(self.found.space.project(sample.denoised)) == number)
+        members = sample.take(self._classes_in(match).of_points(self.found.space.project(sample.denoised)) == number)
         halves = fit_halves(members, self.found.space, self.settings) if len(members) > 1 else None
         if halves is None:
             raise InputError(f"{self.names[number - 1]} cannot be split: its pixels are too few, or all the same.")
+        if match.moves is not None:  # From where they lie in this image, back to among the shared classes.
+            halves = moved(halves, self.found.partitions[len(match.moves)], -match.moves)
         legend = completed([*self.legend[:number], None, *self.legend[number:]])
         return replace(self, edits=(*self.edits, Split(number, halves)), legend=legend)
 
@@ -291,7 +298,7 @@ class PixelModel:
         return decode(text)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON. It holds statistics of the classes, and no pixels."""
+        """Write the model as JSON. It holds statistics of the classes and a coarse map of a plane, and no pixels."""
         with replacing(path) as temporary:
             temporary.write_text(self.to_json(), encoding="utf-8")
 

@@ -13,12 +13,16 @@ from napari_flock.pixels.channels import Channels
 from napari_flock.pixels.counting import Choice
 from napari_flock.pixels.edits import Edit, Merge, Split
 from napari_flock.pixels.fitting import Fit
+from napari_flock.pixels.format_1 import Format1
+from napari_flock.pixels.ground import Ground, Place
 from napari_flock.pixels.legend import Entry
-from napari_flock.pixels.misfit import Reference
+from napari_flock.pixels.matching import Reference
 from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.preparation import MOST_CHANNELS
+from napari_flock.pixels.profile import Profile
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
 from napari_flock.pixels.space import FeatureSpace
+from napari_flock.pixels.standard import Standard
 
 FORMAT = "napari-flock pixel model"
 FORMAT_VERSION = 2
@@ -26,6 +30,7 @@ MOST_BYTES = 16_000_000
 _MOST_EDITS = 256
 
 _Positive = Annotated[float, Field(gt=0)]
+_Size = Annotated[float, Field(ge=0)]
 _Feature = Annotated[float, Field(gt=-1e15, lt=1e15)]
 _Number = Annotated[int, Field(ge=1, le=MOST_CLASSES)]
 
@@ -55,8 +60,6 @@ class _Class(_Part):
 
 
 class _Normalisation(_Part):
-    scaling: Literal["per-image", "fixed"]
-    levels: list[_Positive] | None
     origin: list[float] = Field(min_length=1, max_length=MOST_CHANNELS)
     width: list[_Positive]
     takes_root: bool
@@ -65,10 +68,43 @@ class _Normalisation(_Part):
     gaps: list[list[float]] | None
 
 
-class _Reference(_Part):
+class _Format1(_Part):
+    levels: list[_Positive] | None
     distance: float
     deciles: list[list[float]]
     shares: list[list[float]]
+
+
+class _Profile(_Part):
+    shares: list[Annotated[float, Field(ge=0, le=1.001)]]
+    levels: list[list[float]]
+    spreads: list[list[_Size]]
+    means: list[list[_Feature]]
+    covariances: list[list[list[_Feature]]]
+
+
+class _Reference(_Part):
+    profile: _Profile
+    ends: list[list[float]]
+    noise: list[_Size]
+    roughness: list[_Size]
+    detail: list[float]
+    is_spatial: bool
+
+
+class _Ground(_Part):
+    side: int = Field(ge=1, le=256)
+    cells: list[Annotated[int, Field(ge=0, lt=256**2)]]
+    means: list[list[float]]
+    place: Place | None
+
+
+class _Standard(_Part):
+    scaling: Literal["per-image", "fixed"]
+    reference: _Reference
+    ground: _Ground | None
+    tolerated: _Size | None
+    layout: list[float] | None
 
 
 class _File(_Part):
@@ -76,7 +112,7 @@ class _File(_Part):
     format_version: int
     written_by: str
     classes: list[_Class]
-    channels: list[str] | None
+    channels: Channels
     settings: dict[str, int | float | str | None]
     normalisation: _Normalisation
     zero_is_class: bool
@@ -84,17 +120,20 @@ class _File(_Part):
     count: _Number
     edits: list[_Merge | _Split] = Field(max_length=_MOST_EDITS)
     choice: Choice
-    reference: _Reference
     partitions: list[_Mixture]
-    is_of_format_1: bool
+    standard: _Standard | None = None
+    format_1: _Format1 | None = None
 
 
 class _Scored(_Mixture):
     score: float
 
 
-class _ChoiceOfFormat1(BaseModel):
+class _ChangedSinceFormat1(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
+    channels: list[str] | None
+    normalisation: dict[str, Any]
+    reference: dict[str, Any]
     chosen_count: _Number
     is_clear: bool
     partitions: list[_Scored]
@@ -102,12 +141,17 @@ class _ChoiceOfFormat1(BaseModel):
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """Return the content of a file of format 1 in today's form."""
-    old = _ChoiceOfFormat1.model_validate(content)
+    old = _ChangedSinceFormat1.model_validate(content)
     scores = {len(item.shares): item.score for item in old.partitions}
-    return {key: value for key, value in content.items() if key not in ("chosen_count", "firmness", "is_clear")} | {
+    space, gone = old.normalisation, ("chosen_count", "firmness", "is_clear", "reference")
+    levels = space.pop("levels", None)
+    _require(space.pop("scaling", None) == ("fixed" if levels is None else "per-image"), "its scaling is not valid")
+    return {key: value for key, value in content.items() if key not in gone} | {
+        "channels": {"count": len(space.get("origin", ())), "names": old.channels},
+        "normalisation": space,
         "choice": Choice.of_format_1(scores, old.chosen_count, old.is_clear),
         "partitions": [item.model_dump(exclude={"score"}) for item in old.partitions],
-        "is_of_format_1": True,
+        "format_1": old.reference | {"levels": levels},
     }
 
 
@@ -118,9 +162,9 @@ def encode(model: PixelModel) -> str:
         "format_version": FORMAT_VERSION,
         "written_by": model.version,
         "classes": [asdict(entry) for entry in model.legend],
-        "channels": model.channel_names,
+        "channels": asdict(model.channels),
         "settings": asdict(model.settings),
-        "normalisation": {"scaling": model.scaling, "levels": model.levels, **asdict(model.found.space)},
+        "normalisation": asdict(model.found.space),
         "zero_is_class": model.zero_is_class,
         "is_spatial": model.is_spatial,
         "count": model.count,
@@ -131,9 +175,8 @@ def encode(model: PixelModel) -> str:
             for edit in model.edits
         ],
         "choice": asdict(model.choice),
-        "reference": asdict(model.reference),
         "partitions": [asdict(item) for item in model.found.partitions.values()],
-        "is_of_format_1": model.is_of_format_1,
+        "format_1" if isinstance(model.standard, Format1) else "standard": asdict(model.standard),
     }
     lines = (f'"{key}": {json.dumps(value, default=_plain, ensure_ascii=False)}' for key, value in content.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -159,12 +202,14 @@ def decode(text: str | bytes) -> PixelModel:
             "If a newer release wrote it, upgrade napari-flock."
         )
     try:
-        return _model(_File.model_validate(_from_format_1(content) if version == 1 else content))
+        model = _model(_File.model_validate(_from_format_1(content) if version == 1 else content))
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"The model is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
     except (ValueError, TypeError) as error:
         raise InputError(f"The model is damaged: {str(error).rstrip('.')}.") from error
+    object.__setattr__(model, "stored_text", text if isinstance(text, str) else text.decode(errors="replace"))
+    return model
 
 
 def _model(file: _File) -> PixelModel:
@@ -182,8 +227,9 @@ def _model(file: _File) -> PixelModel:
     _require({file.count, file.choice.count} <= set(partitions), "it has no partition for its count")
     _require(set(file.choice.scores) == set(partitions), "its scores and partitions disagree")
     _require(not file.choice.is_clear or len(partitions) > 1, "it has only one partition")
-    _require(file.channels is None or len(file.channels) == n_channels, f"it does not name {n_channels} channels")
-    _require((scale.levels is None) == (scale.scaling == "fixed"), "its scaling and levels disagree")
+    count, *about = (value for key, value in asdict(file.channels).items() if key != "left_out")
+    is_described = count == n_channels and all(each is None or len(each) == count for each in about)
+    _require(is_described, f"it does not describe {n_channels} channels")
 
     count, edits = file.count, list[Edit]()
     for edit in file.edits:
@@ -197,25 +243,51 @@ def _model(file: _File) -> PixelModel:
             count += 1
     _require(len(file.classes) == count, f"it has {count} classes, but names {len(file.classes)}")
 
-    reference = file.reference
     return PixelModel(
         Settings(**file.settings),  # type: ignore[arg-type]
-        Channels(n_channels, None if file.channels is None else tuple(file.channels)),
-        None if scale.levels is None else _array("levels", scale.levels, n_channels),
+        file.channels,
         file.zero_is_class,
         file.is_spatial,
         Fit(space, partitions, file.choice),
-        Reference(
-            reference.distance,
-            _array("deciles", reference.deciles, 9, n_features),
-            _array("shares", reference.shares, n_features, 10),
-        ),
+        _standard(file, n_channels, n_features),
         file.count,
         tuple(edits),
         tuple(Entry(item.color, item.name) for item in file.classes),
         file.written_by,
-        file.is_of_format_1,
     )
+
+
+def _standard(file: _File, n_channels: int, n_features: int) -> Standard | Format1:
+    if old := file.format_1:
+        return Format1(
+            None if old.levels is None else _array("levels", old.levels, n_channels),
+            old.distance,
+            _array("deciles", old.deciles, 9, n_features),
+            _array("shares", old.shares, n_features, 10),
+        )
+    if file.standard is None:
+        raise ValueError("it has no standard")
+    part, map_ = file.standard.reference, file.standard.ground
+    count = len(part.profile.shares)
+    _require(any(len(item.shares) == count for item in file.partitions), "it has no partition for its standard")
+    profile = Profile(
+        np.array(part.profile.shares),
+        _array("levels", part.profile.levels, count, n_channels),
+        _array("spreads", part.profile.spreads, count, n_channels),
+        _array("means", part.profile.means, count, n_features),
+        _array("covariances", part.profile.covariances, count, n_features, n_features),
+    )
+    _require(profile.shares.any() and np.linalg.eigvalsh(profile.covariances).min() > -1e-9, "its profile is not valid")
+    noise, detail = _array("noise", part.noise, n_channels), _array("detail", part.detail, n_channels)
+    ends, roughness = _array("ends", part.ends, 2, n_channels), _array("roughness", part.roughness, count)
+    reference = Reference(profile, ends, noise, roughness, detail, part.is_spatial)
+    ground = None
+    if map_ is not None:
+        means = _array("ground", map_.means, n_channels, len(map_.cells))
+        _require(map_.cells == sorted(set(map_.cells)), "the cells of its ground are not in order")
+        ground = Ground(map_.side, np.array(map_.cells, int), means, map_.place)
+    layout = None if file.standard.layout is None else _array("layout", file.standard.layout, count)
+    return Standard(file.standard.scaling, reference, ground, file.standard.tolerated, layout)
 
 
 def _mixture(part: _Mixture, count: int, n_features: int) -> Mixture:
@@ -231,6 +303,6 @@ def _array(name: str, values: Any, *shape: int) -> np.ndarray:
     return array
 
 
-def _require(holds: bool, problem: str) -> None:
+def _require(holds: bool | np.bool_, problem: str) -> None:
     if not holds:
         raise ValueError(problem)

@@ -1,4 +1,4 @@
-"""Bringing the samples of one or many images to the same channels and scale, to be fitted as one."""
+"""Gathering the samples of one or many images in the same channels, to be fitted as one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,83 +9,88 @@ import numpy as np
 
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job
-from napari_flock.io.record import ImageRecord, as_record
+from napari_flock.io.record import as_record
+from napari_flock.io.usable import without_unusable
 from napari_flock.pixels.channels import Channels
+from napari_flock.pixels.ground import Place
 from napari_flock.pixels.preparation import Prepared, prepare
-from napari_flock.pixels.sampling import SAMPLE_SIZE, Sample, pooled
+from napari_flock.pixels.sampling import kept_of_each
 from napari_flock.pixels.settings import Settings
+from napari_flock.pixels.sharing import MOST_COMPARED, Excerpt, Shared, share_classes, spread
 
 
 @dataclass(frozen=True, eq=False)
-class Excerpt:
-    """The little that a fit needs of one image. ``levels`` is None if its values are to be taken as they are."""
+class Member:
+    """An image's part of a pool: its excerpt, or one for each of its sampled frames."""
 
-    sample: Sample
+    excerpts: list[Excerpt]
     channels: Channels
-    levels: np.ndarray | None
     path: Path | None
 
     @classmethod
-    def of(cls, image: Prepared, settings: Settings) -> "Excerpt":
-        """Return the excerpt of a prepared image."""
-        levels = image.levels if _scales_per_image(image.record, settings) else None
-        return cls(image.corrected, Channels.of(image.record), levels, image.record.path)
+    def of(cls, image: Prepared) -> "Member":
+        """Return all that is known of a prepared image."""
+        record = image.record
+        # A volume from a file that is not an MRI is a microscope's stack.
+        is_bare_volume = record.kind is None and record.path is None and "Z" in record.axes
+        place, kind = Place.of(record), "mri" if is_bare_volume else record.kind
+        samples = image.frames.values() or [image.shaded]
+        return cls([Excerpt(sample, place, kind) for sample in samples], Channels.of(record), record.path)
 
 
-def excerpt_at(
+def member_at(
     images: Sequence[Any], masks: Sequence[Any] | None, axes: dict[str, Any], settings: Settings, at: int
-) -> Excerpt | FlockError:
-    """Return one image's share of a pooled sample, or the reason why it has none."""
+) -> Member | FlockError:
+    """Return one image's part of a pool of them all, or the reason why it has none."""
     try:
-        record = as_record(images[at], **axes).masked(None if masks is None else masks[at])
-        excerpt = Excerpt.of(prepare(record, settings, Job(scheduler="threads")), settings)
+        record = without_unusable(as_record(images[at], **axes).masked(None if masks is None else masks[at]))
+        member = Member.of(prepare(record, settings, Job(scheduler="threads")))
     except FlockError as error:
         return error
     if len(images) == 1:
-        return excerpt
-    return replace(
-        excerpt, sample=excerpt.sample.take(np.arange(min(len(excerpt.sample), SAMPLE_SIZE // len(images) + 1)))
-    )
+        return member
+    excerpts = spread(member.excerpts, max(1, MOST_COMPARED // len(images)))
+    size = kept_of_each(len(images) * len(excerpts), record.n_channels)
+    cut = [replace(item, sample=item.sample.take(np.arange(min(len(item.sample), size)))) for item in excerpts]
+    return replace(member, excerpts=cut)
 
 
 class Pool:
-    """Samples in the channel order and on the intensity scale of the first."""
+    """Excerpts in the channel order of the first image."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._samples: list[Sample] = []
+        self._excerpts: list[Excerpt] = []
+        self._n_offered = 0
 
-    def add(self, excerpt: Excerpt | FlockError) -> None:
+    def add(self, member: Member | FlockError) -> None:
         """Take in an image, or raise the reason why it cannot join."""
-        if isinstance(excerpt, FlockError):
-            raise excerpt
-        sample = excerpt.sample
-        if not self._samples:
-            self.channels, self.levels = excerpt.channels, excerpt.levels
-        else:
-            name = excerpt.path.name if excerpt.path else f"Image {len(self._samples) + 1}"
-            if len(sample.positions) != len(self._samples[0].positions) or (excerpt.levels is None) != (
-                self.levels is None
-            ):
-                raise InputError(
-                    f"{name} is not of the first image's kind: planes, volumes and scans cannot share a model."
-                )
-            order = self.channels.order_in(excerpt.channels, excerpt.path)
-            sample = replace(sample, patches=sample.patches[:, order], rounding=sample.rounding[order])
-            if self.levels is not None and excerpt.levels is not None:
-                sample = sample.times((self.levels / excerpt.levels[order])[:, None])
-        self._samples.append(sample)
+        self._n_offered += 1
+        if isinstance(member, FlockError):
+            raise member
+        if not self._excerpts:
+            self.channels, self._excerpts = member.channels, list(member.excerpts)
+            return
+        if len(member.excerpts[0].sample.positions) != len(self._excerpts[0].sample.positions):
+            name = member.path.name if member.path else f"Image {self._n_offered}"
+            raise InputError(f"{name} is not of the first image's kind: planes and volumes cannot share a model.")
+        kept = self.channels.shared_with(member.channels)
+        channels = self.channels.only(kept)
+        order = channels.order_in(member.channels, member.path)
+        if len(kept) < self.channels.count:
+            self.channels, self._excerpts = channels, _picked(self._excerpts, kept)
+        self._excerpts += _picked(member.excerpts, order)
 
-    def sample(self) -> Sample:
-        """Return the pooled sample."""
-        if not self._samples:
+    def fit(self, job: Job) -> Shared:
+        """Return the classes that the images share."""
+        if not self._excerpts:
             raise InputError("None of the images can be used, so there is nothing to fit on.")
-        return self._samples[0] if len(self._samples) == 1 else pooled(self._samples)
+        return share_classes(self._excerpts, self.settings, job)
 
 
-def _scales_per_image(record: ImageRecord, settings: Settings) -> bool:
-    if settings.scaling != "auto":
-        return settings.scaling == "per-image"
-    # A volume from a file that is not an MRI is a microscope's stack, whose brightness means something.
-    is_bare_volume = record.kind is None and record.path is None and "Z" in record.axes
-    return "T" not in record.axes and (record.kind == "mri" or is_bare_volume)
+def _picked(excerpts: list[Excerpt], channels: list[int]) -> list[Excerpt]:
+    samples = (item.sample for item in excerpts)
+    return [
+        replace(item, sample=replace(sample, patches=sample.patches[:, channels], rounding=sample.rounding[channels]))
+        for item, sample in zip(excerpts, samples, strict=True)
+    ]

@@ -1,5 +1,6 @@
-"""What is worked out from each image alone, before any model meets it: background, shading and intensity scale."""
+"""What is worked out from each image alone, before any model meets it: its samples, surround and shading."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,8 +10,9 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, one_blas_thread
 from napari_flock.io.record import ImageRecord
 from napari_flock.pixels.background import find_surround
-from napari_flock.pixels.format_1 import find_zeros
-from napari_flock.pixels.sampling import Sample, draw_sample, in_real_units
+from napari_flock.pixels.match import Match
+from napari_flock.pixels.sampling import SAMPLE_SIZE, Sample, draw_sample, in_real_units, pooled
+from napari_flock.pixels.series import sample_frames
 from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.shading import Shading, estimate_shading
 from napari_flock.pixels.surround import Surround
@@ -31,8 +33,10 @@ class Prepared:
         Whether there is a surround, or there are zeros, to leave out or keep.
     surround : Surround or None
         The pixels that are left out although they hold values.
-    gains : ndarray of shape (n_channels,)
-        What brings the image to the model's intensity scale.
+    frames : dict of int to Sample
+        Of a time series whose frames are matched one by one: each sampled frame, after shading.
+    match : Match
+        What brings the image to a model's classes.
     """
 
     record: ImageRecord
@@ -40,28 +44,31 @@ class Prepared:
     has_fill: bool
     surround: Surround | None
     shading: Shading | None
-    gains: np.ndarray
+    frames: dict[int, Sample]
+    match: Match
+
+    @cached_property
+    def shaded(self) -> Sample:
+        """The sample after shading."""
+        return _shaded(self.sample, self.shading)
 
     @cached_property
     def corrected(self) -> Sample:
-        """The sample after shading and gains."""
-        factors = self.gains[:, None] * (1 if self.shading is None else self.shading.at(self.sample.positions))
-        return self.sample if (factors == 1).all() else self.sample.times(factors)
-
-    @property
-    def levels(self) -> np.ndarray:
-        """Each channel's typical bright value, which lesions and the amount of fluid hardly move."""
-        ordered = np.sort(np.abs(self.corrected.values), axis=1)
-        levels = ordered[:, int(0.75 * ordered.shape[1]) : int(0.95 * ordered.shape[1]) + 1].mean(axis=1)
-        return np.where(levels > 0, levels, 1.0)
-
-    def scaled_to(self, levels: np.ndarray | None) -> "Prepared":
-        """Return the image brought to the given `levels`, or as it is for None."""
-        return self if levels is None else replace(self, gains=self.gains * levels / self.levels)
+        """The sample on the model's scale."""
+        gain, offset = self.match.gain, self.match.offset
+        if gain.ndim == 1:
+            return self.shaded.scaled(gain, offset)
+        part = slice(_share(self.frames))
+        return pooled([sample.take(part).scaled(gain[at], offset[at]) for at, sample in self.frames.items()])
 
 
 def prepare(
-    record: ImageRecord, settings: Settings, job: Job, *, zero_is_class: bool = False, is_of_format_1: bool = False
+    record: ImageRecord,
+    settings: Settings,
+    job: Job,
+    *,
+    zero_is_class: bool = False,
+    find: Callable[[Sample, ImageRecord, bool], Surround | None] = find_surround,
 ) -> Prepared:
     """Sample an image and find its corrections. ``zero_is_class`` says that the model has a class of zeros."""
     if record.n_channels > MOST_CHANNELS:
@@ -72,19 +79,35 @@ def prepare(
         raise InputError(
             f"The image has shape {record.shape}, past the limit of {MOST_PIXELS:,} pixels. Classify it in parts."
         )
-    stored = draw_sample(record, job.part(0, 0.5))
+    stored = draw_sample(record, job.part(0, 0.4))
     sample = in_real_units(stored, record)
-    if is_of_format_1:
-        surround = None if zero_is_class else find_zeros(sample, record.kind)
-    else:
-        surround = find_surround(stored, record.kind, zero_is_class=zero_is_class and settings.background == "auto")
+    surround = find(stored, record, zero_is_class and settings.background == "auto")
     has_fill = surround is not None or bool(sample.blank[0].any())
     if settings.background == "keep":
         surround = None
     elif settings.background == "exclude" and surround is None:
         surround = Surround.of_zeros(record.n_channels)
     if has_fill and surround is not None:
-        sample = in_real_units(draw_sample(record, job.part(0.5, 1), surround), record)
+        sample = in_real_units(draw_sample(record, job.part(0.4, 0.7), surround), record)
     with one_blas_thread:
         shading = estimate_shading(sample, settings.shading, is_scene=record.kind == "scene")
-    return Prepared(record, sample, has_fill, surround, shading, np.ones(record.n_channels))
+    image = Prepared(record, sample, has_fill, surround, shading, {}, Match.none(record.n_channels))
+    return image if settings.scaling == "fixed" else _with_frames(image, job.part(0.7, 1))
+
+
+def _with_frames(image: Prepared, job: Job) -> Prepared:
+    """Return a time series with its frames' samples. Its own sample is then the same pixels, frame for frame."""
+    frames = sample_frames(image.record, image.surround, job)
+    if not frames:
+        return image
+    parts = [sample.take(slice(_share(frames))) for sample in frames.values()]
+    sample = replace(pooled(parts), valid_share=image.sample.valid_share)
+    return replace(image, sample=sample, frames={at: _shaded(part, image.shading) for at, part in frames.items()})
+
+
+def _share(frames: dict[int, Sample]) -> int:
+    return SAMPLE_SIZE // len(frames) + 1
+
+
+def _shaded(sample: Sample, shading: Shading | None) -> Sample:
+    return sample if shading is None else sample.times(shading.at(sample.positions))

@@ -15,9 +15,15 @@ from napari_flock.pixels.surround import Surround
 
 SAMPLE_SIZE = 16_384
 _MOST_PIXELS_READ = 2**25
+_MOST_VALUES_KEPT = 2**20  # 40 MB, with their neighbours.
+_LEAST_KEPT = 128
 _FILE_TILE = 1024
 _FEW_LEVELS = 24
 _GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class NoPixelsError(InputError):
+    """None of an image's pixels counts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +68,12 @@ class Sample:
     def times(self, gains: np.ndarray) -> "Sample":
         """Return the sample with its values multiplied by ``gains``, of shape (n_channels, n) or (n_channels, 1)."""
         return replace(self, patches=self.patches * gains, rounding=self.rounding * gains.mean(axis=1))
+
+    def scaled(self, gain: np.ndarray, offset: np.ndarray) -> "Sample":
+        """Return the sample with each channel's values times its ``gain``, plus its ``offset``."""
+        if (gain == 1).all() and not offset.any():
+            return self
+        return replace(self, patches=self.patches * gain[:, None] + offset[:, None], rounding=self.rounding * gain)
 
     @cached_property
     def is_spatial(self) -> bool:
@@ -115,7 +127,7 @@ def draw_sample(record: ImageRecord, job: Job, surround: Surround | None = None)
         parts = gather(blocks, n_read, job.part(0.5, 0.75))
     n_valid = sum(count for _, count in parts)
     if not n_valid:
-        raise InputError("No pixel is left to classify: all are masked, missing, NaN, infinite or zero background.")
+        raise NoPixelsError("No pixel is left to classify: all are masked, missing, NaN, infinite or zero background.")
     if sum(len(part) for part, _ in parts) < min(n_valid, 0.7 * SAMPLE_SIZE):
         holding = [block for block, (_, count) in zip(blocks, parts, strict=True) if count]
         parts = gather(holding, n_valid, job.part(0.75, 1))
@@ -124,9 +136,7 @@ def draw_sample(record: ImageRecord, job: Job, surround: Surround | None = None)
 
 def in_real_units(sample: Sample, record: ImageRecord) -> Sample:
     """Return a sample of stored values as real ones, with the step to which they were rounded."""
-    scale, offset = real_units(record)
-    if (scale != 1).any() or offset.any():
-        sample = replace(sample, patches=sample.patches * scale[:, None] + offset[:, None])
+    sample = sample.scaled(*real_units(record))
     return replace(sample, rounding=_rounding(sample.take(slice(2048))))
 
 
@@ -146,6 +156,11 @@ def pooled(samples: list[Sample]) -> Sample:
         for name in ("patches", "positions", "blank")
     )
     return Sample(patches, positions, blank, rounding=np.max([sample.rounding for sample in samples], axis=0))
+
+
+def kept_of_each(n_images: int, n_channels: int) -> int:
+    """Return how many sampled pixels to keep of each of many images: enough to match it on, in bounded memory."""
+    return max(_LEAST_KEPT, SAMPLE_SIZE // n_images + 1, _MOST_VALUES_KEPT // (n_images * n_channels))
 
 
 def real_units(record: ImageRecord) -> tuple[np.ndarray, np.ndarray]:

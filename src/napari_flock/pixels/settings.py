@@ -58,9 +58,9 @@ class Settings:
     scaling: str = _setting(
         "auto",
         "Intensity scale",
-        "How a model meets other images. Per-image matches each image's intensity scale to the model, as MRI "
-        "needs. Fixed compares values as they are, so that a change between dates shows. Auto is per-image "
-        "for volumes and MRI files, and fixed for the rest.",
+        "How a model meets other images and frames. Per-image finds each one's gain and offset against the classes, "
+        "so that exposure, bit depth, haze and bleaching do not count. Fixed takes values as they are, for "
+        "calibrated data. Auto is per-image, but leaves alone images that differ only in what they show.",
         choices=("auto", "per-image", "fixed"),
         advanced=True,
     )

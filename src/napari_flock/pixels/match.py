@@ -1,0 +1,35 @@
+"""What takes one image to a model's classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_flock.clustering.mixture import Mixture, posteriors
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """``gain * value + offset`` takes an image to the model's scale, where its classes lie ``moves`` (K, D) away.
+
+    ``gain`` and ``offset`` have shape (n_channels,), or (n_frames, n_channels) for a time series. ``basis`` is what
+    they were found on: "classes", "unchanged ground", or "nothing" if the values are taken as they are.
+    """
+
+    gain: np.ndarray
+    offset: np.ndarray
+    basis: str
+    moves: np.ndarray | None = None
+
+    @classmethod
+    def none(cls, n_channels: int) -> "Match":
+        """Return the match that changes nothing."""
+        return cls(np.ones(n_channels), np.zeros(n_channels), "nothing")
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """Return ``values`` (n_channels, n) on the model's scale."""
+        return values * self.gain[:, None] + self.offset[:, None]
+
+
+def moved(mixture: Mixture, anchors: Mixture, moves: np.ndarray) -> Mixture:
+    """Return any classes moved as those of the ``anchors`` around them are, by ``moves`` (len(anchors), D)."""
+    return replace(mixture, means=mixture.means + posteriors(anchors.costs(mixture.means.T)).T @ moves)

@@ -1,0 +1,233 @@
+"""Fitting an image to shared classes: a gain and an offset for each channel, then a small move of each class.
+
+Whole histograms are never matched, for an empty well, a flood or atrophy changes them. Each class is compared with
+itself, so the share that it has in an image is free.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from napari_flock.clustering.mixture import Mixture
+from napari_flock.pixels.match import Match, moved
+from napari_flock.pixels.profile import Probe, Profile, members_of, ratio
+from napari_flock.pixels.space import FeatureSpace
+
+_MOST_STEPS = 25
+_SETTLED = 1e-3  # Of the span of the model's values.
+_WITHIN = 0.1  # What the spread within classes counts for, beside that between them: it sets the gain of a lone class.
+_FLOOR = 0.03  # Of a class's covariance. It bounds the unlikeness of a class that is flat or has few pixels.
+_MOST_NOISE = 2.5  # Times the model's. Fields of one plate reach 2 once matched; a stretched empty one has over 4.
+_RARITY = 0.05  # Nats of unlikeness for each nat of surprise at the classes' shares: it decides ties.
+_BENEFIT_OF_DOUBT = 0.15  # In nats, for values as they are.
+_ALIKE = 0.06  # The unlikeness of other pixels of the same things. Parts of one scene, forced alike, keep 0.1 to 0.4.
+_OTHER_UNITS = 8.0  # More light changes noise by less than this factor, and another bit depth by 16 or more.
+_WHOLE = 0.95
+_HOLD = 0.2  # A class with this much of its usual share moves half as far as its pixels ask.
+_MOVING_STEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The fitted pixels, with which every image is compared: their classes, and the rest as in `Probe`.
+
+    ``roughness`` is that of each class.
+    """
+
+    profile: Profile
+    ends: np.ndarray
+    noise: np.ndarray
+    roughness: np.ndarray
+    detail: np.ndarray
+    is_spatial: bool
+
+    @classmethod
+    def of(cls, probe: Probe, space: FeatureSpace, mixture: Mixture) -> "Reference":
+        """Describe the pixels to which ``mixture`` was fitted."""
+        profile = Profile.of(probe.values, probe.ends, space, mixture)
+        roughness = members_of(space.project(probe.values), mixture)[1] @ probe.roughness
+        return cls(profile, probe.ends, probe.noise, roughness, probe.detail, probe.is_spatial)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A match, and the image's classes under it.
+
+    Attributes
+    ----------
+    unlikeness, surprise : float
+        How far their values and their shares are from the model's, in nats.
+    disorder : float
+        Their entropy in the image's own units, in nats a channel. Any image is like some one class under some gain,
+        but only its own classes are tight.
+    """
+
+    match: Match
+    profile: Profile
+    unlikeness: float
+    surprise: float
+    disorder: float
+
+    @property
+    def cost(self) -> float:
+        """What the best match has least of. A crowded field is very unlike a sparse one, so unlikeness tapers."""
+        return float(np.log1p(max(self.unlikeness, 0))) / 2 + self.disorder + _RARITY * self.surprise
+
+
+@dataclass(frozen=True, eq=False)
+class Matcher:
+    """Matches images to the classes ``mixture``, which ``reference`` describes."""
+
+    space: FeatureSpace
+    mixture: Mixture
+    reference: Reference
+
+    def match(self, probe: Probe, tolerated: float | None) -> Match:
+        """Return the match of an image.
+
+        Unless ``tolerated`` is None, values may mean something as they are. They are then left so if their
+        unlikeness is no more than that, or if no match makes them clearly more alike.
+        """
+        plain = self.trial(probe, Match.none(len(probe.values)))
+        if plain.unlikeness + plain.surprise < 1e-6 or (tolerated is not None and plain.unlikeness <= tolerated):
+            return plain.match
+        best = self.best(probe)
+        if self.blank_channels(probe).all():
+            is_smooth = plain.profile.shares[self._smooth_classes(probe)].sum() > _WHOLE
+            is_plain = is_smooth and plain.cost < best.cost + _BENEFIT_OF_DOUBT
+        else:  # It may as well hold other things as have another scale.
+            is_plain = tolerated is not None and max(plain.unlikeness / 2, _ALIKE) < min(best.unlikeness, 0.5)
+        return plain.match if is_plain else replace(best.match, moves=self._moves(probe, best.match))
+
+    def best(self, probe: Probe) -> Trial:
+        """Return the gain and offset under which an image's classes are tightest and most like the model's."""
+        held = self.blank_channels(probe)
+        best = self._best_holding(probe, held)
+        # A gain that makes an image far noisier than the model's may be making classes of nothing.
+        noisy = ratio(probe.noise * best.match.gain, self.reference.noise) > _MOST_NOISE
+        return min(best, self._best_holding(probe, held | noisy), key=_cost) if (noisy & ~held).any() else best
+
+    def _best_holding(self, probe: Probe, held: np.ndarray) -> Trial:
+        trials = [self._settled(probe, start, held) for start in self._starts(probe, held)]
+        if held.all():
+            return min(trials, key=_cost)
+        smooth, (low, high) = self._smooth_classes(probe), self.reference.ends
+
+        def is_squeezed(trial: Trial) -> bool:
+            """Return whether the whole picture was pressed into one class that has a texture of its own."""
+            return bool(trial.profile.shares[~smooth].max(initial=0) > _WHOLE and not self._is_near(trial.match))
+
+        best = min(trials, key=lambda trial: (is_squeezed(trial), trial.cost))
+        if (np.abs(probe.quartiles[1] - (low + high) / 2) > 0.75 * (high - low)).any():
+            return best
+        # An image that lacks some classes may be read in several ways. Its own values then break the tie.
+        near = self._settled(probe, replace(Match.none(len(held)), basis="classes"), held)
+        if is_squeezed(near) or np.abs(near.profile.shares - best.profile.shares).sum() < 0.2:
+            return best
+        benefit = _BENEFIT_OF_DOUBT * (self._is_near(near.match) and near.profile.shares.max() < _WHOLE)
+        return near if is_squeezed(best) or near.cost < best.cost + benefit else best
+
+    def _is_near(self, match: Match) -> bool:
+        ends = self.reference.ends.T
+        return bool(ratio(np.abs(match.of(ends) - ends).mean(axis=1), np.ptp(ends, axis=1)).mean() < 0.1)
+
+    def _smooth_classes(self, probe: Probe) -> np.ndarray:
+        """Return True for each class that a blank image may be: glass or water, and not nuclei or a town."""
+        roughness, present = self.reference.roughness, self.reference.profile.shares > 0
+        own = np.median(ratio(probe.noise, self.reference.noise))
+        return present & (roughness <= max(2 * roughness[present].min(), 1.25 * own * (own < _OTHER_UNITS)))
+
+    def blank_channels(self, probe: Probe) -> np.ndarray:
+        """Return True for each channel that shows nothing here but noise, and showed something to the model."""
+        reference = self.reference
+        chance = 0.03 + 4 / np.sqrt(probe.values.shape[1])  # Three standard errors of `detail`.
+        has_lost = (reference.detail > 0.4) | (reference.is_spatial and not probe.is_spatial)
+        low, middle, high = probe.quartiles
+        # Under strong noise objects show as a tail. That of noise, or of uneven light, ends near 2 quartile ranges.
+        has_tail = np.abs(probe.ends - middle).max(axis=0) > 4 * np.maximum(high - low, probe.noise)
+        return (probe.detail < chance) & has_lost & ~has_tail
+
+    def trial(self, probe: Probe, match: Match) -> Trial:
+        """Return how an image looks under a match."""
+        ours, profile = self.reference.profile, self._profile(probe, match)
+        # A root gives a few nuclei a say against a wide background.
+        weights, present = np.sqrt(profile.shares), profile.shares > 0
+        unlikeness = ours.unlikeness(profile, _FLOOR * self.mixture.covariances) @ weights / weights.sum()
+        surprise = profile.shares[present] @ np.log(profile.shares[present] / np.maximum(ours.shares[present], 1e-4))
+        shares, members = members_of(self.space.project(match.of(probe.values)), self._mixture(match))
+        centred = probe.values - probe.values.mean(axis=1, keepdims=True)
+        variances = np.maximum(members @ (centred**2).T - (members @ centred.T) ** 2, 0) + probe.noise**2
+        variances += 1e-6 * centred.var(axis=1) + 1e-300
+        disorder = shares @ (np.log(variances).mean(axis=1) / 2 - np.log(shares + 1e-12) / ours.means.shape[1])
+        return Trial(match, profile, float(unlikeness), float(surprise), float(disorder))
+
+    def _mixture(self, match: Match) -> Mixture:
+        return self.mixture if match.moves is None else moved(self.mixture, self.mixture, match.moves)
+
+    def _profile(self, probe: Probe, match: Match) -> Profile:
+        return Profile.of(match.of(probe.values), self.reference.ends, self.space, self._mixture(match))
+
+    def _starts(self, probe: Probe, held: np.ndarray) -> list[Match]:
+        """Return first guesses: for the same make-up and for the same range, or else for each smooth class alone."""
+        reference, ours, values = self.reference, self.reference.profile, probe.values
+        # With nothing to measure it on, the gain stays 1, unless the noise shows that the units are others.
+        by_noise = ratio(reference.noise, probe.noise)
+        has_other_units = self.blank_channels(probe) & (np.abs(np.log(by_noise)) > np.log(_OTHER_UNITS))
+        kept, middle = np.where(has_other_units, by_noise, 1), probe.quartiles[1]
+        if held.all():
+            return [Match(kept, level - kept * middle, "classes") for level in ours.levels[self._smooth_classes(probe)]]
+        mean = ours.shares @ ours.levels
+        by_spread = ratio(np.sqrt(_variance(ours, ours.shares, 1)), values.std(axis=1))
+        by_range = ratio(np.ptp(reference.ends, axis=0), np.ptp(probe.ends, axis=0))
+        guesses = [
+            (by_spread, mean - by_spread * values.mean(axis=1)),
+            (by_range, reference.ends[0] - by_range * probe.ends[0]),
+        ]
+        dark = ours.levels[ours.shares > 0].min(axis=0) - kept * middle
+        return [Match(np.where(held, kept, gain), np.where(held, dark, offset), "classes") for gain, offset in guesses]
+
+    def _settled(self, probe: Probe, match: Match, held: np.ndarray) -> Trial:
+        """Label the image, match the mean and spread that it would have with the model's make-up, and repeat."""
+        ours, ends = self.reference.profile, self.reference.ends
+        # Values beyond the model's ends all count alike, so that they would ask for ever more gain.
+        most = 2 * ratio(np.ptp(ends, axis=0), np.maximum(np.ptp(probe.quartiles, axis=0), probe.noise))
+        for _ in range(_MOST_STEPS):
+            theirs = self._profile(probe, match)
+            weights = np.sqrt(np.minimum(ours.shares, theirs.shares))
+            if not weights.any():
+                break
+            wider = np.sqrt(ratio(_variance(ours, weights, _WITHIN), _variance(theirs, weights, _WITHIN)))
+            gain = np.where(held, 1, np.minimum(wider.clip(0.2, 5), most / match.gain))
+            # A tight class, such as water or a dark background, has to be met most exactly.
+            say = weights[:, None] * self._precisions
+            offset = (say * (ours.levels - gain * theirs.levels)).sum(axis=0) / say.sum(axis=0)
+            if (np.abs((gain - 1) * ends + offset) <= _SETTLED * np.ptp(ends, axis=0)).all():
+                break
+            match = replace(match, gain=match.gain * gain, offset=match.offset * gain + offset)
+        return self.trial(probe, match)
+
+    @cached_property
+    def _precisions(self) -> np.ndarray:
+        spreads = self.reference.profile.spreads
+        return 1 / (ratio(spreads, spreads.max(axis=0)) ** 2 + 0.01)
+
+    def _moves(self, probe: Probe, match: Match) -> np.ndarray:
+        """Return how far each class follows its pixels. One that is rare in the image is held where it is."""
+        ours = self.reference.profile
+        for _ in range(_MOVING_STEPS):
+            theirs = self._profile(probe, match)
+            shares = theirs.shares * (ours.shares > 0)
+            moves = (shares / (shares + _HOLD * ours.shares + 1e-12))[:, None] * (theirs.means - ours.means)
+            match = replace(match, moves=moves)
+        return moves
+
+
+def _cost(trial: Trial) -> float:
+    return trial.cost
+
+
+def _variance(profile: Profile, weights: np.ndarray, within: float) -> np.ndarray:
+    """Return each channel's variance between classes of the given weights, and a part of that within them."""
+    weights = weights / weights.sum()
+    return weights @ ((profile.levels - weights @ profile.levels) ** 2 + within * profile.spreads**2)
