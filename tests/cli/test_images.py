@@ -68,7 +68,7 @@ def test_the_scene_job(run, tmp_path):
     with rasterio.open("maps/T32UMV_july_classes.tif") as out:
         assert (out.crs.to_epsg(), out.colormap(1)[1], out.tags(1)["CLASS_1"]) == (32632, (0, 0, 128, 255), "water")
         assert np.count_nonzero(out.read(1) == 1) / 100 == pytest.approx(water["T32UMV_july"])
-    assert "B03, B04, B08, B11" in run("apply named.json july --channels b04,b08 -o x.tif")[2]
+    assert "needs 4 channels (B03" in run("apply named.json july --channels b04,b08 -o x.tif")[2]
 
 
 def test_the_cohort_job(run, tmp_path):

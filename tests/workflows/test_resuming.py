@@ -265,7 +265,6 @@ def test_format_1_takes_corrections_and_longer_names(released, save):
     assert read_image(report.resumed[0]).shape == (20, 24)
 
 
-@pytest.mark.skipif(not hasattr(PixelModel, "stored_text"), reason="needs the text that a model was read from")
 def test_an_interrupted_folder_of_format_1_resumes(released):
     for name in ("model.json", "areas.csv", "dseg.tsv", "overlays.png", "b_classes.tif"):
         Path("applied", name).unlink()

@@ -117,7 +117,8 @@ def rule_key(rule: PixelModel | Settings, receipts: Receipts, earlier: dict[str,
     else:
         if MODEL in earlier and receipts.describes(earlier[MODEL]) and holds(receipts.folder / MODEL, rule):
             return earlier[MODEL].facts["rule"]
-        keys = [digest(rule.to_json()), digest([_RELEASE_OF_FORMAT_1, getattr(rule, "stored_text", None)])]
+        stored = (rule.stored_text or "").replace("\r\n", "\n")  # As Windows saved it.
+        keys = [digest(rule.to_json()), digest([_RELEASE_OF_FORMAT_1, stored])]
     known = {receipt.facts.get("rule") for receipt in earlier.values()}
     return next((key for key in keys if key in known), keys[0])
 
