@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 
 import napari_flock as flock
 from napari_flock.errors import InputError
@@ -107,3 +108,8 @@ def test_a_stack_keeps_its_thermal_band_and_the_pixels_that_lack_it_but_not_its_
     assert result.record.channel_names == ("SR_B4", "SR_B5", "ST_B10")
     np.testing.assert_array_equal(result.labels, COVER + 1)
     assert result.table["mean_ST_B10"][1] == pytest.approx(np.nanmean(pixels[2, COVER == 1]))
+
+
+def test_a_tiff_with_white_as_zero_is_turned_back_once(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", COVER.astype("uint8"), photometric="miniswhite", metadata=None)
+    np.testing.assert_array_equal(as_stored(as_stored(read_image(tmp_path / "a.tif"))).data, COVER)
