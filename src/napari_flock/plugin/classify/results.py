@@ -215,8 +215,8 @@ def _classes(count: int) -> str:
 
 
 def _verdict(session: Session) -> str:
-    if session.view.poor_fit:
-        return "Poor fit: this image is unlike those from which the classes were learned. Check it before you use it."
+    if problem := session.view.fit_problem:
+        return f"Poor fit. {problem}"
     return session.classes.model.verdict
 
 

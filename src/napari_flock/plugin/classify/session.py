@@ -33,7 +33,7 @@ class View:
     data: Any
     table: pd.DataFrame
     is_estimate: bool
-    poor_fit: bool
+    fit_problem: str | None
     histogram: tuple[Any, Any] | None
 
     @classmethod
@@ -44,7 +44,7 @@ class View:
         is_estimate = partition.is_lazy or math.prod(record.shape) * record.n_channels > _MOST_VALUES_COUNTED_AT_ONCE
         table = result.estimated_table if is_estimate else partition.table(data, job)
         histogram = result.histogram() if record.n_channels == 1 else None
-        return cls(partition, data, table, is_estimate, result.poor_fit, histogram)
+        return cls(partition, data, table, is_estimate, result.fit_problem, histogram)
 
 
 class Session:
