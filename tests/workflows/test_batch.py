@@ -106,6 +106,7 @@ def test_a_poor_fit_is_flagged_and_comes_first_on_the_sheet(data, model, out):
     shutil.copy(data / "sub-04_T1w.nii.gz", data / "sub-04_FLAIR.nii.gz")
     report = run_batch(subjects(data), out, model=model)
     assert report.poor_fits == ["sub-04"]
+    assert model.apply(subjects(data)[3].open()).fit_problem in report.summary()
     assert set(pd.read_csv(out / "volumes.csv").query("poor_fit")["image"]) == {"sub-04"}
     with Image.open(out / "overlays.png") as sheet:
         framed = (np.asarray(sheet) == (255, 80, 80)).all(axis=2).any(axis=0)

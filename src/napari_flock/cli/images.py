@@ -162,6 +162,8 @@ def _run_one(
     say(f"Wrote {output}.")
     if result.poor_fit:
         warn(f"Warning: the model fits this image poorly (misfit {result.misfit:.2f}). Check the labels.")
+    if result.fit_problem:
+        warn(result.fit_problem)
 
 
 def _described(record: "ImageRecord") -> str:

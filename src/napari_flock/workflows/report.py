@@ -36,7 +36,7 @@ class BatchReport:
     edited : list of str
         The names of the images whose label files were changed by hand, and are counted as they now are.
     notes : dict
-        What reading an image and its masks decided or found, as a list of sentences, by the image's name.
+        What reading an image and its masks found, and why it fits poorly, as a list of sentences, by the image's name.
     passed_over : dict
         The reason for each image file that was met and not used, by its path.
     set_aside : dict

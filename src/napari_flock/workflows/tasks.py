@@ -92,5 +92,5 @@ def _label(task: Task, path: Path, thumbnail: Path, rule: PixelModel | Settings,
         "misfit": float(result.misfit),
         "poor_fit": bool(result.poor_fit),
         "edited": False,
-        "notes": list(dict.fromkeys((*record.notes, *result.record.notes))),
+        "notes": list(filter(None, dict.fromkeys((*record.notes, *result.record.notes, result.fit_problem)))),
     }
