@@ -14,7 +14,7 @@ from napari_flock.pixels.match import Match, moved
 from napari_flock.pixels.profile import Probe, Profile, members_of, ratio
 from napari_flock.pixels.space import FeatureSpace
 
-_MOST_STEPS = 25
+_MOST_STEPS = 25  # Fields and brains settle in under 10.
 _SETTLED = 1e-3  # Of the span of the model's values.
 _WITHIN = 0.1  # What the spread within classes counts for, beside that between them: it sets the gain of a lone class.
 _FLOOR = 0.03  # Of a class's covariance. It bounds the unlikeness of a class that is flat or has few pixels.
@@ -23,7 +23,7 @@ _RARITY = 0.05  # Nats of unlikeness for each nat of surprise at the classes' sh
 _BENEFIT_OF_DOUBT = 0.15  # In nats, for values as they are.
 _ALIKE = 0.06  # The unlikeness of other pixels of the same things. Parts of one scene, forced alike, keep 0.1 to 0.4.
 _OTHER_UNITS = 8.0  # More light changes noise by less than this factor, and another bit depth by 16 or more.
-_WHOLE = 0.95
+_WHOLE = 0.95  # Of an image that is one class, but for its noise and specks.
 _HOLD = 0.2  # A class with this much of its usual share moves half as far as its pixels ask.
 _MOVING_STEPS = 5
 
@@ -125,8 +125,11 @@ class Matcher:
         near = self._settled(probe, replace(Match.none(len(held)), basis="classes"), held)
         if is_squeezed(near) or np.abs(near.profile.shares - best.profile.shares).sum() < 0.2:
             return best
-        benefit = _BENEFIT_OF_DOUBT * (self._is_near(near.match) and near.profile.shares.max() < _WHOLE)
-        return near if is_squeezed(best) or near.cost < best.cost + benefit else best
+        if near.profile.shares.max() > _WHOLE:  # One class, unless the image has tighter ones.
+            is_better = near.cost < best.cost and near.disorder < best.disorder + _ALIKE
+        else:
+            is_better = near.cost < best.cost + _BENEFIT_OF_DOUBT * self._is_near(near.match)
+        return near if is_better or is_squeezed(best) else best
 
     def _is_near(self, match: Match) -> bool:
         ends = self.reference.ends.T

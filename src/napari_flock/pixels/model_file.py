@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,100 +14,53 @@ from napari_flock.pixels.counting import Choice
 from napari_flock.pixels.edits import Edit, Merge, Split
 from napari_flock.pixels.fitting import Fit
 from napari_flock.pixels.format_1 import Format1
-from napari_flock.pixels.ground import Ground, Place
 from napari_flock.pixels.legend import Entry
-from napari_flock.pixels.matching import Reference
 from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.preparation import MOST_CHANNELS
-from napari_flock.pixels.profile import Profile
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
 from napari_flock.pixels.space import FeatureSpace
 from napari_flock.pixels.standard import Standard
+from napari_flock.pixels.standard_file import StoredFormat1, StoredStandard, format_1_from, standard_from
+from napari_flock.pixels.stored import Feature, Part, Positive, require, shaped
 
 FORMAT = "napari-flock pixel model"
 FORMAT_VERSION = 2
 MOST_BYTES = 16_000_000
 _MOST_EDITS = 256
 
-_Positive = Annotated[float, Field(gt=0)]
-_Size = Annotated[float, Field(ge=0)]
-_Feature = Annotated[float, Field(gt=-1e15, lt=1e15)]
 _Number = Annotated[int, Field(ge=1, le=MOST_CLASSES)]
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class _Mixture(_Part):
+class _Mixture(Part):
     shares: list[Annotated[float, Field(gt=0, le=1.001)]] = Field(min_length=1, max_length=MOST_CLASSES)
-    means: list[list[_Feature]]
-    covariances: list[list[list[_Feature]]]
+    means: list[list[Feature]]
+    covariances: list[list[list[Feature]]]
 
 
-class _Merge(_Part):
+class _Merge(Part):
     merge: list[_Number] = Field(min_length=2)
 
 
-class _Split(_Part):
+class _Split(Part):
     split: _Number
     halves: _Mixture
 
 
-class _Class(_Part):
+class _Class(Part):
     name: str | None
     color: str
 
 
-class _Normalisation(_Part):
+class _Normalisation(Part):
     origin: list[float] = Field(min_length=1, max_length=MOST_CHANNELS)
-    width: list[_Positive]
+    width: list[Positive]
     takes_root: bool
-    basis: list[list[_Feature]]
-    shift: list[_Feature] = Field(min_length=1, max_length=MOST_FEATURES)
+    basis: list[list[Feature]]
+    shift: list[Feature] = Field(min_length=1, max_length=MOST_FEATURES)
     gaps: list[list[float]] | None
 
 
-class _Format1(_Part):
-    levels: list[_Positive] | None
-    distance: float
-    deciles: list[list[float]]
-    shares: list[list[float]]
-
-
-class _Profile(_Part):
-    shares: list[Annotated[float, Field(ge=0, le=1.001)]]
-    levels: list[list[float]]
-    spreads: list[list[_Size]]
-    means: list[list[_Feature]]
-    covariances: list[list[list[_Feature]]]
-
-
-class _Reference(_Part):
-    profile: _Profile
-    ends: list[list[float]]
-    noise: list[_Size]
-    roughness: list[_Size]
-    detail: list[float]
-    is_spatial: bool
-
-
-class _Ground(_Part):
-    side: int = Field(ge=1, le=256)
-    cells: list[Annotated[int, Field(ge=0, lt=256**2)]]
-    means: list[list[float]]
-    place: Place | None
-
-
-class _Standard(_Part):
-    scaling: Literal["per-image", "fixed"]
-    reference: _Reference
-    ground: _Ground | None
-    tolerated: _Size | None
-    layout: list[float] | None
-
-
-class _File(_Part):
+class _File(Part):
     format: str
     format_version: int
     written_by: str
@@ -121,8 +74,8 @@ class _File(_Part):
     edits: list[_Merge | _Split] = Field(max_length=_MOST_EDITS)
     choice: Choice
     partitions: list[_Mixture]
-    standard: _Standard | None = None
-    format_1: _Format1 | None = None
+    standard: StoredStandard | None = None
+    format_1: StoredFormat1 | None = None
 
 
 class _Scored(_Mixture):
@@ -145,7 +98,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     scores = {len(item.shares): item.score for item in old.partitions}
     space, gone = old.normalisation, ("chosen_count", "firmness", "is_clear", "reference")
     levels = space.pop("levels", None)
-    _require(space.pop("scaling", None) == ("fixed" if levels is None else "per-image"), "its scaling is not valid")
+    require(space.pop("scaling", None) == ("fixed" if levels is None else "per-image"), "its scaling is not valid")
     return {key: value for key, value in content.items() if key not in gone} | {
         "channels": {"count": len(space.get("origin", ())), "names": old.channels},
         "normalisation": space,
@@ -217,39 +170,46 @@ def _model(file: _File) -> PixelModel:
     n_channels, n_features = len(scale.origin), len(scale.shift)
     space = FeatureSpace(
         np.array(scale.origin),
-        _array("width", scale.width, n_channels),
+        shaped("width", scale.width, n_channels),
         scale.takes_root,
-        _array("basis", scale.basis, n_features, n_channels),
+        shaped("basis", scale.basis, n_features, n_channels),
         np.array(scale.shift),
-        None if scale.gaps is None else _array("gaps", scale.gaps, 3, n_channels),
+        None if scale.gaps is None else shaped("gaps", scale.gaps, 3, n_channels),
     )
     partitions = {len(item.shares): _mixture(item, len(item.shares), n_features) for item in file.partitions}
-    _require({file.count, file.choice.count} <= set(partitions), "it has no partition for its count")
-    _require(set(file.choice.scores) == set(partitions), "its scores and partitions disagree")
-    _require(not file.choice.is_clear or len(partitions) > 1, "it has only one partition")
+    require({file.count, file.choice.count} <= set(partitions), "it has no partition for its count")
+    require(set(file.choice.scores) == set(partitions), "its scores and partitions disagree")
+    require(not file.choice.is_clear or len(partitions) > 1, "it has only one partition")
     count, *about = (value for key, value in asdict(file.channels).items() if key != "left_out")
     is_described = count == n_channels and all(each is None or len(each) == count for each in about)
-    _require(is_described, f"it does not describe {n_channels} channels")
+    require(is_described, f"it does not describe {n_channels} channels")
 
     count, edits = file.count, list[Edit]()
     for edit in file.edits:
         if isinstance(edit, _Merge):
-            _require(edit.merge == sorted(set(edit.merge)) and edit.merge[-1] <= count, f"it cannot merge {edit.merge}")
+            require(edit.merge == sorted(set(edit.merge)) and edit.merge[-1] <= count, f"it cannot merge {edit.merge}")
             edits.append(Merge(tuple(edit.merge)))
             count -= len(edit.merge) - 1
         else:
-            _require(edit.split <= count < MOST_CLASSES, f"it cannot split class {edit.split}")
+            require(edit.split <= count < MOST_CLASSES, f"it cannot split class {edit.split}")
             edits.append(Split(edit.split, _mixture(edit.halves, 2, n_features)))
             count += 1
-    _require(len(file.classes) == count, f"it has {count} classes, but names {len(file.classes)}")
+    require(len(file.classes) == count, f"it has {count} classes, but names {len(file.classes)}")
 
+    standard: Standard | Format1
+    if file.format_1 is not None:
+        standard = format_1_from(file.format_1, n_channels, n_features)
+    elif file.standard is not None:
+        standard = standard_from(file.standard, partitions, n_channels, n_features)
+    else:
+        raise ValueError("it has no standard")
     return PixelModel(
         Settings(**file.settings),  # type: ignore[arg-type]
         file.channels,
         file.zero_is_class,
         file.is_spatial,
         Fit(space, partitions, file.choice),
-        _standard(file, n_channels, n_features),
+        standard,
         file.count,
         tuple(edits),
         tuple(Entry(item.color, item.name) for item in file.classes),
@@ -257,52 +217,7 @@ def _model(file: _File) -> PixelModel:
     )
 
 
-def _standard(file: _File, n_channels: int, n_features: int) -> Standard | Format1:
-    if old := file.format_1:
-        return Format1(
-            None if old.levels is None else _array("levels", old.levels, n_channels),
-            old.distance,
-            _array("deciles", old.deciles, 9, n_features),
-            _array("shares", old.shares, n_features, 10),
-        )
-    if file.standard is None:
-        raise ValueError("it has no standard")
-    part, map_ = file.standard.reference, file.standard.ground
-    count = len(part.profile.shares)
-    _require(any(len(item.shares) == count for item in file.partitions), "it has no partition for its standard")
-    profile = Profile(
-        np.array(part.profile.shares),
-        _array("levels", part.profile.levels, count, n_channels),
-        _array("spreads", part.profile.spreads, count, n_channels),
-        _array("means", part.profile.means, count, n_features),
-        _array("covariances", part.profile.covariances, count, n_features, n_features),
-    )
-    _require(profile.shares.any() and np.linalg.eigvalsh(profile.covariances).min() > -1e-9, "its profile is not valid")
-    noise, detail = _array("noise", part.noise, n_channels), _array("detail", part.detail, n_channels)
-    ends, roughness = _array("ends", part.ends, 2, n_channels), _array("roughness", part.roughness, count)
-    reference = Reference(profile, ends, noise, roughness, detail, part.is_spatial)
-    ground = None
-    if map_ is not None:
-        means = _array("ground", map_.means, n_channels, len(map_.cells))
-        _require(map_.cells == sorted(set(map_.cells)), "the cells of its ground are not in order")
-        ground = Ground(map_.side, np.array(map_.cells, int), means, map_.place)
-    layout = None if file.standard.layout is None else _array("layout", file.standard.layout, count)
-    return Standard(file.standard.scaling, reference, ground, file.standard.tolerated, layout)
-
-
 def _mixture(part: _Mixture, count: int, n_features: int) -> Mixture:
-    covariances = _array("covariances", part.covariances, count, n_features, n_features)
-    _require(np.linalg.eigvalsh(covariances).min() > 1e-12, "a covariance is not positive definite")
-    return Mixture(_array("shares", part.shares, count), _array("means", part.means, count, n_features), covariances)
-
-
-def _array(name: str, values: Any, *shape: int) -> np.ndarray:
-    # Kernels do not check bounds, so every shape is checked here.
-    array = np.array(values, float)
-    _require(array.shape == shape, f"{name} has shape {array.shape} and not {shape}")
-    return array
-
-
-def _require(holds: bool | np.bool_, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)
+    covariances = shaped("covariances", part.covariances, count, n_features, n_features)
+    require(np.linalg.eigvalsh(covariances).min() > 1e-12, "a covariance is not positive definite")
+    return Mixture(shaped("shares", part.shares, count), shaped("means", part.means, count, n_features), covariances)

@@ -123,7 +123,11 @@ def _by_classes(images: list[Excerpt], settings: Settings, job: Job) -> tuple[Sh
         plain = _as_they_are(few, settings, job.part(0.7, 0.8))
         if plain.discord < best.discord + _BENEFIT_OF_DOUBT:
             tolerated = min(1.25 * max(trial.unlikeness for trial in plain.trials), 1.0)
-            return plain if len(few) == len(images) else _as_they_are(images, settings, job.part(0.8, 1)), tolerated
+            if len(few) < len(images):  # Some image that was not compared may still be on another scale.
+                matcher = plain.standard.matcher(plain.found)
+                matches = [matcher.match(image.probe, tolerated) for image in images]
+                plain = _fit(images, matches, settings, job.part(0.8, 1))
+            return plain, tolerated
     return best if len(few) == len(images) else _refit(images, best, settings, job.part(0.8, 1)), None
 
 

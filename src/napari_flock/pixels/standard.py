@@ -77,5 +77,5 @@ class Standard:
         """Return how badly the classes suit a matched image."""
         matcher, probe = self.matcher(found), Probe.of(image.corrected)
         trial = matcher.trial(probe, Match.none(len(probe.values)))
-        strayed = None if self.layout is None else layout(probe, matcher) - self.layout
+        strayed = None if self.layout is None or len(probe.positions) != 3 else layout(probe, matcher) - self.layout
         return misfit_of(trial, self.reference.profile, strayed, is_fixed=self.scaling == "fixed")
