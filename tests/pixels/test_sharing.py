@@ -147,11 +147,20 @@ def test_other_ground_is_matched_on_its_classes_even_if_it_lacks_one(date):
     assert (result.labels == truth)[truth != 4].mean() > 0.99
 
 
-def test_tiles_that_differ_only_in_cover_keep_their_classes():
+@pytest.mark.parametrize("factors", [(1, 1), (1, 257), (1 / 255, 1)])
+def test_tiles_that_differ_only_in_cover_and_bit_depth_keep_their_classes(factors):
     tiles, truths = ([part for row in np.split(x, 4) for part in np.split(row, 4, 1)] for x in (LAND, COVER))
+    tiles = [tile * factors[at % 2] for at, tile in enumerate(tiles)]
     model = PixelModel.fit(tiles, channel_axis=-1, n_clusters=4)
     for tile, truth in zip(tiles, truths, strict=True):
         assert (model.apply(tile, channel_axis=-1).labels == truth).mean() > 0.99
+
+
+def test_scenes_of_other_ground_and_haze_share_their_classes():
+    (first, cover), (second, other) = land(1), land(2)
+    model = PixelModel.fit([first, hazy(second)], channel_axis=-1)
+    assert (model.apply(first, channel_axis=-1).labels == cover).mean() > 0.99
+    assert (model.apply(hazy(second), channel_axis=-1).labels == other).mean() > 0.99
 
 
 def test_fixed_scaling_takes_values_as_they_are():

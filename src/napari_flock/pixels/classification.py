@@ -168,7 +168,7 @@ class Classification:
 
     @property
     def matched_on(self) -> str:
-        """What `gain` and `offset` were found on: "classes", "unchanged ground", or "nothing" if they are 1 and 0."""
+        """What `gain` and `offset` were found on: "classes", "unchanged ground", "bit depth" or "nothing"."""
         return self._prepared.match.basis
 
     @property

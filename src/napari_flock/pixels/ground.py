@@ -44,8 +44,12 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Ground:
-    """A coarse map of a plane: the ``means`` (n_channels, n) of those ``cells`` (n,) of a square grid that hold any."""
+    """A coarse map of a plane: the ``means`` (n_channels, n) of those ``cells`` (n,) of a square grid that hold any.
 
+    It was made from ``n_pixels``, and so is any map that is compared with it: fewer pixels give more varied means.
+    """
+
+    n_pixels: int
     side: int
     cells: np.ndarray
     means: np.ndarray
@@ -57,17 +61,17 @@ class Ground:
         if len(sample.positions) != 2:
             return None
         side = min(_SIDE, int((_MOST_VALUES / len(sample.values)) ** 0.5))
-        return cls(side, *_cell_means(sample.values, sample.positions, side), place)
+        return cls(len(sample), side, *_cell_means(sample.values, sample.positions, side), place)
 
     def match(self, sample: Sample, place: Place | None) -> Match | None:
         """Return what takes a sample to this map, or None if too little of it is the same ground."""
-        positions = sample.positions
+        values, positions = sample.values[:, : self.n_pixels], sample.positions[:, : self.n_pixels]
         if len(positions) != 2:
             return None
         if place and self.place and place != self.place and place.crs == self.place.crs:
             moved = np.linalg.pinv(self.place.matrix) @ place.matrix
             positions = moved[:2, :2] @ positions + moved[:2, 2:]
-        cells, means = _cell_means(sample.values, positions, self.side)
+        cells, means = _cell_means(values, positions, self.side)
         cells, here, there = np.intersect1d(self.cells, cells, assume_unique=True, return_indices=True)
         ours, theirs = self.means[:, here], means[:, there]
         if len(cells) < _LEAST_CELLS or _likeness(ours, theirs, cells, self.side) < _LEAST_LIKENESS:

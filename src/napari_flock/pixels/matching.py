@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from napari_flock.clustering.mixture import Mixture
-from napari_flock.pixels.match import Match, moved
+from napari_flock.pixels.match import OTHER_UNITS, Match, moved
 from napari_flock.pixels.profile import Probe, Profile, members_of, ratio
 from napari_flock.pixels.space import FeatureSpace
 
@@ -22,7 +22,7 @@ _MOST_NOISE = 2.5  # Times the model's. Fields of one plate reach 2 once matched
 _RARITY = 0.05  # Nats of unlikeness for each nat of surprise at the classes' shares: it decides ties.
 _BENEFIT_OF_DOUBT = 0.15  # In nats, for values as they are.
 _ALIKE = 0.06  # The unlikeness of other pixels of the same things. Parts of one scene, forced alike, keep 0.1 to 0.4.
-_OTHER_UNITS = 8.0  # More light changes noise by less than this factor, and another bit depth by 16 or more.
+
 _WHOLE = 0.95  # Of an image that is one class, but for its noise and specks.
 _HOLD = 0.2  # A class with this much of its usual share moves half as far as its pixels ask.
 _MOVING_STEPS = 5
@@ -86,14 +86,15 @@ class Matcher:
     def match(self, probe: Probe, tolerated: float | None) -> Match:
         """Return the match of an image.
 
-        Unless ``tolerated`` is None, values may mean something as they are. They are then left so if their
-        unlikeness is no more than that, or if no match makes them clearly more alike.
+        Unless ``tolerated`` is None, values may mean something as they are, in any bit depth. They are then left so
+        if their unlikeness is no more than that, or if no match makes them clearly more alike.
         """
-        plain = self.trial(probe, Match.none(len(probe.values)))
+        plain = self.trial(probe, Match.of_depth(self.reference.ends, probe.ends))
         if plain.unlikeness + plain.surprise < 1e-6 or (tolerated is not None and plain.unlikeness <= tolerated):
             return plain.match
         best = self.best(probe)
-        if self.blank_channels(probe).all():
+        if self.blank_channels(probe).all():  # Its brightest value says nothing of its bit depth.
+            plain = self.trial(probe, Match.none(len(probe.values)))
             is_smooth = plain.profile.shares[self._smooth_classes(probe)].sum() > _WHOLE
             is_plain = is_smooth and plain.cost < best.cost + _BENEFIT_OF_DOUBT
         else:  # It may as well hold other things as have another scale.
@@ -113,33 +114,36 @@ class Matcher:
         if held.all():
             return min(trials, key=_cost)
         smooth, (low, high) = self._smooth_classes(probe), self.reference.ends
+        plain = replace(Match.of_depth(self.reference.ends, probe.ends), basis="classes")
 
         def is_squeezed(trial: Trial) -> bool:
             """Return whether the whole picture was pressed into one class that has a texture of its own."""
-            return bool(trial.profile.shares[~smooth].max(initial=0) > _WHOLE and not self._is_near(trial.match))
+            return bool(trial.profile.shares[~smooth].max(initial=0) > _WHOLE and not self._is_near(trial.match, plain))
 
         best = min(trials, key=lambda trial: (is_squeezed(trial), trial.cost))
-        if (np.abs(probe.quartiles[1] - (low + high) / 2) > 0.75 * (high - low)).any():
+        if (np.abs(probe.quartiles[1] * plain.gain - (low + high) / 2) > 0.75 * (high - low)).any():
             return best
         # An image that lacks some classes may be read in several ways. Its own values then break the tie.
-        near = self._settled(probe, replace(Match.none(len(held)), basis="classes"), held)
+        near = self._settled(probe, plain, held)
         if is_squeezed(near) or np.abs(near.profile.shares - best.profile.shares).sum() < 0.2:
             return best
         if near.profile.shares.max() > _WHOLE:  # One class, unless the image has tighter ones.
             is_better = near.cost < best.cost and near.disorder < best.disorder + _ALIKE
         else:
-            is_better = near.cost < best.cost + _BENEFIT_OF_DOUBT * self._is_near(near.match)
+            is_better = near.cost < best.cost + _BENEFIT_OF_DOUBT * self._is_near(near.match, plain)
         return near if is_better or is_squeezed(best) else best
 
-    def _is_near(self, match: Match) -> bool:
+    def _is_near(self, match: Match, plain: Match) -> bool:
+        """Return whether a match moves values by under a tenth of their span from where ``plain`` puts them."""
         ends = self.reference.ends.T
-        return bool(ratio(np.abs(match.of(ends) - ends).mean(axis=1), np.ptp(ends, axis=1)).mean() < 0.1)
+        moves = np.abs(match.of(ends / plain.gain[:, None]) - ends).mean(axis=1)
+        return bool(moves.sum() <= 0.1 * np.ptp(ends, axis=1).sum())
 
     def _smooth_classes(self, probe: Probe) -> np.ndarray:
         """Return True for each class that a blank image may be: glass or water, and not nuclei or a town."""
         roughness, present = self.reference.roughness, self.reference.profile.shares > 0
         own = np.median(ratio(probe.noise, self.reference.noise))
-        return present & (roughness <= max(2 * roughness[present].min(), 1.25 * own * (own < _OTHER_UNITS)))
+        return present & (roughness <= max(2 * roughness[present].min(), 1.25 * own * (own < OTHER_UNITS)))
 
     def blank_channels(self, probe: Probe) -> np.ndarray:
         """Return True for each channel that shows nothing here but noise, and showed something to the model."""
@@ -176,7 +180,7 @@ class Matcher:
         reference, ours, values = self.reference, self.reference.profile, probe.values
         # With nothing to measure it on, the gain stays 1, unless the noise shows that the units are others.
         by_noise = ratio(reference.noise, probe.noise)
-        has_other_units = self.blank_channels(probe) & (np.abs(np.log(by_noise)) > np.log(_OTHER_UNITS))
+        has_other_units = self.blank_channels(probe) & (np.abs(np.log(by_noise)) > np.log(OTHER_UNITS))
         kept, middle = np.where(has_other_units, by_noise, 1), probe.quartiles[1]
         if held.all():
             return [Match(kept, level - kept * middle, "classes") for level in ours.levels[self._smooth_classes(probe)]]

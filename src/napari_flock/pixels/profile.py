@@ -9,7 +9,7 @@ from napari_flock.clustering.mixture import Mixture, one_hot
 from napari_flock.pixels.sampling import Sample
 from napari_flock.pixels.space import FeatureSpace
 
-_MOST_VALUES = 2**15  # Enough to meet one nucleus in a field; more channels need fewer pixels.
+_MOST_VALUES = 2**14  # Enough to meet one nucleus in a field; more channels need fewer pixels.
 _LEAST_PIXELS = 2048
 
 

@@ -119,16 +119,23 @@ def _by_classes(images: list[Excerpt], settings: Settings, job: Job) -> tuple[Sh
             other = _refit(few, _as_they_are([anchor], settings, part.part(0, 0.3)), settings, part.part(0.3, 1))
             best = other if other.discord < best.discord - _AGREED / 2 else best
 
-    if _may_keep_scale(best, settings) and best.discord > _AGREED / 2 and _unsettles_noise(best):
-        plain = _as_they_are(few, settings, job.part(0.7, 0.8))
+    depths = [Match.of_depth(full[0].probe.ends, image.probe.ends) for image in few]
+    # One sensor has one noise, which gains that merely force other things alike make unequal.
+    is_forced = best.discord > _AGREED / 2 and _noise_spread(few, depths) < _noise_spread(few, best.matches)
+    if is_forced and _may_keep_scale(best, settings):
+        plain = _fit(few, depths, settings, job.part(0.7, 0.8))
         if plain.discord < best.discord + _BENEFIT_OF_DOUBT:
-            tolerated = min(1.25 * max(trial.unlikeness for trial in plain.trials), 1.0)
-            if len(few) < len(images):  # Some image that was not compared may still be on another scale.
-                matcher = plain.standard.matcher(plain.found)
-                matches = [matcher.match(image.probe, tolerated) for image in images]
-                plain = _fit(images, matches, settings, job.part(0.8, 1))
-            return plain, tolerated
+            return _kept_as_they_are(images, plain, settings, job.part(0.8, 1))
     return best if len(few) == len(images) else _refit(images, best, settings, job.part(0.8, 1)), None
+
+
+def _kept_as_they_are(images: list[Excerpt], plain: Shared, settings: Settings, job: Job) -> tuple[Shared, float]:
+    """Return the classes of images that differ in what they show, and the unlikeness that is usual among them."""
+    tolerated = min(1.25 * max(trial.unlikeness for trial in plain.trials), 1.0)
+    if len(plain.images) < len(images):  # Some image that was not compared may still be on another scale.
+        matcher = plain.standard.matcher(plain.found)
+        plain = _fit(images, [matcher.match(image.probe, tolerated) for image in images], settings, job)
+    return plain, tolerated
 
 
 def _by_moments(images: list[Excerpt]) -> list[Match]:
@@ -149,12 +156,9 @@ def _may_keep_scale(shared: Shared, settings: Settings) -> bool:
     return settings.scaling == "auto" and (kind == "scene" or (kind is None and has_spectra))
 
 
-def _unsettles_noise(shared: Shared) -> bool:
-    """Return whether the gains make the images' noise less equal, as those do that force other things alike."""
-    noises = np.log([image.probe.noise + 1e-300 for image in shared.images])
-    return bool(
-        (noises + np.log([match.gain for match in shared.matches])).std(axis=0).mean() > noises.std(axis=0).mean()
-    )
+def _noise_spread(images: list[Excerpt], matches: list[Match]) -> float:
+    noises = [image.probe.noise * match.gain + 1e-300 for image, match in zip(images, matches, strict=True)]
+    return float(np.log(noises).std(axis=0).mean())
 
 
 def _refit(

@@ -41,6 +41,7 @@ class _Reference(Part):
 
 
 class _Ground(Part):
+    n_pixels: int = Field(ge=1)
     side: int = Field(ge=1, le=256)
     cells: list[Annotated[int, Field(ge=0, lt=256**2)]]
     means: list[list[float]]
@@ -87,6 +88,6 @@ def standard_from(stored: StoredStandard, counts: Container[int], n_channels: in
     if map_ is not None:
         means = shaped("ground", map_.means, n_channels, len(map_.cells))
         require(map_.cells == sorted(set(map_.cells)), "the cells of its ground are not in order")
-        ground = Ground(map_.side, np.array(map_.cells, int), means, map_.place)
+        ground = Ground(map_.n_pixels, map_.side, np.array(map_.cells, int), means, map_.place)
     layout = None if stored.layout is None else shaped("layout", stored.layout, count)
     return Standard(stored.scaling, reference, ground, stored.tolerated, layout)
