@@ -35,7 +35,8 @@ class Match:
         tops, none = np.array([np.abs(ours).max(), np.abs(theirs).max()]), cls.none(ours.shape[1])
         if tops.max() <= OTHER_UNITS * tops.min() or tops.max() > _WHITES[-1]:
             return none
-        white, other = _WHITES[np.searchsorted(_WHITES, tops)]
+        # Matched images reach somewhat past white.
+        white, other = _WHITES[np.searchsorted(_WHITES, tops / 1.5)]
         return none if white == other else replace(none, gain=none.gain * white / other, basis="bit depth")
 
     def of(self, values: np.ndarray) -> np.ndarray:

@@ -130,7 +130,7 @@ class Matcher:
         if near.profile.shares.max() > _WHOLE:  # One class, unless the image has tighter ones.
             is_better = near.cost < best.cost and near.disorder < best.disorder + _ALIKE
         else:
-            is_better = near.cost < best.cost + _BENEFIT_OF_DOUBT * self._is_near(near.match, plain)
+            is_better = near.cost < best.cost + _ALIKE * self._is_near(near.match, plain)
         return near if is_better or is_squeezed(best) else best
 
     def _is_near(self, match: Match, plain: Match) -> bool:
