@@ -223,3 +223,23 @@ def test_a_series_may_have_a_missing_and_an_empty_frame():
     movie = np.stack([field(0)[0], np.full(SHAPE, np.nan), field(0, 0)[0], field(0, 25, 40)[0]])
     labels = classify(movie, time_axis=0, n_clusters=2).labels
     assert [np.unique(frame).tolist() for frame in labels] == [[1, 2], [0], [1], [1, 2]]
+
+
+def test_a_well_that_is_full_of_cells_stays_full():
+    def grown(seed, share):
+        rng = np.random.default_rng(seed)
+        inside, texture = (ndimage.gaussian_filter(rng.standard_normal(SHAPE), width) for width in (8, 1.5))
+        cells = ndimage.gaussian_filter((inside <= np.quantile(inside, share)) * (80 + 60 * texture), 1)
+        return rng.normal(10 + cells, 1)
+
+    model = PixelModel.fit([grown(0, 0.2), grown(1, 0.5), grown(2, 1)], n_clusters=2)
+    for share in 0.05, 0.5, 0.9, 1:
+        assert (model.apply(grown(3, share)).labels == 2).mean() == pytest.approx(share, abs=0.04)
+
+
+def test_a_single_band_of_other_ground_may_lack_a_class():
+    levels, rng = np.array([0, 20, 60, 100]), np.random.default_rng(0)
+    first, second = (synthetic_image(3, random_state=seed)[1] for seed in (0, 1))
+    model = classify(rng.normal(levels[first], 4), n_clusters=3).model
+    for truth in np.minimum(second, 2), np.maximum(second, 2), np.ones_like(second):
+        assert (model.apply(rng.normal(levels[truth], 4)).labels == truth).mean() > 0.99

@@ -24,6 +24,7 @@ _BENEFIT_OF_DOUBT = 0.15  # In nats, for values as they are.
 _ALIKE = 0.06  # The unlikeness of other pixels of the same things. Parts of one scene, forced alike, keep 0.1 to 0.4.
 
 _WHOLE = 0.95  # Of an image that is one class, but for its noise and specks.
+_FEW = 0.025  # Two readings that differ in less of the image are one, and the one that is free of units is kept.
 _HOLD = 0.2  # A class with this much of its usual share moves half as far as its pixels ask.
 _MOVING_STEPS = 5
 
@@ -103,35 +104,36 @@ class Matcher:
 
     def best(self, probe: Probe) -> Trial:
         """Return the gain and offset under which an image's classes are tightest and most like the model's."""
-        held = self.blank_channels(probe)
-        best = self._best_holding(probe, held)
-        # A gain that makes an image far noisier than the model's may be making classes of nothing.
-        noisy = ratio(probe.noise * best.match.gain, self.reference.noise) > _MOST_NOISE
-        return min(best, self._best_holding(probe, held | noisy), key=_cost) if (noisy & ~held).any() else best
-
-    def _best_holding(self, probe: Probe, held: np.ndarray) -> Trial:
-        trials = [self._settled(probe, start, held) for start in self._starts(probe, held)]
-        if held.all():
-            return min(trials, key=_cost)
-        smooth, (low, high) = self._smooth_classes(probe), self.reference.ends
+        blank, smooth = self.blank_channels(probe), self._smooth_classes(probe)
+        if blank.all():
+            alone = [self._settled(probe, start, blank) for start in self._starts(probe, blank)]
+            return min(alone, key=lambda trial: (not smooth[trial.profile.shares.argmax()], trial.cost))
         plain = replace(Match.of_depth(self.reference.ends, probe.ends), basis="classes")
 
-        def is_squeezed(trial: Trial) -> bool:
-            """Return whether the whole picture was pressed into one class that has a texture of its own."""
-            return bool(trial.profile.shares[~smooth].max(initial=0) > _WHOLE and not self._is_near(trial.match, plain))
+        def rank(trial: Trial) -> tuple[bool, float]:
+            """Put last a reading of a picture as one class, unless it is that as it is, or is specks on glass."""
+            shares = trial.profile.shares
+            is_glass = smooth[shares.argmax()] and not smooth.all()
+            return bool(shares.max() > _WHOLE and not is_glass and not self._is_near(trial.match, plain)), trial.cost
 
-        best = min(trials, key=lambda trial: (is_squeezed(trial), trial.cost))
-        if (np.abs(probe.quartiles[1] * plain.gain - (low + high) / 2) > 0.75 * (high - low)).any():
-            return best
+        best = min((self._settled(probe, start, blank) for start in self._starts(probe, blank)), key=rank)
+        # A gain that makes an image far noisier than the model's may be making classes of nothing.
+        noisy = ratio(probe.noise * best.match.gain, self.reference.noise) > _MOST_NOISE
+        if ((held := blank | (noisy & (best.match.gain > plain.gain))) != blank).any():
+            other = min((self._settled(probe, start, held) for start in self._starts(probe, held)), key=rank)
+            best = min(best, other, key=rank) if _relabelled(other, best) > _FEW else best
         # An image that lacks some classes may be read in several ways. Its own values then break the tie.
+        low, high = self.reference.ends
+        if (np.abs(probe.quartiles[1] * plain.gain - (low + high) / 2) > high - low).any():
+            return best
         near = self._settled(probe, plain, held)
-        if is_squeezed(near) or np.abs(near.profile.shares - best.profile.shares).sum() < 0.2:
+        if not self._is_near(near.match, plain) or _relabelled(near, best) < 4 * _FEW:
             return best
         if near.profile.shares.max() > _WHOLE:  # One class, unless the image has tighter ones.
             is_better = near.cost < best.cost and near.disorder < best.disorder + _ALIKE
         else:
-            is_better = near.cost < best.cost + _ALIKE * self._is_near(near.match, plain)
-        return near if is_better or is_squeezed(best) else best
+            is_better = near.cost < best.cost + _ALIKE
+        return near if is_better or rank(best)[0] else best
 
     def _is_near(self, match: Match, plain: Match) -> bool:
         """Return whether a match moves values by under a tenth of their span from where ``plain`` puts them."""
@@ -176,16 +178,17 @@ class Matcher:
         return Profile.of(match.of(probe.values), self.reference.ends, self.space, self._mixture(match))
 
     def _starts(self, probe: Probe, held: np.ndarray) -> list[Match]:
-        """Return first guesses: for the same make-up and for the same range, or else for each smooth class alone."""
+        """Return first guesses: for the same make-up and for the same range, or else for each class alone."""
         reference, ours, values = self.reference, self.reference.profile, probe.values
         # With nothing to measure it on, the gain stays 1, unless the noise shows that the units are others.
-        by_noise = ratio(reference.noise, probe.noise)
-        has_other_units = self.blank_channels(probe) & (np.abs(np.log(by_noise)) > np.log(OTHER_UNITS))
-        kept, middle = np.where(has_other_units, by_noise, 1), probe.quartiles[1]
+        by_noise, blank = ratio(reference.noise, probe.noise), self.blank_channels(probe)
+        depth = np.where(blank.all(), 1, Match.of_depth(reference.ends, probe.ends).gain)
+        has_other_units = blank & (np.abs(np.log(by_noise / depth)) > np.log(OTHER_UNITS))
+        kept, middle = np.where(has_other_units, by_noise, depth), probe.quartiles[1]
         if held.all():
-            return [Match(kept, level - kept * middle, "classes") for level in ours.levels[self._smooth_classes(probe)]]
+            return [Match(kept, level - kept * middle, "classes") for level in ours.levels[ours.shares > 0]]
         mean = ours.shares @ ours.levels
-        by_spread = ratio(np.sqrt(_variance(ours, ours.shares, 1)), values.std(axis=1))
+        by_spread = ratio(np.sqrt(_variance(ours, ours.shares[:, None], 1)), values.std(axis=1))
         by_range = ratio(np.ptp(reference.ends, axis=0), np.ptp(probe.ends, axis=0))
         guesses = [
             (by_spread, mean - by_spread * values.mean(axis=1)),
@@ -204,7 +207,8 @@ class Matcher:
             weights = np.sqrt(np.minimum(ours.shares, theirs.shares))
             if not weights.any():
                 break
-            wider = np.sqrt(ratio(_variance(ours, weights, _WITHIN), _variance(theirs, weights, _WITHIN)))
+            say = weights[:, None] * np.sqrt(self._precisions)
+            wider = np.sqrt(ratio(_variance(ours, say, _WITHIN), _variance(theirs, say, _WITHIN)))
             gain = np.where(held, 1, np.minimum(wider.clip(0.2, 5), most / match.gain))
             # A tight class, such as water or a dark background, has to be met most exactly.
             say = weights[:, None] * self._precisions
@@ -217,7 +221,7 @@ class Matcher:
     @cached_property
     def _precisions(self) -> np.ndarray:
         spreads = self.reference.profile.spreads
-        return 1 / (ratio(spreads, spreads.max(axis=0)) ** 2 + 0.01)
+        return 1 / (ratio(spreads, spreads.max(axis=0)) ** 2 + 1e-4)
 
     def _moves(self, probe: Probe, match: Match) -> np.ndarray:
         """Return how far each class follows its pixels. One that is rare in the image is held where it is."""
@@ -230,11 +234,13 @@ class Matcher:
         return moves
 
 
-def _cost(trial: Trial) -> float:
-    return trial.cost
+def _relabelled(one: Trial, other: Trial) -> float:
+    """Return the least share of the pixels that two trials give to other classes."""
+    return float(np.abs(one.profile.shares - other.profile.shares).sum() / 2)
 
 
 def _variance(profile: Profile, weights: np.ndarray, within: float) -> np.ndarray:
     """Return each channel's variance between classes of the given weights, and a part of that within them."""
-    weights = weights / weights.sum()
-    return weights @ ((profile.levels - weights @ profile.levels) ** 2 + within * profile.spreads**2)
+    weights = weights / weights.sum(axis=0)
+    gaps = profile.levels - (weights * profile.levels).sum(axis=0)
+    return (weights * (gaps**2 + within * profile.spreads**2)).sum(axis=0)
