@@ -7,7 +7,7 @@ from pathlib import Path
 
 from screenshots import open_viewer, pause, save, wait_until
 
-from napari_flock.plugin.annotate.sheet import Choice
+from napari_flock.plugin.annotate.state.page import Choice
 from napari_flock.samples import sample_path
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "benchmarks"))

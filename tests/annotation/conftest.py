@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from napari_flock import Annotator
-from napari_flock.annotation import location
+from napari_flock.annotation.project import location
 
 
 @pytest.fixture(autouse=True)

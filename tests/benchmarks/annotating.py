@@ -54,7 +54,7 @@ def crop_of(path):
 def seed_index(crops, folder, spotted, n_marks):
     """Give the links their vectors, and mark some: a third yes, as after many pages of suggestions."""
     from napari_flock import Annotator
-    from napari_flock.annotation.sources import PictureVectors
+    from napari_flock.annotation.index.sources import PictureVectors
 
     with Annotator(crops) as small:
         small.index()
@@ -135,7 +135,7 @@ def in_panel(folder, features, spotted):
 
     times["folder to first page on screen"] = until_shown(lambda: widget.open_folder(folder, features=features))
     if spotted:
-        from napari_flock.plugin.annotate.sheet import Choice
+        from napari_flock.plugin.annotate.state.page import Choice
 
         times["first submit to next page on screen"] = submit()
         screenshots.wait_until(lambda: not widget.session.indexer.busy)

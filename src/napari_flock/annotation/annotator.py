@@ -11,19 +11,19 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from napari_flock.annotation import exporting
-from napari_flock.annotation.depths import check_scales
-from napari_flock.annotation.importing import ImportReport, answers_from_subfolders, import_answers
-from napari_flock.annotation.journal import PathLike
-from napari_flock.annotation.label_tables import Columns, read_answers
-from napari_flock.annotation.labelling import label_name
-from napari_flock.annotation.location import MARKS_NAME, PROJECT_NAME
-from napari_flock.annotation.other_projects import OtherProject, projects_around, read_project
-from napari_flock.annotation.patterns import SUBFOLDER
-from napari_flock.annotation.saved_label import SavedLabel
-from napari_flock.annotation.sources import PictureVectors, TableVectors
-from napari_flock.annotation.standing import Status
-from napari_flock.annotation.suggesting import Suggesting
+from napari_flock.annotation.exchange import exporting
+from napari_flock.annotation.exchange.importing import ImportReport, answers_from_subfolders, import_answers
+from napari_flock.annotation.exchange.label_tables import Columns, read_answers
+from napari_flock.annotation.exchange.saved_label import SavedLabel
+from napari_flock.annotation.folder.patterns import SUBFOLDER
+from napari_flock.annotation.index.depths import check_scales
+from napari_flock.annotation.index.sources import PictureVectors, TableVectors
+from napari_flock.annotation.project.labelling import label_name
+from napari_flock.annotation.project.location import MARKS_NAME, PROJECT_NAME
+from napari_flock.annotation.project.other_projects import OtherProject, projects_around, read_project
+from napari_flock.annotation.project.project import PathLike
+from napari_flock.annotation.project.statuses import Status
+from napari_flock.annotation.suggester import Suggesting
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import KINDS

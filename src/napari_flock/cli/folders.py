@@ -12,7 +12,7 @@ from napari_flock.errors import InputError
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
-    from napari_flock.annotation.other_projects import OtherProject
+    from napari_flock.annotation.project.other_projects import OtherProject
 
 _LISTED = 20
 
@@ -128,8 +128,8 @@ def import_labels(
     overwrite: Overwrite = False,
 ) -> None:
     """Add labels from a table, class subfolders or another project. No mark is ever overwritten."""
-    from napari_flock.annotation.label_cells import UnclearTable
-    from napari_flock.annotation.location import MARKS_NAME
+    from napari_flock.annotation.exchange.label_cells import UnclearTable
+    from napari_flock.annotation.project.location import MARKS_NAME
     from napari_flock.io.spreadsheet import write_csv
 
     if report is not None:
@@ -218,8 +218,8 @@ def apply_label(
 def _open(folder: Path, project: Path | None, *, must_exist: bool = False, **options: Any) -> Iterator["Annotator"]:
     """Yield the folder's project, and at the end print what a person should know about it."""
     from napari_flock.annotation.annotator import Annotator
-    from napari_flock.annotation.location import has_project
-    from napari_flock.annotation.other_projects import projects_with_marks
+    from napari_flock.annotation.project.location import has_project
+    from napari_flock.annotation.project.other_projects import projects_with_marks
 
     if must_exist and folder.is_dir() and not has_project(folder.resolve(), project):
         elsewhere = [f"{other} {_how_to_import(folder, other)}" for other in projects_with_marks(folder.resolve())]

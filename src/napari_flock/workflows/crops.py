@@ -14,9 +14,9 @@ import numpy as np
 import tifffile
 from scipy import ndimage
 
-from napari_flock.annotation.catalogue import digest_of, path_keys, positions
-from napari_flock.annotation.labelling import Labelling
-from napari_flock.annotation.standing import Status
+from napari_flock.annotation.folder.catalogue import digest_of, path_keys, positions
+from napari_flock.annotation.project.labelling import Labelling
+from napari_flock.annotation.project.statuses import Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.archive import pack, reading, unpack

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from qtpy.QtCore import QObject, Signal
 
-from napari_flock.annotation.journal import Step
-from napari_flock.annotation.labelling import Tally
-from napari_flock.annotation.ledger import PageHits
+from napari_flock.annotation.project.history import PageHits
+from napari_flock.annotation.project.labelling import Tally
+from napari_flock.annotation.project.project import Step
 from napari_flock.errors import FlockError
 from napari_flock.execution import Progress
-from napari_flock.plugin.annotate.grid import Grid
-from napari_flock.plugin.annotate.session import UNNAMED, Session
-from napari_flock.plugin.annotate.sheet import Choice, Sheet
-from napari_flock.plugin.annotate.tab import Request, Tab
+from napari_flock.plugin.annotate.state.page import Choice, Sheet
+from napari_flock.plugin.annotate.state.session import UNNAMED, Session
+from napari_flock.plugin.annotate.tabs.tab import Request, Tab
+from napari_flock.plugin.annotate.views.grid import Grid
 from napari_flock.plugin.background import Worker, explain
 
 if TYPE_CHECKING:

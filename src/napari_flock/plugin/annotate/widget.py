@@ -10,23 +10,23 @@ from qtpy.QtGui import QHideEvent, QKeyEvent, QKeySequence
 from qtpy.QtWidgets import QMenu, QSizePolicy, QTabBar, QVBoxLayout, QWidget
 
 from napari_flock.plugin import dialogs
-from napari_flock.plugin.annotate.cropping import Cropping
-from napari_flock.plugin.annotate.find_tab import FindTab
-from napari_flock.plugin.annotate.finish_tab import FinishTab
-from napari_flock.plugin.annotate.folder_menu import FEATURES, FolderMenu, Notice
-from napari_flock.plugin.annotate.follower import Follower
-from napari_flock.plugin.annotate.grid import Grid
-from napari_flock.plugin.annotate.groups_tab import GroupsTab
-from napari_flock.plugin.annotate.hits import HitsPlot
-from napari_flock.plugin.annotate.label_bar import LabelBar
-from napari_flock.plugin.annotate.loader import ThumbnailLoader
 from napari_flock.plugin.annotate.marking import Marking
-from napari_flock.plugin.annotate.review_tab import ReviewTab
-from napari_flock.plugin.annotate.session import Session
-from napari_flock.plugin.annotate.sheet import Sheet
-from napari_flock.plugin.annotate.tab import Tab, button, row
-from napari_flock.plugin.annotate.transfer import Transfer
-from napari_flock.plugin.annotate.view_settings import ViewSettings
+from napari_flock.plugin.annotate.menus.cropping import Cropping
+from napari_flock.plugin.annotate.menus.folder_menu import FEATURES, FolderMenu, Notice
+from napari_flock.plugin.annotate.menus.transfer import Transfer
+from napari_flock.plugin.annotate.state.page import Sheet
+from napari_flock.plugin.annotate.state.session import Session
+from napari_flock.plugin.annotate.tabs.find import FindTab
+from napari_flock.plugin.annotate.tabs.finish import FinishTab
+from napari_flock.plugin.annotate.tabs.groups import GroupsTab
+from napari_flock.plugin.annotate.tabs.review import ReviewTab
+from napari_flock.plugin.annotate.tabs.tab import Tab, button, row
+from napari_flock.plugin.annotate.views.follower import Follower
+from napari_flock.plugin.annotate.views.grid import Grid
+from napari_flock.plugin.annotate.views.hits import HitsPlot
+from napari_flock.plugin.annotate.views.label_bar import LabelBar
+from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
+from napari_flock.plugin.annotate.views.settings import ViewSettings
 from napari_flock.plugin.background import StatusRow, plain_label, plain_tooltip
 
 _WELCOME = (

@@ -1,0 +1,57 @@
+"""A trained label as a file, with what it takes to describe another folder's images in the same way."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_flock.annotation.project.labelling import label_name
+from napari_flock.annotation.project.project import PathLike
+from napari_flock.errors import InputError
+from napari_flock.features.archive import pack, reading, unpack
+from napari_flock.features.extractor import Extractor
+from napari_flock.io.atomic import replacing
+
+if TYPE_CHECKING:
+    from napari_flock.ranking.trained import TrainedLabel
+
+MAX_BYTES = 2**30
+
+_KIND = "label"
+
+
+@dataclass(frozen=True)
+class SavedLabel:
+    """A label's name and model, with its extractor or else the columns of its feature table."""
+
+    name: str
+    trained: "TrainedLabel"
+    extractor: Extractor | None
+    columns: list[str]
+
+    def save(self, path: PathLike) -> None:
+        """Write the file."""
+        parts = {"trained": self.trained.to_bytes(), "extractor": self.extractor.to_bytes() if self.extractor else b""}
+        arrays = {name: np.frombuffer(part, np.uint8) for name, part in parts.items() if part}
+        with replacing(path) as temporary:
+            temporary.write_bytes(pack(_KIND, {"name": self.name, "columns": self.columns}, arrays))
+
+    @classmethod
+    def load(cls, path: PathLike, *, weights: PathLike | None = None) -> "SavedLabel":
+        """Read a file that `save` wrote."""
+        from napari_flock.ranking.trained import TrainedLabel
+
+        try:
+            if Path(path).stat().st_size > MAX_BYTES:
+                raise InputError(f"{path} is larger than any saved label: the limit is 1 GB.")
+            header, arrays = unpack(_KIND, Path(path).read_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        with reading(_KIND):
+            stored = arrays.get("extractor")
+            extractor = None if stored is None else Extractor.from_bytes(stored.tobytes(), weights=weights)
+            trained, columns = TrainedLabel.from_bytes(arrays["trained"].tobytes()), list(map(str, header["columns"]))
+            if trained.n_features != (extractor.n_features if extractor else len(columns)):
+                raise ValueError("its model does not fit its features")
+            return cls(label_name(header["name"]), trained, extractor, columns)

@@ -1,0 +1,1 @@
+"""A folder's files: finding them, recognising their content, and matching paths to them."""

@@ -1,0 +1,193 @@
+"""The rows on which labels are ranked, kept in step with a folder's vectors."""
+
+import hashlib
+import secrets
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from napari_flock.annotation.folder.catalogue import positions
+from napari_flock.annotation.index.sources import PictureVectors, TableVectors
+from napari_flock.annotation.index.vectors import DamagedVectors
+from napari_flock.errors import InputError, StorageError
+from napari_flock.execution import Job
+from napari_flock.io.atomic import replacing
+from napari_flock.ranking.space import Space
+
+_ROWS_NAME = "rows"
+_MOST_CHANGE = 0.1
+"""The share of a folder that may be added or removed before its rows are fitted anew."""
+_MOST_ON_DEMAND = 200
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The indexed files at one moment.
+
+    Attributes
+    ----------
+    space : Space
+    files : ndarray
+        Each row's file, or -1 if the file has gone.
+    rows : ndarray
+        Each file's row, or -1 if it has none yet.
+    n_fitted : int
+        How many of the rows the space was fitted to in one go.
+    """
+
+    space: Space
+    files: np.ndarray
+    rows: np.ndarray
+    n_fitted: int
+
+    def rows_of(self, files: np.ndarray) -> np.ndarray:
+        """Return the rows of those files, or of those in a mask, that have one."""
+        rows = self.rows[files]
+        return rows[rows >= 0]
+
+
+class Index:
+    """A source of vectors with its latest `View`. One thread may `complete` it while others rank."""
+
+    def __init__(self, source: PictureVectors | TableVectors) -> None:
+        self.source = source
+        self.is_complete = False
+        self._view: View | None = None
+        self._cached: View | None = None
+        self._lock = threading.RLock()
+
+    @property
+    def n_indexed(self) -> int:
+        """How many files have a vector."""
+        return int(np.count_nonzero(self.source.slots >= 0))
+
+    def complete(self, job: Job, *, first: np.ndarray) -> None:
+        """Index every file, the marked ones in ``first`` before the others."""
+        source = self.source
+        if not isinstance(source, PictureVectors):
+            self._settle(job)
+        else:
+            try:
+                source.complete(job.part(0, 0.97), first=first, saved=self._keep_up)
+                self._settle(job.part(0.97, 1))
+            except DamagedVectors:
+                source.repair()
+                self._view = None
+                source.complete(job.part(0, 0.97), first=first, saved=self._keep_up)
+                self._settle(job.part(0.97, 1))
+        self.is_complete = True
+
+    def view(self, needed: np.ndarray | None = None) -> View | None:
+        """Return the rows as they are, None if there are none. A few ``needed`` files are indexed on the spot."""
+        view, source = self._view, self.source
+        lacking = np.empty(0, int) if needed is None or self.is_complete else needed
+        lacking = lacking if view is None else lacking[view.rows[lacking] < 0]
+        lacking = lacking[source.catalogue.readable()[lacking]] if len(lacking) else lacking
+        if view is not None and not len(lacking):
+            return view
+        if isinstance(source, PictureVectors) and np.count_nonzero(source.slots[lacking] < 0) <= _MOST_ON_DEMAND:
+            source.extract(lacking, Job(scheduler="threads"))
+        elif view is not None:
+            return view
+        with self._lock:
+            try:
+                self._view = self._view or self._load()
+                self._grow(Job())
+            except DamagedVectors:
+                self._view = None  # The indexing that is under way mends them.
+        return self._view
+
+    def _keep_up(self) -> None:
+        if self._view is not None:  # Someone is ranking already.
+            with self._lock:
+                self._grow(Job())
+
+    def _grow(self, job: Job) -> None:
+        view, source = self._view, self.source
+        order = source.catalogue.shuffled
+        new = order[(source.slots[order] >= 0) & (view is None or view.rows[order] < 0)]
+        if not len(new):
+            return
+        if view is None or (view.files < 0).any():
+            self._view = self._built(job)
+        else:
+            files = np.append(view.files, new)
+            space = view.space.grown(source.vectors(files), progress=job.report, cancel=job.cancel)
+            self._view = self._viewed(space, files, view.n_fitted)
+
+    def _settle(self, job: Job) -> None:
+        """End with rows that are fitted to the whole folder, and cache them."""
+        with self._lock:
+            loaded = self._load()
+            self._view = self._view or loaded
+        expected = self.n_indexed
+        if loaded is None or abs(loaded.n_fitted - expected) > _MOST_CHANGE * expected:
+            view = self._built(job)  # Not under the lock: the old rows serve until the new ones are there.
+            with self._lock:
+                self._view = view
+        else:
+            with self._lock:
+                self._view = loaded
+                self._grow(job)
+        if self._view is not loaded and self._view is not None:
+            with suppress(StorageError):
+                self._save(self._view)
+        self._cached = self._view
+
+    def _built(self, job: Job) -> View | None:
+        source = self.source
+        files = source.catalogue.shuffled[source.slots[source.catalogue.shuffled] >= 0]
+        if not len(files):
+            return None
+        space = Space.build(source.vectors(files), source.blocks, progress=job.report, cancel=job.cancel)
+        return self._viewed(space, files, len(files))
+
+    def _viewed(self, space: Space, files: np.ndarray, n_fitted: int) -> View:
+        rows = np.full(len(self.source.catalogue), -1)
+        rows[files[files >= 0]] = np.flatnonzero(files >= 0)
+        return View(space, files, rows, n_fitted)
+
+    def _save(self, view: View) -> None:
+        cache = self.source.cache
+        cache.prepare()
+        name = f"space-{secrets.token_hex(8)}"
+        with replacing(cache.path / name) as temporary:
+            view.space.save(temporary)
+            head = np.array([int(name[6:], 16), _checksum(temporary), view.n_fitted], np.uint64)
+        cache.write(_ROWS_NAME, head.astype("<u8").tobytes() + self.source.keys(view.files).astype("<i8").tobytes())
+        for other in set(cache.names("space-*")) - {name}:
+            cache.remove(other)
+
+    def _load(self) -> View | None:
+        """Return the cached rows, if they are sound and nearly all of their files are still there."""
+        source = self.source
+        if self._cached is not None or (data := source.cache.read(_ROWS_NAME)) is None or len(data) < 32:
+            return self._cached
+        name, checksum, n_fitted = np.frombuffer(data, "<u8", 3).tolist()
+        indexed = np.flatnonzero(source.slots >= 0)
+        keys = np.frombuffer(data, "<i8", len(data) // 8 - 3, 24)
+        files = np.append(indexed, -1)[positions(_told_apart(keys), _told_apart(source.keys(indexed)))]
+        path = source.cache.path / f"space-{name:016x}"
+        with suppress(OSError, InputError):
+            if np.mean(files < 0) <= _MOST_CHANGE and path.is_file() and _checksum(path) == checksum:
+                space = Space.load(path)
+                self._cached = self._viewed(space, files, n_fitted) if len(space) == len(files) else None
+        return self._cached
+
+
+def _told_apart(keys: np.ndarray) -> np.ndarray:
+    """Return the keys with each repeat changed by its count, since identical files have a row each."""
+    repeated = np.flatnonzero(pd.Index(keys).duplicated())
+    apart = keys.astype(np.int64)
+    apart[repeated] += pd.Series(repeated).groupby(keys[repeated]).cumcount().to_numpy() + 1
+    return apart
+
+
+def _checksum(path: Path) -> int:
+    with path.open("rb") as file:
+        return int(hashlib.file_digest(file, xxhash.xxh3_64).hexdigest(), 16)

@@ -1,0 +1,232 @@
+"""Where a folder's feature vectors come from: its pictures, or a table that the user brings."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from napari_flock.annotation.folder.cache import Cache
+from napari_flock.annotation.folder.catalogue import UNKNOWN, Catalogue, digest_of
+from napari_flock.annotation.folder.matching import match_paths
+from napari_flock.annotation.index.depths import Depths
+from napari_flock.annotation.index.thumbnails import keep_thumbnail
+from napari_flock.annotation.index.vectors import Vectors, VectorStore
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, one_blas_thread
+from napari_flock.features.extractor import WORKING_SIDE, Extractor
+from napari_flock.features.scale import depth_of
+from napari_flock.features.table import read_feature_table
+from napari_flock.features.weights import WeightsUnavailable
+from napari_flock.io.pictures import decode_picture, read_files
+
+_FILES_PER_TASK = 8
+_BYTES_PER_TASK = 2**22
+_ROWS_PER_SHARD = 8192
+_FIRST_SAVE_SECONDS, _LATER_SAVE_SECONDS = 1.0, 15.0
+
+Extracted = tuple[int, tuple[np.ndarray, str] | str]
+"""A picture's digest, with its vector and bit depth or the reason why it has none."""
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Reads each of a few pictures once, for its digest, vector and thumbnail. It may run on another machine."""
+
+    extractor: Extractor
+    folder: Path
+    cache: Cache
+
+    def __call__(self, sources: Sequence[list[str]]) -> list[Extracted]:
+        if not self.folder.is_dir():
+            raise InputError(
+                f"Cannot reach {self.folder}. Reconnect it; a cluster's workers need it at that same path."
+            )
+        return [self._extract(files) for files in sources]
+
+    def _extract(self, files: list[str]) -> Extracted:
+        digest = UNKNOWN
+        try:
+            contents = read_files(files)
+            digest, picture = digest_of(contents), decode_picture(contents, at_least=WORKING_SIDE)
+            if self.cache.project.is_dir():  # A project in the user's own data folder is out of a cluster's reach.
+                keep_thumbnail(self.cache, digest, picture, sum(map(len, contents)))
+            return digest, (self.extractor.extract(picture).astype(np.float16), depth_of(picture))
+        except WeightsUnavailable:
+            raise
+        except InputError as error:
+            return digest, str(error)
+
+
+@dataclass(frozen=True)
+class _Batches(Sequence[list[list[str]]]):
+    """The files of each task, listed only when the task starts."""
+
+    catalogue: Catalogue
+    parts: list[np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __getitem__(self, number: Any) -> Any:
+        return [self.catalogue.listing.files(file) for file in self.parts[number].tolist()]
+
+
+class PictureVectors:
+    """Vectors that one extractor makes of a catalogue's pictures, each made once for each content.
+
+    Attributes
+    ----------
+    slots : ndarray
+        For each file, where its vector is, or -1.
+    depths : Depths
+    """
+
+    def __init__(self, catalogue: Catalogue, extractor: Extractor) -> None:
+        self.depths = Depths(catalogue)
+        self.catalogue, self.extractor = catalogue, extractor
+        self.blocks: tuple[int, ...] | None = extractor.blocks
+        self.cache = catalogue.cache.below(f"features-{extractor.fingerprint}")
+        self._store = VectorStore(self.cache, extractor.n_features)
+        self._lock = threading.Lock()
+        self.slots = self._store.slots(catalogue.digests)
+
+    def keys(self, files: np.ndarray) -> np.ndarray:
+        """Return numbers that are equal only where the files' vectors are."""
+        return self.catalogue.digests[files]
+
+    def vectors(self, files: np.ndarray) -> Vectors:
+        """Return the vectors of files that have one."""
+        return Vectors(self._store, self.slots[files])
+
+    def repair(self) -> None:
+        """Forget the vectors that are damaged, so that `complete` makes them again."""
+        with self._lock:
+            self._store.check()
+            self.slots = self._store.slots(self.catalogue.digests)
+
+    def complete(self, job: Job, *, first: np.ndarray, saved: Callable[[], None]) -> None:
+        """Give every readable file a vector, starting with ``first``, and call ``saved`` as they reach the disk."""
+        catalogue = self.catalogue
+        catalogue.unreadable.clear()
+        if len(self._store.digests) > np.count_nonzero(np.bincount(self.slots[self.slots >= 0])):
+            # Vectors that no file claims may be those of files that were renamed or copied.
+            catalogue.read_digests(np.flatnonzero(self.slots < 0), job)
+            with self._lock:
+                self.slots = self._store.slots(catalogue.digests)
+            catalogue.save()
+        order = catalogue.shuffled
+        self.extract(order[np.argsort(~np.isin(order, first), kind="stable")], job, saved)
+        self.depths.complete(np.flatnonzero(self.slots >= 0), job.part(1, 1))
+        catalogue.save()
+
+    def take_over(self, other: "PictureVectors", files: np.ndarray, job: Job) -> None:
+        """Copy the vectors of files that ``other`` describes in the same way."""
+        for start in range(0, len(files), _ROWS_PER_SHARD):
+            job.check()
+            part = files[start : start + _ROWS_PER_SHARD]
+            self.slots[part] = self._store.add(self.catalogue.digests[part], other.vectors(part)[:])
+
+    def extract(self, files: np.ndarray, job: Job, saved: Callable[[], None] = lambda: None) -> None:
+        """Give a vector to each of ``files`` that has none. What is done is kept if the job stops."""
+        catalogue = self.catalogue
+        files = files[(self.slots[files] < 0) & catalogue.readable()[files]]
+        if not len(files):
+            return
+        self.extractor.prepare(progress=job.part(0, 0).report, cancel=job.cancel)
+        size = int(np.clip(_BYTES_PER_TASK // (catalogue.listing.sizes[files].mean() + 1), 1, _FILES_PER_TASK))
+        parts = [files[start : start + size] for start in range(0, len(files), size)]
+        task = _Task(self.extractor, catalogue.listing.folder, catalogue.cache)
+        results = job.map(task, _Batches(catalogue, parts), "Indexing")
+        fresh: dict[int, tuple[np.ndarray, str]] = {}
+        interval, last = _FIRST_SAVE_SECONDS, time.monotonic()
+        try:
+            with one_blas_thread:
+                for extracted, part in zip(results, parts, strict=True):
+                    for file, (digest, outcome) in zip(part.tolist(), extracted, strict=True):
+                        catalogue.digests[file] = digest or catalogue.digests[file]
+                        if isinstance(outcome, str):
+                            catalogue.unreadable[file] = outcome
+                        else:
+                            fresh[file] = outcome
+                    if time.monotonic() - last > interval or len(fresh) >= _ROWS_PER_SHARD:
+                        self._save(fresh)
+                        saved()
+                        interval, last = min(2 * interval, _LATER_SAVE_SECONDS), time.monotonic()
+        finally:
+            self._save(fresh)
+
+    def _save(self, fresh: dict[int, tuple[np.ndarray, str]]) -> None:
+        if fresh:
+            files, vectors = np.array(list(fresh)), np.stack([vector for vector, _ in fresh.values()])
+            depths = [depth for _, depth in fresh.values()]
+            fresh.clear()
+            with self._lock:
+                self.depths.note(files, depths)
+                self.slots[files] = self._store.add(self.catalogue.digests[files], vectors)
+            self.catalogue.save()
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Some rows of an array, copied only where they are sliced."""
+
+    values: np.ndarray
+    slots: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.slots), self.values.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.values[self.slots[rows]]
+
+
+class TableVectors:
+    """The rows of a user's table, by file. It has the attributes and methods of `PictureVectors`."""
+
+    def __init__(
+        self, catalogue: Catalogue, path: Path, *, columns: Sequence[str] | None = None, used_before: bool = False
+    ) -> None:
+        table = read_feature_table(path, wanted=columns or ())
+        self.left_out = table.left_out
+        self.catalogue, self.columns, self._values = catalogue, table.columns, table.values
+        self.blocks: tuple[int, ...] | None = None
+        if columns is not None and list(columns) != table.columns:
+            places = {name: place for place, name in enumerate(table.columns)}
+            if absent := [name for name in columns if name not in places]:
+                raise InputError(f"{path.name} lacks the column “{absent[0]}”, on which the label was trained.")
+            self.columns, self._values = list(columns), table.values[:, [places[name] for name in columns]]
+        # A table that lies in the folder, or has served it before, stays its own if the folder is renamed.
+        ours = used_before or path.resolve().is_relative_to(catalogue.listing.folder)
+        files = match_paths(table.paths, catalogue.listing, any_root=ours)
+        if not (files >= 0).any():
+            raise InputError(
+                f"No row of {path.name} names one image of {catalogue.listing.folder}. It has paths like "
+                f"“{table.paths[0]}”, and the folder has paths like “{next(iter(catalogue.paths), '')}”. "
+                "If it is about this folder under another name, put it inside the folder."
+            )
+        self.unmatched = int(np.count_nonzero(files < 0))
+        self.slots = np.full(len(catalogue), -1)
+        self.slots[files[files >= 0]] = np.flatnonzero(files >= 0)
+        if np.count_nonzero(self.slots >= 0) + self.unmatched < len(files):
+            # An image that is spelled in two ways, or named by each of its channel files, has several rows.
+            means = pd.DataFrame(self._values[files >= 0]).groupby(files[files >= 0]).mean()
+            self._values[self.slots[means.index]] = means.to_numpy()
+        self.cache = catalogue.cache.below(f"table-{xxhash.xxh3_64_hexdigest(np.ascontiguousarray(self._values).data)}")
+
+    def keys(self, files: np.ndarray) -> np.ndarray:
+        """Return numbers that are equal only where the files' vectors are."""
+        return self.slots[files]
+
+    def vectors(self, files: np.ndarray) -> _Rows:
+        """Return the rows of files that have one."""
+        return _Rows(self._values, self.slots[files])

@@ -1,0 +1,1 @@
+"""What a person has said of a folder: labels, marks, predictions and their history."""

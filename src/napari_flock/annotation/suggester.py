@@ -1,0 +1,319 @@
+"""What the model says about a label: pages, groups, doubts, audits and predictions."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from napari_flock.annotation.index.index import Indexing
+from napari_flock.annotation.index.rows import View
+from napari_flock.annotation.index.sources import PictureVectors
+from napari_flock.annotation.index.vectors import DamagedVectors
+from napari_flock.annotation.project.labelling import label_name
+from napari_flock.annotation.project.project import PathLike
+from napari_flock.annotation.project.statuses import Status
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.features.extractor import WORKING_SIDE
+from napari_flock.io.pictures import load_picture
+from napari_flock.ranking.audit import Audit, Estimate, Interval, draw_audit
+
+if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing should not wait for.
+    from napari_flock.ranking.ranker import Ranker
+
+_RANKERS_KEPT = 2
+
+
+class Group(NamedTuple):
+    """One of a label's sub-concepts: marked images that are typical of it, and unmarked ones predicted to belong."""
+
+    examples: list[str]
+    members: list[str]
+
+
+@dataclass(frozen=True)
+class AuditSample:
+    """Unmarked images to be judged without their scores, drawn at random from each range of scores."""
+
+    paths: list[str]
+    _audit: Audit
+    _below: frozenset[str]
+
+    def estimate(self, answers: Mapping[str, bool]) -> Estimate:
+        """Return ``precision``, ``unfound`` and ``missed``, each with a ``value`` and a 95% ``low`` and ``high``.
+
+        They are the share of true positives above the threshold, the positives that neither the marks nor these
+        answers have found, and those of them that lie below the threshold.
+        """
+        rows = dict(zip(self.paths, self._audit.rows.tolist(), strict=True))
+        estimate = self._audit.estimate({rows[path]: answer for path, answer in answers.items() if path in rows})
+        found = {path for path in rows if answers.get(path)}
+        unfound, missed = (
+            Interval(*(max(0.0, bound - len(known)) for bound in interval))
+            for interval, known in ((estimate.unfound, found), (estimate.missed, found & self._below))
+        )
+        return replace(estimate, unfound=unfound, missed=missed)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A label's score, from 0 to 1, for each unmarked image. ``files`` are places in `Annotator.paths`."""
+
+    files: np.ndarray
+    values: np.ndarray
+    all_paths: list[str]
+
+    def above(self, threshold: float) -> int:
+        """Count the images that the threshold would predict to be yes."""
+        return int(np.count_nonzero(self.values > threshold))
+
+    def near(self, threshold: float, n: int = 50) -> dict[str, float]:
+        """Return the scores of the images just above and just below the threshold, highest first."""
+        start = max(0, min(self.above(threshold) - n // 2, len(self.values) - n))
+        return {self.all_paths[self.files[at]]: float(self.values[at]) for at in self._order[start : start + n]}
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(-self.values, kind="stable")
+
+
+class _Round(NamedTuple):
+    """A label's ranker, fitted to its marks as they stand."""
+
+    ranker: "Ranker"
+    view: View
+    statuses: np.ndarray
+
+    def excluded(self, files: np.ndarray) -> np.ndarray:
+        """Return a mask of the rows of files that are in the mask ``files``, or have gone."""
+        return np.append(files, True)[self.view.files]
+
+
+class Suggesting(Indexing):
+    """The part of `Annotator` that asks the model."""
+
+    def __init__(self, folder: PathLike, *, scoring: str = "kernel", **options: Any) -> None:
+        super().__init__(folder, **options)
+        self.scoring = scoring
+        self._rankers: dict[str, tuple[View, Ranker]] = {}
+        self._last_scores: tuple[View, np.ndarray, Scores] | None = None
+        self._ranking = threading.RLock()
+
+    def suggest(
+        self,
+        label: str,
+        n: int = 50,
+        *,
+        mode: str = "likeliest",
+        like: PathLike | np.ndarray | None = None,
+        exclude: Any = (),
+        wait: bool = True,
+    ) -> list[str]:
+        """Return up to ``n`` unmarked images to look at next.
+
+        Parameters
+        ----------
+        label : str
+        n : int, default 50
+        mode : {"likeliest", "uncertain", "unexplored"}, default "likeliest"
+            Likeliest first; those that the model is least sure of; or those most unlike any that is marked.
+            With no yes yet, each spans the folder's variety.
+        like : path or ndarray of shape (channels, height, width), optional
+            Return the images most like this one instead: one of the folder's, any other file, or pixels.
+        exclude : iterable of str
+            Images to pass over.
+        wait : bool, default True
+            Finish indexing first. With False, rank what has been indexed so far.
+        """
+        from napari_flock.ranking.ranker import MODES
+
+        if mode not in MODES or n < 0:
+            raise InputError(f"A page has 0 or more images and a mode of {', '.join(MODES)}; not {n} and {mode!r}.")
+        with self._round(label, wait=wait) as found:
+            statuses = found.statuses if found else self.statuses(label)
+            passed = (statuses >= Status.NO.value) | ~self.catalogue.readable()
+            passed[self.numbers(exclude)] = True
+            # Images that were accepted as a group have been found, and come last.
+            accepted = (statuses == Status.PREDICTED_YES.value) & (mode != "uncertain" and like is None)
+            files = np.empty(0, int)
+            if like is not None and found is None:
+                raise InputError("No image has been indexed yet. Try again in a moment.")
+            for later in (accepted, False)[: 1 + accepted.any()] if found else ():
+                assert found is not None
+                if (wanted := n - len(files)) > 0:
+                    left_out = found.excluded(passed | later)
+                    if like is None:
+                        rows = found.ranker.page(wanted, mode, exclude=left_out)
+                    else:
+                        rows = found.view.space.like(self._vector(like), wanted, exclude=left_out)
+                    files = np.append(files, found.view.files[rows])
+                    passed[files] = True
+        if len(files) < n:  # The rest has no features, or none yet.
+            order = self.catalogue.shuffled
+            files = np.append(files, order[~passed[order]][: n - len(files)])
+        return self._paths(files)
+
+    def groups(self, label: str, *, wait: bool = True) -> list[Group]:
+        """Return the label's sub-concepts, largest first. Members are likeliest first, and have no yes or mark."""
+        with self._round(label, wait=wait) as found:
+            if found is None or not (found.statuses == Status.YES).any():
+                return []
+            decided = found.excluded(found.statuses >= Status.PREDICTED_YES)
+            return [
+                Group(*(self._paths(found.view.files[rows]) for rows in (c.examples, c.members[~decided[c.members]])))
+                for c in found.ranker.sub_concepts()
+            ]
+
+    def accept_group(
+        self, label: str, group: Group, *, answers: Mapping[str, bool] | None = None, wait: bool = True
+    ) -> int:
+        """Predict yes for the group's members that have no mark, as one action. Returns their number.
+
+        ``answers`` are a person's, about members that were seen. They become marks in the same action.
+        """
+        with self._trained(label, wait=wait) as found:
+            rows = found.view.rows_of(self.numbers(path for path in group.members if path not in (answers or ())))
+            files, scores = found.view.files[rows], found.ranker.scores(rows)
+            self._check_depths(label, files, found.statuses)
+        return self._predict(label, files, np.ones(len(files), bool), scores, "Accept a group", answers)
+
+    def doubted(self, label: str, *, wait: bool = True) -> list[str]:
+        """Return the label's marked images, with those that its other marks contradict most coming first."""
+        with self._round(label, wait=wait) as found:
+            marked = np.flatnonzero((found.statuses if found else self.statuses(label)) >= Status.NO)
+            first = found.view.files[found.ranker.doubted(len(marked))] if found and len(marked) else marked[:0]
+        return self._paths(np.append(first, np.setdiff1d(marked, first)))
+
+    def scores(self, label: str, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Scores:
+        """Score every unmarked image. Above 0.5, the model takes it for a yes."""
+        with self._trained(label, wait=True, job=Job(progress, cancel)) as found:
+            marks = np.where(found.statuses >= Status.NO, found.statuses, 0)
+            last = self._last_scores
+            if last is None or last[0] is not found.view or not np.array_equal(last[1], marks):
+                rows = np.flatnonzero(~found.excluded(marks > 0))
+                self._check_depths(label, found.view.files[rows], found.statuses)
+                values = found.ranker.scores(rows, progress=progress, cancel=cancel)
+                last = self._last_scores = (
+                    found.view,
+                    marks,
+                    Scores(found.view.files[rows], values, self.catalogue.paths),
+                )
+        return last[2]
+
+    def audit(
+        self,
+        label: str,
+        *,
+        size: int = 100,
+        threshold: float = 0.5,
+        random_state: int | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> AuditSample:
+        """Draw a sample from which to estimate the precision at a threshold, and the positives still unfound."""
+        scores = self.scores(label, progress=progress, cancel=cancel)
+        if not len(scores.files):
+            raise InputError(f"Every image is marked for “{label}”, so there is nothing left to audit.")
+        drawn = draw_audit(scores.files, scores.values, threshold=threshold, size=size, random_state=random_state)
+        below = np.intersect1d(drawn.rows, scores.files[scores.values <= threshold])
+        return AuditSample(self._paths(drawn.rows), drawn, frozenset(self._paths(below)))
+
+    def predict(
+        self,
+        label: str,
+        *,
+        threshold: float = 0.5,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> int:
+        """Label every unmarked image by its score, as one action. Returns how many are predicted yes.
+
+        Predictions replace earlier ones, never train the model, and give way to any mark.
+        """
+        self._check_threshold(threshold)
+        scores = self.scores(label, progress=progress, cancel=cancel)
+        return self._predict(label, scores.files, scores.values > threshold, scores.values, "Label the rest")
+
+    @staticmethod
+    def _check_threshold(threshold: float) -> None:
+        if not 0 <= threshold <= 1:
+            raise InputError(f"The threshold lies between 0 and 1, not at {threshold}.")
+
+    def _check_depths(self, label: str, files: np.ndarray, statuses: np.ndarray) -> None:
+        if self._index is not None and isinstance(source := self._index.source, PictureVectors):
+            advice = "Mark a yes and a no among them, or mark them all, or move them to a folder of their own."
+            source.depths.complete(
+                np.append(files, np.flatnonzero((statuses >= Status.NO) & (source.slots >= 0))), Job()
+            )
+            source.depths.check(files, source.depths.learned(statuses), label, advice)
+
+    def _predict(
+        self,
+        label: str,
+        files: np.ndarray,
+        answers: np.ndarray,
+        scores: np.ndarray,
+        title: str,
+        marks: Mapping[str, bool] | None = None,
+    ) -> int:
+        label, marks = label_name(label), marks or {}
+        marked, given = self.numbers(marks), np.array(list(marks.values()), np.int8)
+        self.catalogue.read_digests(files, Job())
+        with self.acting(f"{title} for “{label}”") as (action, standing):
+            free = standing.statuses(label) < Status.NO
+            self.add_marks(action, standing, label, marked[free[marked]], given[free[marked]])
+            if (free := free[files]).any():
+                action.predictions[label] = self.entries(files[free], answers[free], scores[free])
+        return int(np.count_nonzero(answers[free]))
+
+    @contextmanager
+    def _round(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round | None]:
+        from napari_flock.ranking.ranker import Ranker
+
+        label, job = label_name(label), job or Job()
+        if wait and not self.is_indexed:
+            self.index(rescan=False, progress=job.progress, cancel=job.cancel)
+        statuses, index = self.statuses(label), self._current_index()
+        yes, no = (np.flatnonzero(statuses == status.value) for status in (Status.YES, Status.NO))
+        if index is None or (view := index.view(np.append(yes, no))) is None:
+            yield None
+            return
+        with self._ranking:
+            known = self._rankers.pop(label, None)
+            ranker = known[1] if known and known[0] is view else Ranker(view.space, scoring=self.scoring)
+            kept = [item for item in self._rankers.items() if item[1][0] is view]
+            self._rankers = dict([*kept, (label, (view, ranker))][-_RANKERS_KEPT:])
+            yield _Round(ranker.fit(view.rows_of(yes), view.rows_of(no)), view, statuses)
+
+    @contextmanager
+    def _trained(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round]:
+        if not (self.statuses(label) == Status.YES).any():
+            raise InputError(f"Mark at least one image as yes for “{label}” first.")
+        with self._round(label, wait=wait, job=job) as found:
+            if found is None:
+                raise InputError("No image has been indexed yet. Try again in a moment.")
+            yield found
+
+    def _vector(self, like: PathLike | np.ndarray) -> np.ndarray:
+        assert self._index is not None
+        source, file = self._index.source, -1
+        if not isinstance(like, np.ndarray):
+            path = self.folder / like if (self.folder / like).is_file() else Path(like)
+            file = self.catalogue.listing.find(path.absolute().as_posix().removeprefix(f"{self.folder.as_posix()}/"))
+        if file >= 0 and source.slots[file] >= 0:
+            with suppress(DamagedVectors):
+                return source.vectors(np.array([file]))[:1][0]
+        if not isinstance(source, PictureVectors):
+            raise InputError("With a table of features, “like this image” needs an image that has a row in the table.")
+        if not isinstance(like, np.ndarray):
+            like = load_picture(self.catalogue.listing.files(file) if file >= 0 else path, at_least=WORKING_SIDE)
+        return source.extractor.extract(like)
+
+    def _paths(self, files: np.ndarray) -> list[str]:
+        paths = self.catalogue.paths
+        return [paths[file] for file in files.tolist() if file >= 0]

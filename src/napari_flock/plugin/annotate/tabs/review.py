@@ -1,0 +1,86 @@
+"""The tab that browses the folder and its marks."""
+
+from collections.abc import Callable
+
+import numpy as np
+from magicgui.widgets import ComboBox, LineEdit
+from qtpy.QtCore import QTimer
+
+from napari_flock.annotation.project.statuses import Status
+from napari_flock.plugin.annotate.state.page import Sheet
+from napari_flock.plugin.annotate.state.session import Session
+from napari_flock.plugin.annotate.tabs.tab import Request, Tab, row
+from napari_flock.plugin.background import plain_label
+
+_MARKED = (Status.YES, Status.NO, Status.CHANGED)
+_LISTS: dict[str, tuple[Status, ...] | None] = {
+    "All images": None,
+    "Marks, doubted first": _MARKED,
+    "Marked yes": (Status.YES,),
+    "Marked no": (Status.NO,),
+    "Yes, marked or predicted": (Status.YES, Status.PREDICTED_YES),
+    "Predicted yes": (Status.PREDICTED_YES,),
+    "Predicted no": (Status.PREDICTED_NO,),
+    "Undecided": (Status.UNDECIDED,),
+    "Changed since marked": (Status.CHANGED,),
+}
+_ALL_FOLDERS = ("All subfolders", "")
+_MOST_FOLDERS = 1000
+
+
+class ReviewTab(Tab):
+    """Filters all images by their status on the label, their subfolder and their name."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._subfolders = [_ALL_FOLDERS]
+        self.which = ComboBox(choices=list(_LISTS), tooltip="Which images to list, for the label chosen above.")
+        self.subfolder = ComboBox(choices=lambda _: self._subfolders)
+        self.text = LineEdit()
+        self.text.native.setPlaceholderText("Part of a name or path")
+        self.text.native.setClearButtonEnabled(True)
+        self.count = plain_label()
+        self.count.setWordWrap(False)
+        self.count.setMinimumWidth(0)
+        lists = row(self.which, self.subfolder)
+        lists.setStretch(1, 1)
+        self.rows.addLayout(lists)
+        self.rows.addLayout(row(self.text, self.count))
+        self._typing = QTimer(self)
+        self._typing.setSingleShot(True)
+        self._typing.setInterval(200)
+        self._typing.timeout.connect(self.ask_again)
+        self.which.changed.connect(self._on_changed)
+        self.subfolder.changed.connect(self._on_changed)
+        self.text.changed.connect(self._on_typed)
+
+    def maker(self) -> Callable[[Request], Sheet]:
+        """Return the function that lists the images."""
+        statuses, subfolder, text = _LISTS[self.which.value], self.subfolder.value, self.text.value
+
+        def make(request: Request) -> Sheet:
+            annotator = request.annotator
+            subfolders = annotator.catalogue.subfolders[:_MOST_FOLDERS]
+            inside = subfolder if subfolder in subfolders else ""
+            files = annotator.browse(request.label, status=statuses, subfolder=inside, text=text)
+            if statuses and set(statuses) <= set(_MARKED) and len(files):
+                doubted = annotator.numbers(annotator.doubted(request.label, wait=False))
+                files = doubted[np.isin(doubted, files)]
+            return request.sheet(files, empty_text="No image fits these filters.", detail=subfolders)
+
+        return make
+
+    def shown(self, sheet: Sheet) -> None:
+        """Say how many images there are, and list the subfolders."""
+        self.count.setText(f"{len(sheet):,} images")
+        subfolders = [_ALL_FOLDERS, *((name, name) for name in sheet.detail or ())]
+        if subfolders != self._subfolders:
+            self._subfolders = subfolders
+            with self.subfolder.changed.blocked():
+                self.subfolder.reset_choices()
+
+    def _on_changed(self) -> None:
+        self.ask_again()
+
+    def _on_typed(self) -> None:
+        self._typing.start()

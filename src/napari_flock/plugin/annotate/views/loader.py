@@ -1,0 +1,121 @@
+"""Thumbnails, made on threads of their own for just the tiles that are in view."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtGui import QImage, QPixmap
+
+from napari_flock.plugin.background import explain
+
+if TYPE_CHECKING:
+    from napari_flock.annotation.index.thumbnails import Thumbnails
+    from napari_flock.features.scale import IntensityScale
+
+_THREADS = 4  # More than the cores, since on a share they mostly wait.
+_POLL_MILLISECONDS = 5
+# Each repaint makes Qt compose the whole window anew, so thumbnails are announced in few batches.
+_BATCH_SECONDS = 0.08
+_KEPT_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Look:
+    """How every tile is drawn. ``channels`` is empty for all of them, and ``gain`` multiplies the brightness."""
+
+    side: int = 96
+    channels: tuple[int, ...] = ()
+    gain: float = 1.0
+
+
+class ThumbnailLoader(QObject):
+    """Holds recent thumbnails by file number, and emits ``loaded`` when more have come."""
+
+    loaded = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.look = Look()
+        self._source: tuple[Thumbnails, IntensityScale] | None = None
+        self._ready: OrderedDict[int, QPixmap | str] = OrderedDict()
+        self._waiting: dict[int, Future[np.ndarray | str]] = {}
+        self._blank: set[int] = set()
+        self._asked_at = 0.0
+        self._pool = pool = ThreadPoolExecutor(_THREADS, "napari-flock thumbnails")
+        self._timer = QTimer(self)
+        self._timer.setInterval(_POLL_MILLISECONDS)
+        self._timer.timeout.connect(self._collect)
+        self.destroyed.connect(lambda *_: pool.shutdown(wait=False, cancel_futures=True))
+
+    @property
+    def busy(self) -> bool:
+        """Whether any thumbnail is awaited."""
+        return bool(self._waiting)
+
+    def set_source(self, thumbnails: "Thumbnails", scale: "IntensityScale") -> None:
+        """Show another folder."""
+        self._source = thumbnails, scale
+        self.set_look(self.look)
+
+    def set_look(self, look: Look) -> None:
+        """Draw every thumbnail anew."""
+        self.look = look
+        self._ready.clear()
+        self.want([])
+        self._waiting.clear()
+
+    def get(self, file: int) -> QPixmap | str | None:
+        """Return a thumbnail, the reason why there is none, or None if it has not come yet."""
+        if file in self._ready:
+            self._ready.move_to_end(file)
+        return self._ready.get(file)
+
+    def want(self, in_view: Sequence[int], coming: Sequence[int] = ()) -> None:
+        """Load these thumbnails, in order, and stop waiting for any others."""
+        files = [*in_view, *coming]
+        self._blank, self._asked_at = {file for file in in_view if file not in self._ready}, time.monotonic()
+        for file in self._waiting.keys() - set(files):
+            if self._waiting[file].cancel():
+                del self._waiting[file]
+        for file in files:
+            if self._source and file not in self._ready and file not in self._waiting:
+                self._waiting[file] = self._pool.submit(render, *self._source, file, self.look)
+        if self._waiting and not self._timer.isActive():
+            self._timer.start()
+
+    def _collect(self) -> None:
+        done = [file for file, future in self._waiting.items() if future.done()]
+        for file in done:
+            rgb = self._waiting.pop(file).result()
+            if isinstance(rgb, str):
+                self._ready[file] = rgb
+            else:
+                image = QImage(rgb.data, rgb.shape[1], rgb.shape[0], rgb.strides[0], QImage.Format.Format_RGB888)
+                self._ready[file] = QPixmap.fromImage(image)
+        while len(self._ready) > _KEPT_BYTES // (4 * self.look.side**2):
+            self._ready.popitem(last=False)
+        if not self._waiting:
+            self._timer.stop()
+        come = self._blank - self._waiting.keys()
+        if come and (come == self._blank or time.monotonic() - self._asked_at > _BATCH_SECONDS):
+            self._blank -= come
+            self.loaded.emit()
+
+
+def brightened(scale: "IntensityScale", gain: float) -> "IntensityScale":
+    """Return the scale that shows everything ``gain`` times as bright."""
+    ranges = {depth: np.array([low, low + (high - low) / gain]) for depth, (low, high) in scale.ranges.items()}
+    return replace(scale, ranges=ranges)
+
+
+def render(thumbnails: "Thumbnails", scale: "IntensityScale", file: int, look: Look) -> np.ndarray | str:
+    """Return a thumbnail as (height, width, 3) bytes, or the reason why there is none."""
+    try:
+        return brightened(scale, look.gain).to_rgb(thumbnails.picture(file), look.side, channels=look.channels)
+    except Exception as error:  # One bad file is one blank tile.
+        return explain(error)
