@@ -7,7 +7,7 @@ from pathlib import Path
 
 from screenshots import open_viewer, pause, save, wait_until
 
-from napari_flock.plugin.annotate.state.page import Choice
+from napari_flock.plugin.annotate.state.page import TileChoice
 from napari_flock.samples import sample_path
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "benchmarks"))
@@ -35,8 +35,8 @@ def start(widget, folder, label, example):
 
 def tick(widget, fits):
     """Tick the tiles that fit, as a person would."""
-    sheet = widget.grid.sheet
-    sheet.choose([tile for tile in sheet.seen if fits(sheet.path(tile))], Choice.YES)
+    page = widget.grid.page
+    page.choose([tile for tile in page.seen if fits(page.path(tile))], TileChoice.YES)
     widget.grid.show_ticks()
 
 
@@ -49,7 +49,7 @@ def answer(widget, fits):
 
 def show_first(widget):
     """Open the first tile in the viewer."""
-    widget.grid.opened.emit(int(widget.grid.sheet.files[0]))
+    widget.grid.opened.emit(int(widget.grid.page.files[0]))
     settle(widget)
 
 
@@ -75,7 +75,7 @@ with tempfile.TemporaryDirectory() as scratch:
     settle(widget)
     widget.finish_tab.toggle_audit()
     settle(widget)
-    while widget.grid.sheet.mode == "audit":
+    while widget.grid.page.mode == "audit":
         answer(widget, spotted.__contains__)
     viewer.theme = "light"
     save(viewer, "annotate-finish.png")

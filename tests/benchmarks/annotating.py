@@ -119,28 +119,28 @@ def in_panel(folder, features, spotted):
     heart.start()
 
     def until_shown(action):
-        before, start = grid.sheet, time.perf_counter()
+        before, start = grid.page, time.perf_counter()
         action()
         screenshots.wait_until(
-            lambda: grid.sheet is not before and len(grid.sheet.seen) >= max(1, min(len(grid.sheet), grid.capacity)),
+            lambda: grid.page is not before and len(grid.page.seen) >= max(1, min(len(grid.page), grid.capacity)),
             timeout=900,
         )
         return time.perf_counter() - start
 
     def submit():
         screenshots.pause(1)  # The least that a person looks at a page.
-        for tile in range(min(len(grid.sheet), grid.capacity)):
-            grid.sheet.choose([tile], Choice(crop_of(grid.sheet.path(tile)) in spotted))
+        for tile in range(min(len(grid.page), grid.capacity)):
+            grid.page.choose([tile], TileChoice(crop_of(grid.page.path(tile)) in spotted))
         return until_shown(widget.submit)
 
     times["folder to first page on screen"] = until_shown(lambda: widget.open_folder(folder, features=features))
     if spotted:
-        from napari_flock.plugin.annotate.state.page import Choice
+        from napari_flock.plugin.annotate.state.page import TileChoice
 
         times["first submit to next page on screen"] = submit()
         screenshots.wait_until(lambda: not widget.session.indexer.busy)
         widget.view.page_size.value = 50
-        screenshots.wait_until(lambda: len(grid.sheet) == 50)
+        screenshots.wait_until(lambda: len(grid.page) == 50)
         times["submit to next page on screen (median)"] = statistics.median(submit() for _ in range(7))
         times["list every image"] = until_shown(lambda: widget.tab_bar.setCurrentIndex(2))
         bar, frames = grid.verticalScrollBar(), []

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from napari_flock.annotation.index.index import Indexing
-from napari_flock.annotation.index.rows import View
+from napari_flock.annotation.index.rows import Snapshot
 from napari_flock.annotation.index.sources import PictureVectors
 from napari_flock.annotation.index.vectors import DamagedVectors
 from napari_flock.annotation.project.labelling import label_name
@@ -86,12 +86,12 @@ class _Round(NamedTuple):
     """A label's ranker, fitted to its marks as they stand."""
 
     ranker: "Ranker"
-    view: View
+    snapshot: Snapshot
     statuses: np.ndarray
 
     def excluded(self, files: np.ndarray) -> np.ndarray:
         """Return a mask of the rows of files that are in the mask ``files``, or have gone."""
-        return np.append(files, True)[self.view.files]
+        return np.append(files, True)[self.snapshot.files]
 
 
 class Suggesting(Indexing):
@@ -100,8 +100,8 @@ class Suggesting(Indexing):
     def __init__(self, folder: PathLike, *, scoring: str = "kernel", **options: Any) -> None:
         super().__init__(folder, **options)
         self.scoring = scoring
-        self._rankers: dict[str, tuple[View, Ranker]] = {}
-        self._last_scores: tuple[View, np.ndarray, Scores] | None = None
+        self._rankers: dict[str, tuple[Snapshot, Ranker]] = {}
+        self._last_scores: tuple[Snapshot, np.ndarray, Scores] | None = None
         self._ranking = threading.RLock()
 
     def suggest(
@@ -150,8 +150,8 @@ class Suggesting(Indexing):
                     if like is None:
                         rows = found.ranker.page(wanted, mode, exclude=left_out)
                     else:
-                        rows = found.view.space.like(self._vector(like), wanted, exclude=left_out)
-                    files = np.append(files, found.view.files[rows])
+                        rows = found.snapshot.space.like(self._vector(like), wanted, exclude=left_out)
+                    files = np.append(files, found.snapshot.files[rows])
                     passed[files] = True
         if len(files) < n:  # The rest has no features, or none yet.
             order = self.catalogue.shuffled
@@ -165,7 +165,9 @@ class Suggesting(Indexing):
                 return []
             decided = found.excluded(found.statuses >= Status.PREDICTED_YES)
             return [
-                Group(*(self._paths(found.view.files[rows]) for rows in (c.examples, c.members[~decided[c.members]])))
+                Group(
+                    *(self._paths(found.snapshot.files[rows]) for rows in (c.examples, c.members[~decided[c.members]]))
+                )
                 for c in found.ranker.sub_concepts()
             ]
 
@@ -177,8 +179,8 @@ class Suggesting(Indexing):
         ``answers`` are a person's, about members that were seen. They become marks in the same action.
         """
         with self._trained(label, wait=wait) as found:
-            rows = found.view.rows_of(self.numbers(path for path in group.members if path not in (answers or ())))
-            files, scores = found.view.files[rows], found.ranker.scores(rows)
+            rows = found.snapshot.rows_of(self.numbers(path for path in group.members if path not in (answers or ())))
+            files, scores = found.snapshot.files[rows], found.ranker.scores(rows)
             self._check_depths(label, files, found.statuses)
         return self._predict(label, files, np.ones(len(files), bool), scores, "Accept a group", answers)
 
@@ -186,7 +188,7 @@ class Suggesting(Indexing):
         """Return the label's marked images, with those that its other marks contradict most coming first."""
         with self._round(label, wait=wait) as found:
             marked = np.flatnonzero((found.statuses if found else self.statuses(label)) >= Status.NO)
-            first = found.view.files[found.ranker.doubted(len(marked))] if found and len(marked) else marked[:0]
+            first = found.snapshot.files[found.ranker.doubted(len(marked))] if found and len(marked) else marked[:0]
         return self._paths(np.append(first, np.setdiff1d(marked, first)))
 
     def scores(self, label: str, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Scores:
@@ -194,14 +196,14 @@ class Suggesting(Indexing):
         with self._trained(label, wait=True, job=Job(progress, cancel)) as found:
             marks = np.where(found.statuses >= Status.NO, found.statuses, 0)
             last = self._last_scores
-            if last is None or last[0] is not found.view or not np.array_equal(last[1], marks):
+            if last is None or last[0] is not found.snapshot or not np.array_equal(last[1], marks):
                 rows = np.flatnonzero(~found.excluded(marks > 0))
-                self._check_depths(label, found.view.files[rows], found.statuses)
+                self._check_depths(label, found.snapshot.files[rows], found.statuses)
                 values = found.ranker.scores(rows, progress=progress, cancel=cancel)
                 last = self._last_scores = (
-                    found.view,
+                    found.snapshot,
                     marks,
-                    Scores(found.view.files[rows], values, self.catalogue.paths),
+                    Scores(found.snapshot.files[rows], values, self.catalogue.paths),
                 )
         return last[2]
 
@@ -264,9 +266,9 @@ class Suggesting(Indexing):
         label, marks = label_name(label), marks or {}
         marked, given = self.numbers(marks), np.array(list(marks.values()), np.int8)
         self.catalogue.read_digests(files, Job())
-        with self.acting(f"{title} for “{label}”") as (action, standing):
-            free = standing.statuses(label) < Status.NO
-            self.add_marks(action, standing, label, marked[free[marked]], given[free[marked]])
+        with self.acting(f"{title} for “{label}”") as (action, current):
+            free = current.statuses(label) < Status.NO
+            self.add_marks(action, current, label, marked[free[marked]], given[free[marked]])
             if (free := free[files]).any():
                 action.predictions[label] = self.entries(files[free], answers[free], scores[free])
         return int(np.count_nonzero(answers[free]))
@@ -280,15 +282,15 @@ class Suggesting(Indexing):
             self.index(rescan=False, progress=job.progress, cancel=job.cancel)
         statuses, index = self.statuses(label), self._current_index()
         yes, no = (np.flatnonzero(statuses == status.value) for status in (Status.YES, Status.NO))
-        if index is None or (view := index.view(np.append(yes, no))) is None:
+        if index is None or (snapshot := index.snapshot(np.append(yes, no))) is None:
             yield None
             return
         with self._ranking:
             known = self._rankers.pop(label, None)
-            ranker = known[1] if known and known[0] is view else Ranker(view.space, scoring=self.scoring)
-            kept = [item for item in self._rankers.items() if item[1][0] is view]
-            self._rankers = dict([*kept, (label, (view, ranker))][-_RANKERS_KEPT:])
-            yield _Round(ranker.fit(view.rows_of(yes), view.rows_of(no)), view, statuses)
+            ranker = known[1] if known and known[0] is snapshot else Ranker(snapshot.space, scoring=self.scoring)
+            kept = [item for item in self._rankers.items() if item[1][0] is snapshot]
+            self._rankers = dict([*kept, (label, (snapshot, ranker))][-_RANKERS_KEPT:])
+            yield _Round(ranker.fit(snapshot.rows_of(yes), snapshot.rows_of(no)), snapshot, statuses)
 
     @contextmanager
     def _trained(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round]:

@@ -16,7 +16,7 @@ def marked(folder):
     return folder
 
 
-def standing(folder):
+def marks_and_flags(folder):
     with Annotator(folder) as annotator:
         return annotator.marks("x"), annotator.flagged()
 
@@ -24,7 +24,7 @@ def standing(folder):
 @pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
 def test_marks_go_with_their_folder(marked, tmp_path, carry):
     carry(marked, tmp_path / "there")
-    assert standing(tmp_path / "there") == (MARKS, {})
+    assert marks_and_flags(tmp_path / "there") == (MARKS, {})
 
 
 def test_marks_follow_renamed_files_without_any_cache(marked, write):
@@ -32,20 +32,20 @@ def test_marks_follow_renamed_files_without_any_cache(marked, write):
     (marked / "red").rename(marked / "rot")
     (marked / "rot/1.png").rename(marked / "one.png")
     write(marked / "aaa.png", 99)
-    assert standing(marked) == ({"rot/0.png": True, "one.png": False}, {})
+    assert marks_and_flags(marked) == ({"rot/0.png": True, "one.png": False}, {})
 
 
 def test_marks_follow_files_that_swap_names(marked):
     for old, new in (("0", "t"), ("1", "0"), ("t", "1")):
         (marked / f"red/{old}.png").rename(marked / f"red/{new}.png")
-    assert standing(marked) == ({"red/1.png": True, "red/0.png": False}, {})
+    assert marks_and_flags(marked) == ({"red/1.png": True, "red/0.png": False}, {})
 
 
 def test_a_missing_file_keeps_its_marks(marked, tmp_path):
     (marked / "red/0.png").rename(tmp_path / "away.png")
-    assert standing(marked) == (MARKS, {"red/0.png": "missing"})
+    assert marks_and_flags(marked) == (MARKS, {"red/0.png": "missing"})
     (tmp_path / "away.png").rename(marked / "back.png")
-    assert standing(marked) == ({"back.png": True, "red/1.png": False}, {})
+    assert marks_and_flags(marked) == ({"back.png": True, "red/1.png": False}, {})
 
 
 def test_identical_files_stay_two_images(marked):
@@ -55,7 +55,7 @@ def test_identical_files_stay_two_images(marked):
         assert annotator.marks("x") == MARKS
         assert annotator.suggest("x", 1) == ["twin.png"]
     (marked / "red/0.png").unlink()
-    assert standing(marked) == (MARKS, {"red/0.png": "missing"})
+    assert marks_and_flags(marked) == (MARKS, {"red/0.png": "missing"})
 
 
 def test_twins_keep_their_own_marks_when_their_folder_is_renamed(tmp_path, write):
@@ -64,7 +64,7 @@ def test_twins_keep_their_own_marks_when_their_folder_is_renamed(tmp_path, write
     with Annotator(tmp_path) as annotator:
         annotator.mark("x", yes=["old/c.png"], no=["old/b.png"])
     (tmp_path / "old").rename(tmp_path / "new")
-    assert standing(tmp_path) == ({"new/c.png": True, "new/b.png": False}, {})
+    assert marks_and_flags(tmp_path) == ({"new/c.png": True, "new/b.png": False}, {})
 
 
 def test_a_replaced_file_is_flagged_until_it_is_marked_again(marked, write):
@@ -78,7 +78,7 @@ def test_a_replaced_file_is_flagged_until_it_is_marked_again(marked, write):
         assert annotator.flagged() == {}
         annotator.undo()
     write(marked / "red/0.png", 0, (170, 0, 0))
-    assert standing(marked) == (MARKS, {})
+    assert marks_and_flags(marked) == (MARKS, {})
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_read_only_folder_has_its_project_elsewhere_and_finds_it_under_another
         annotator.mark("x", yes=["red/0.png"], no=["red/1.png"])
         assert annotator.project.parent == user_data
     assert not (folder / ".napari-flock").exists()
-    assert standing(folder) == standing(folder.rename(folder.with_name("mounted"))) == (MARKS, {})
+    assert marks_and_flags(folder) == marks_and_flags(folder.rename(folder.with_name("mounted"))) == (MARKS, {})
 
 
 def test_a_read_only_project_is_carried_on_in_a_copy(marked, read_only):
@@ -106,7 +106,7 @@ def test_a_read_only_project_is_carried_on_in_a_copy(marked, read_only):
     read_only()
     with Annotator(marked) as annotator:
         annotator.mark("x", yes=["red/2.png"])
-    assert standing(marked)[0] == MARKS | {"red/2.png": True}
+    assert marks_and_flags(marked)[0] == MARKS | {"red/2.png": True}
     assert (marked / ".napari-flock/marks.sqlite").read_bytes() == before
 
 
@@ -114,7 +114,7 @@ def test_a_chosen_project_can_be_remembered(folder, tmp_path):
     with Annotator(folder, project=tmp_path / "shared") as annotator:
         annotator.mark("x", yes=["red/0.png"], no=["red/1.png"])
     location.remember_project(folder, tmp_path / "shared")
-    assert standing(folder) == (MARKS, {})
+    assert marks_and_flags(folder) == (MARKS, {})
     assert not (folder / ".napari-flock").exists()
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from napari_flock import Annotator, FlockError
-from napari_flock.annotation.project.statuses import Standing, Status
+from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 
 A, B, C, D = (f"red/{number}.png" for number in range(4))
 
@@ -205,8 +205,8 @@ def test_the_yeses_of_exclusive_labels_are_those_of_the_full_table_and_cost_line
         annotator._predict(label, np.arange(16), scores > 0.7, scores, "Guess")
         yes, no = random.choice(annotator.paths[:10], 2, replace=False).tolist()
         annotator.mark(label, yes=[yes], no=[no, annotator.paths[15]] if random.random() < 0.5 else [no])
-    asked, own = [], Standing.own
-    monkeypatch.setattr(Standing, "own", lambda *given, **options: asked.append(1) or own(*given, **options))
+    asked, own = [], CurrentAnswers.own
+    monkeypatch.setattr(CurrentAnswers, "own", lambda *given, **options: asked.append(1) or own(*given, **options))
     table = annotator.table()
     assert len(asked) <= 4 * len(labels)
     full = annotator.table(full=True)

@@ -49,8 +49,8 @@ class Person:
 
     def answer(self):
         """Tick the bright cells that are in view, and submit."""
-        for tile in sorted(self.grid.sheet.seen):
-            if self.grid.sheet.path(tile).startswith("bright"):
+        for tile in sorted(self.grid.page.seen):
+            if self.grid.page.path(tile).startswith("bright"):
                 self.click(tile)
         self.press("Return")
 
@@ -65,11 +65,11 @@ class Person:
 
     @property
     def page(self):
-        return [self.grid.sheet.path(tile) for tile in range(len(self.grid.sheet))]
+        return [self.grid.page.path(tile) for tile in range(len(self.grid.page))]
 
     @property
     def ticks(self):
-        return {self.page.index(path): tick.choice.name for path, tick in self.grid.sheet.ticks.items()}
+        return {self.page.index(path): tick.choice.name for path, tick in self.grid.page.ticks.items()}
 
     @property
     def message(self):

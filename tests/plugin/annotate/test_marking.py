@@ -17,7 +17,7 @@ def marks(folder, label="bright"):
 def test_submit_records_ticks_and_only_the_tiles_that_were_seen(person, cells):
     person.widget.view.page_size.value = 50
     person.wait()
-    page, seen = person.page, len(person.grid.sheet.seen)
+    page, seen = person.page, len(person.grid.page.seen)
     assert len(page) == 50 > seen > 8
     person.click(0)
     person.click(1, modifier=Modifier.ControlModifier)
@@ -31,7 +31,7 @@ def test_submit_records_ticks_and_only_the_tiles_that_were_seen(person, cells):
 def test_a_tile_that_did_not_load_is_not_recorded(person, cells):
     broken = person.page[2]
     (cells / broken).write_text("no picture")
-    person.grid.sheet.seen.clear()
+    person.grid.page.seen.clear()
     person.widget.view.brightness.value = 1
     person.wait()
     person.press("Return")
@@ -78,7 +78,7 @@ def test_undo_brings_the_page_back_with_its_ticks_after_a_restart_too(person, ce
     person.session.reopen()
     person.wait()
     person.press("Z", Modifier.ControlModifier)
-    assert (sorted(person.page), list(person.grid.sheet.ticks), marks(cells)) == (sorted(page), [page[3]], {})
+    assert (sorted(person.page), list(person.grid.page.ticks), marks(cells)) == (sorted(page), [page[3]], {})
     person.press("Y", Modifier.ControlModifier)
     assert (marks(cells), person.ticks) == (saved, {})
 

@@ -30,9 +30,9 @@ def answers_table(project: Labelling, labels: Sequence[str] | None, *, full: boo
     """Return a row for each yes, or with ``full`` for each yes and no."""
     parts = []
     for label in _chosen(project, labels):
-        with project.reading() as standing:
-            decisions = standing.decisions(label) if full else standing.yeses(label)
-            paths, missing = standing.paths(decisions.slots), decisions.slots >= len(project.catalogue)
+        with project.reading() as current:
+            decisions = current.decisions(label) if full else current.yeses(label)
+            paths, missing = current.paths(decisions.slots), decisions.slots >= len(project.catalogue)
         entries, statuses = decisions.entries, decisions.statuses
         moments, moment_of = np.unique(entries["time"], return_inverse=True)
         columns = (

@@ -14,7 +14,7 @@ from napari_flock.annotation.folder.matching import ELSEWHERE, NO_IMAGE, SEVERAL
 from napari_flock.annotation.folder.patterns import path_fields
 from napari_flock.annotation.folder.scanning import walk
 from napari_flock.annotation.project.labelling import MAX_LABELS, Labelling, label_name
-from napari_flock.annotation.project.statuses import Standing, Status
+from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.tables import listed
@@ -120,13 +120,13 @@ def import_answers(
 
     job.report(0.3, "Importing")
     project.catalogue.read_digests(rows.loc[rows["problem"] == "", "file"].unique(), job.part(0.3, 0.9))
-    with project.acting(title) as (action, standing):
-        _reject_conflicts(standing, rows)
+    with project.acting(title) as (action, current):
+        _reject_conflicts(current, rows)
         usable = rows[rows["problem"] == ""]
         for label, group in usable.drop_duplicates(pair).groupby("label", sort=False):
             project.ensure_label(action, label)
             status = np.where(group["predicted"], Status.PREDICTED_NO, Status.NO) + group["answer"]
-            now = standing.statuses(label)[group["file"]]
+            now = current.statuses(label)[group["file"]]
             new = group[(now < Status.NO) & (now != status)]
             for predicted, part in new.groupby("predicted"):
                 times = np.where(part["time"] < 0, int(time.time()), part["time"])
@@ -165,14 +165,14 @@ def _loosely(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
-def _reject_conflicts(standing: Standing, rows: pd.DataFrame) -> None:
+def _reject_conflicts(current: CurrentAnswers, rows: pd.DataFrame) -> None:
     usable = rows[rows["problem"] == ""]
     marked, sets = pd.Series(-1, usable.index), {}
     for label, files in usable.groupby("label", sort=False)["file"]:
-        own, statuses = standing.own(label), standing.statuses(label)[files]
+        own, statuses = current.own(label), current.statuses(label)[files]
         answers = files.map(pd.Series(own.entries["answer"], own.slots))
         marked[files.index] = answers.fillna(pd.Series(np.where(statuses == Status.NO, 0, -1), files.index)).astype(int)
-        if rivals := standing.rivals(str(label)):
+        if rivals := current.rivals(str(label)):
             sets[label] = min(str(label), *rivals)
     _reject(rows, (marked == 1) & (usable["answer"] == 0), "The project has it marked yes.")
     _reject(rows, (marked == 0) & (usable["answer"] == 1), "The project has it marked no.")

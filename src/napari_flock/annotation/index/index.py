@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from napari_flock.annotation.folder.channel_files import EXAMPLE, looks_split_by_channel
-from napari_flock.annotation.index.rows import Index
+from napari_flock.annotation.index.rows import IndexedRows
 from napari_flock.annotation.index.sources import PictureVectors, TableVectors
 from napari_flock.annotation.index.thumbnails import Thumbnails
 from napari_flock.annotation.project.labelling import Labelling
@@ -42,7 +42,7 @@ class Indexing(Labelling):
         self.features = os.fspath(features or self.setting("features") or KINDS[0])
         if self.features not in KINDS:
             self.features = os.fspath((Path.cwd() if features else self.folder) / self.features)
-        self._index: Index | None = None
+        self._index: IndexedRows | None = None
         self._thumbnails: Thumbnails | None = None
         self._indexing = threading.RLock()
 
@@ -93,14 +93,14 @@ class Indexing(Labelling):
                 self.scan(progress=job.part(0, 0).report, cancel=cancel)
             index = self._current_index()
             if index is None or rebuild:
-                index = self._index = Index(self._source(job.part(0, 0), rebuild))
+                index = self._index = IndexedRows(self._source(job.part(0, 0), rebuild))
             self.save_setting("features", self._features_setting)
-            with self.reading() as standing:
-                marked = [standing.own(label).slots for label in self._ledger.labels]
+            with self.reading() as current:
+                marked = [current.own(label).slots for label in self._history.labels]
             first = np.concatenate([np.empty(0, int), *marked])
             index.complete(job, first=first)
             if isinstance(index.source, PictureVectors) and (wider := self._with_every_depth(index.source, job)):
-                former, self._index = index.source, Index(wider)
+                former, self._index = index.source, IndexedRows(wider)
                 self._index.complete(job, first=first)
                 self.cache.remove(former.cache.path.name)
             self._register_twins()
@@ -174,7 +174,7 @@ class Indexing(Labelling):
         self.thumbnails.extend(sample, job)
         return wider
 
-    def _current_index(self) -> Index | None:
+    def _current_index(self) -> IndexedRows | None:
         index = self._index
         return index if index is not None and index.source.catalogue is self.catalogue else None
 

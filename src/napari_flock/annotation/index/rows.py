@@ -26,7 +26,7 @@ _MOST_ON_DEMAND = 200
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Snapshot:
     """The indexed files at one moment.
 
     Attributes
@@ -51,14 +51,14 @@ class View:
         return rows[rows >= 0]
 
 
-class Index:
-    """A source of vectors with its latest `View`. One thread may `complete` it while others rank."""
+class IndexedRows:
+    """A source of vectors with its latest `Snapshot`. One thread may `complete` it while others rank."""
 
     def __init__(self, source: PictureVectors | TableVectors) -> None:
         self.source = source
         self.is_complete = False
-        self._view: View | None = None
-        self._cached: View | None = None
+        self._snapshot: Snapshot | None = None
+        self._cached: Snapshot | None = None
         self._lock = threading.RLock()
 
     @property
@@ -77,93 +77,93 @@ class Index:
                 self._settle(job.part(0.97, 1))
             except DamagedVectors:
                 source.repair()
-                self._view = None
+                self._snapshot = None
                 source.complete(job.part(0, 0.97), first=first, saved=self._keep_up)
                 self._settle(job.part(0.97, 1))
         self.is_complete = True
 
-    def view(self, needed: np.ndarray | None = None) -> View | None:
+    def snapshot(self, needed: np.ndarray | None = None) -> Snapshot | None:
         """Return the rows as they are, None if there are none. A few ``needed`` files are indexed on the spot."""
-        view, source = self._view, self.source
+        snapshot, source = self._snapshot, self.source
         lacking = np.empty(0, int) if needed is None or self.is_complete else needed
-        lacking = lacking if view is None else lacking[view.rows[lacking] < 0]
+        lacking = lacking if snapshot is None else lacking[snapshot.rows[lacking] < 0]
         lacking = lacking[source.catalogue.readable()[lacking]] if len(lacking) else lacking
-        if view is not None and not len(lacking):
-            return view
+        if snapshot is not None and not len(lacking):
+            return snapshot
         if isinstance(source, PictureVectors) and np.count_nonzero(source.slots[lacking] < 0) <= _MOST_ON_DEMAND:
             source.extract(lacking, Job(scheduler="threads"))
-        elif view is not None:
-            return view
+        elif snapshot is not None:
+            return snapshot
         with self._lock:
             try:
-                self._view = self._view or self._load()
+                self._snapshot = self._snapshot or self._load()
                 self._grow(Job())
             except DamagedVectors:
-                self._view = None  # The indexing that is under way mends them.
-        return self._view
+                self._snapshot = None  # The indexing that is under way mends them.
+        return self._snapshot
 
     def _keep_up(self) -> None:
-        if self._view is not None:  # Someone is ranking already.
+        if self._snapshot is not None:  # Someone is ranking already.
             with self._lock:
                 self._grow(Job())
 
     def _grow(self, job: Job) -> None:
-        view, source = self._view, self.source
+        snapshot, source = self._snapshot, self.source
         order = source.catalogue.shuffled
-        new = order[(source.slots[order] >= 0) & (view is None or view.rows[order] < 0)]
+        new = order[(source.slots[order] >= 0) & (snapshot is None or snapshot.rows[order] < 0)]
         if not len(new):
             return
-        if view is None or (view.files < 0).any():
-            self._view = self._built(job)
+        if snapshot is None or (snapshot.files < 0).any():
+            self._snapshot = self._built(job)
         else:
-            files = np.append(view.files, new)
-            space = view.space.grown(source.vectors(files), progress=job.report, cancel=job.cancel)
-            self._view = self._viewed(space, files, view.n_fitted)
+            files = np.append(snapshot.files, new)
+            space = snapshot.space.grown(source.vectors(files), progress=job.report, cancel=job.cancel)
+            self._snapshot = self._snapshot_of(space, files, snapshot.n_fitted)
 
     def _settle(self, job: Job) -> None:
         """End with rows that are fitted to the whole folder, and cache them."""
         with self._lock:
             loaded = self._load()
-            self._view = self._view or loaded
+            self._snapshot = self._snapshot or loaded
         expected = self.n_indexed
         if loaded is None or abs(loaded.n_fitted - expected) > _MOST_CHANGE * expected:
-            view = self._built(job)  # Not under the lock: the old rows serve until the new ones are there.
+            snapshot = self._built(job)  # Not under the lock: the old rows serve until the new ones are there.
             with self._lock:
-                self._view = view
+                self._snapshot = snapshot
         else:
             with self._lock:
-                self._view = loaded
+                self._snapshot = loaded
                 self._grow(job)
-        if self._view is not loaded and self._view is not None:
+        if self._snapshot is not loaded and self._snapshot is not None:
             with suppress(StorageError):
-                self._save(self._view)
-        self._cached = self._view
+                self._save(self._snapshot)
+        self._cached = self._snapshot
 
-    def _built(self, job: Job) -> View | None:
+    def _built(self, job: Job) -> Snapshot | None:
         source = self.source
         files = source.catalogue.shuffled[source.slots[source.catalogue.shuffled] >= 0]
         if not len(files):
             return None
         space = Space.build(source.vectors(files), source.blocks, progress=job.report, cancel=job.cancel)
-        return self._viewed(space, files, len(files))
+        return self._snapshot_of(space, files, len(files))
 
-    def _viewed(self, space: Space, files: np.ndarray, n_fitted: int) -> View:
+    def _snapshot_of(self, space: Space, files: np.ndarray, n_fitted: int) -> Snapshot:
         rows = np.full(len(self.source.catalogue), -1)
         rows[files[files >= 0]] = np.flatnonzero(files >= 0)
-        return View(space, files, rows, n_fitted)
+        return Snapshot(space, files, rows, n_fitted)
 
-    def _save(self, view: View) -> None:
+    def _save(self, snapshot: Snapshot) -> None:
         cache = self.source.cache
         cache.prepare()
         name = f"space-{secrets.token_hex(8)}"
         with replacing(cache.path / name) as temporary:
-            view.space.save(temporary)
-            head = np.array([int(name[6:], 16), _checksum(temporary), view.n_fitted], np.uint64)
-        cache.write(_ROWS_NAME, head.astype("<u8").tobytes() + self.source.keys(view.files).astype("<i8").tobytes())
+            snapshot.space.save(temporary)
+            head = np.array([int(name[6:], 16), _checksum(temporary), snapshot.n_fitted], np.uint64)
+        cache.write(_ROWS_NAME, head.astype("<u8").tobytes() + self.source.keys(snapshot.files).astype("<i8").tobytes())
         for other in set(cache.names("space-*")) - {name}:
             cache.remove(other)
 
-    def _load(self) -> View | None:
+    def _load(self) -> Snapshot | None:
         """Return the cached rows, if they are sound and nearly all of their files are still there."""
         source = self.source
         if self._cached is not None or (data := source.cache.read(_ROWS_NAME)) is None or len(data) < 32:
@@ -176,7 +176,7 @@ class Index:
         with suppress(OSError, InputError):
             if np.mean(files < 0) <= _MOST_CHANGE and path.is_file() and _checksum(path) == checksum:
                 space = Space.load(path)
-                self._cached = self._viewed(space, files, n_fitted) if len(space) == len(files) else None
+                self._cached = self._snapshot_of(space, files, n_fitted) if len(space) == len(files) else None
         return self._cached
 
 

@@ -33,7 +33,7 @@ def joined(batches: list[np.ndarray]) -> np.ndarray:
     return batches[0] if len(batches) == 1 else np.frombuffer(b"".join(batch.data for batch in batches), ENTRY)
 
 
-class Ledger:
+class ActionHistory:
     """The log as one window sees it. Actions up to the number ``inherited`` were there when it opened."""
 
     def __init__(self, inherited: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_flock.annotation.project.history import PageHits
 from napari_flock.annotation.project.project import Journal, PathLike
-from napari_flock.annotation.project.statuses import Standing, Status
+from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.annotation.project.store import CLEARED, Action
 from napari_flock.errors import InputError
 
@@ -42,7 +42,7 @@ class Labelling(Journal):
     def labels(self) -> list[str]:
         """The labels' names, oldest first."""
         with self.reading():
-            return list(self._ledger.labels)
+            return list(self._history.labels)
 
     def add_label(self, label: str) -> None:
         """Make a label with no marks."""
@@ -74,30 +74,30 @@ class Labelling(Journal):
         them may still be the other, so it becomes undecided. Predictions of both are dropped.
         """
         label, into = label_name(label), label_name(into)
-        with self.acting(f"Merge “{label}” into “{into}”") as (action, standing):
+        with self.acting(f"Merge “{label}” into “{into}”") as (action, current):
             self.check_known([label, into])
             if label == into:
                 raise InputError(f"Choose another label to merge “{label}” into.")
-            used = [name for name in (label, into) if len(standing.own(name).slots)] or [into]
-            both = [standing.decisions(name) for name in used]
+            used = [name for name in (label, into) if len(current.own(name).slots)] or [into]
+            both = [current.decisions(name) for name in used]
             both = [marks.where(marks.statuses >= Status.NO) for marks in both]
             entries = np.concatenate([marks.entries for marks in both])
             slots = np.concatenate([marks.slots for marks in both])
             refusals = np.bincount(slots, entries["answer"] == 0)[slots]
             entries["answer"][(entries["answer"] == 0) & (refusals < len(used))] = CLEARED
             action.marks[into] = entries[np.argsort(entries["answer"], kind="stable")]
-            self._clear_predictions(action, standing, into)
+            self._clear_predictions(action, current, into)
             action.edits.append(("remove", label))
-            rivals = [name for name in self._ledger.rivals(into) if name != label]
-            if self._shared_yes(standing, [label, *rivals]):
+            rivals = [name for name in self._history.rivals(into) if name != label]
+            if self._shared_yes(current, [label, *rivals]):
                 action.edits.append(("inclusive", [into]))
 
     def set_exclusive(self, labels: Sequence[str], *, exclusive: bool = True) -> None:
         """Let an image have at most one of ``labels``, so that a yes for one is a no for the others; or end that."""
         names = list(dict.fromkeys(map(label_name, labels)))
-        with self.acting("Make labels exclusive" if exclusive else "Let labels overlap") as (action, standing):
+        with self.acting("Make labels exclusive" if exclusive else "Let labels overlap") as (action, current):
             self.check_known(names)
-            if exclusive and (shared := self._shared_yes(standing, names)):
+            if exclusive and (shared := self._shared_yes(current, names)):
                 raise InputError(
                     f"{len(shared):,} images, such as {shared[0]}, are marked yes for more than one of these labels. "
                     "Change those marks first."
@@ -107,7 +107,7 @@ class Labelling(Journal):
     def rivals(self, label: str) -> list[str]:
         """Return the labels that an image cannot have together with ``label``."""
         with self.reading():
-            return self._ledger.rivals(label_name(label))
+            return self._history.rivals(label_name(label))
 
     def mark(
         self, label: str, *, yes: Iterable[PathLike] = (), no: Iterable[PathLike] = (), clear: Iterable[PathLike] = ()
@@ -118,8 +118,8 @@ class Labelling(Journal):
         values, repeats = np.unique(files, return_counts=True)
         if len(values) < len(files):
             raise InputError(f"“{self.catalogue.paths[values[repeats.argmax()]]}” is given two different answers.")
-        with self.acting(f"Mark {len(files):,} for “{label}”") as (action, standing):
-            self.add_marks(action, standing, label, files, np.repeat([1, 0, CLEARED], counts))
+        with self.acting(f"Mark {len(files):,} for “{label}”") as (action, current):
+            self.add_marks(action, current, label, files, np.repeat([1, 0, CLEARED], counts))
 
     def submit(
         self, label: str, answers: Mapping[str, bool | None], *, seen: Mapping[str, Status], mode: str = "likeliest"
@@ -134,13 +134,13 @@ class Labelling(Journal):
         values = np.array([CLEARED if answer is None else answer for answer in answers.values()], np.int8)
         before = np.array([seen.get(path, Status.UNDECIDED) for path in paths], np.int8)
         wanted = np.where(values == CLEARED, 0, Status.NO + values)
-        with self.acting("") as (action, standing):
-            now = standing.statuses(label)[files]
+        with self.acting("") as (action, current):
+            now = current.statuses(label)[files]
             before, now = (np.where(statuses >= Status.NO, statuses, 0) for statuses in (before, now))
             written = (now == before) & (now != wanted)
             if written.any():
                 action.title = f"Mark {written.sum():,} for “{label}”"
-                self.add_marks(action, standing, label, files[written], values[written])
+                self.add_marks(action, current, label, files[written], values[written])
                 answered, hits = (int(np.count_nonzero(values[written] >= least)) for least in (0, 1))
                 action.edits.append(("page", label, answered, hits, mode))
         return [paths[at] for at in np.flatnonzero((now != before) & (now != wanted) & (before != wanted))]
@@ -156,13 +156,13 @@ class Labelling(Journal):
     def clear_predictions(self, label: str) -> None:
         """Take away all of a label's predictions."""
         label = label_name(label)
-        with self.acting(f"Clear the predictions of “{label}”") as (action, standing):
-            self._clear_predictions(action, standing, label)
+        with self.acting(f"Clear the predictions of “{label}”") as (action, current):
+            self._clear_predictions(action, current, label)
 
     def statuses(self, label: str) -> np.ndarray:
         """Return the `Status` of each of `paths`."""
-        with self.reading() as standing:
-            return standing.statuses(label_name(label))
+        with self.reading() as current:
+            return current.statuses(label_name(label))
 
     def tally(self, label: str) -> Tally:
         """Count the images of each status."""
@@ -174,61 +174,63 @@ class Labelling(Journal):
     def hits(self, label: str) -> list[PageHits]:
         """Return how each submitted page went, oldest first."""
         with self.reading():
-            log = self._ledger.labels.get(label_name(label))
+            log = self._history.labels.get(label_name(label))
             return list(log.pages) if log else []
 
     def flagged(self) -> dict[str, str]:
         """Return the marked images whose files are "missing", or "changed" to other content since they were marked."""
         flags: dict[str, str] = {}
-        with self.reading() as standing:
-            for marks in map(standing.own, self._ledger.labels):
-                flags |= dict.fromkeys(standing.paths(marks.slots[marks.slots >= len(self.catalogue)]), "missing")
-                flags |= dict.fromkeys(standing.paths(marks.slots[marks.statuses == Status.CHANGED]), "changed")
+        with self.reading() as current:
+            for marks in map(current.own, self._history.labels):
+                flags |= dict.fromkeys(current.paths(marks.slots[marks.slots >= len(self.catalogue)]), "missing")
+                flags |= dict.fromkeys(current.paths(marks.slots[marks.statuses == Status.CHANGED]), "changed")
         return flags
 
     def check_known(self, labels: Iterable[str]) -> None:
         """Refuse a name that is not one of the project's labels."""
         for label in labels:
-            if label not in self._ledger.labels:
-                known = ", ".join(f"“{name}”" for name in list(self._ledger.labels)[:10]) or "none"
+            if label not in self._history.labels:
+                known = ", ".join(f"“{name}”" for name in list(self._history.labels)[:10]) or "none"
                 raise InputError(f"There is no label “{label}”. The project's labels are: {known}.")
 
     def ensure_label(self, action: Action, label: str) -> None:
         """Have the action under way make a label, if there is none of that name."""
-        if label not in self._ledger.labels and ("add", label) not in action.edits:
-            if len(self._ledger.labels) + len(action.edits) >= MAX_LABELS:
+        if label not in self._history.labels and ("add", label) not in action.edits:
+            if len(self._history.labels) + len(action.edits) >= MAX_LABELS:
                 raise InputError(f"A project has at most {MAX_LABELS:,} labels.")
             action.edits.append(("add", label))
 
-    def add_marks(self, action: Action, standing: Standing, label: str, files: np.ndarray, answers: np.ndarray) -> None:
+    def add_marks(
+        self, action: Action, current: CurrentAnswers, label: str, files: np.ndarray, answers: np.ndarray
+    ) -> None:
         """Put marks into the action under way. A yes takes the place of a yes for a rival label."""
         self.ensure_label(action, label)
         if len(files):
             action.marks[label] = self.entries(files, answers)
-        for rival in self._ledger.rivals(label):
-            theirs = standing.own(rival)
+        for rival in self._history.rivals(label):
+            theirs = current.own(rival)
             if len(displaced := np.intersect1d(theirs.slots[theirs.entries["answer"] == 1], files[answers == 1])):
                 action.marks[rival] = self.entries(displaced, CLEARED)
 
     def _answers(self, label: str, *, predicted: bool) -> dict[str, bool]:
-        with self.reading() as standing:
-            decisions = standing.decisions(label_name(label))
+        with self.reading() as current:
+            decisions = current.decisions(label_name(label))
             # Missing images go first, so that a file that has taken the path of one has the last word.
             chosen = np.flatnonzero((decisions.statuses < Status.NO) == predicted)
             decisions = decisions.where(
                 chosen[np.argsort(decisions.slots[chosen] < len(self.catalogue), kind="stable")]
             )
-            return dict(zip(standing.paths(decisions.slots), (decisions.entries["answer"] == 1).tolist(), strict=True))
+            return dict(zip(current.paths(decisions.slots), (decisions.entries["answer"] == 1).tolist(), strict=True))
 
-    def _clear_predictions(self, action: Action, standing: Standing, label: str) -> None:
-        if len(entries := standing.own(label, predicted=True).entries.copy()):
+    def _clear_predictions(self, action: Action, current: CurrentAnswers, label: str) -> None:
+        if len(entries := current.own(label, predicted=True).entries.copy()):
             entries["answer"] = CLEARED
             action.predictions[label] = entries
 
-    def _shared_yes(self, standing: Standing, labels: Sequence[str]) -> list[str]:
-        slots = [marks.slots[marks.statuses == Status.YES] for marks in map(standing.own, labels)]
-        return standing.paths(np.flatnonzero(np.bincount(np.concatenate(slots)) > 1)) if slots else []
+    def _shared_yes(self, current: CurrentAnswers, labels: Sequence[str]) -> list[str]:
+        slots = [marks.slots[marks.statuses == Status.YES] for marks in map(current.own, labels)]
+        return current.paths(np.flatnonzero(np.bincount(np.concatenate(slots)) > 1)) if slots else []
 
     def _check_free(self, label: str) -> None:
-        if label in self._ledger.labels:
+        if label in self._history.labels:
             raise InputError(f"There is a label “{label}” already. Choose another name, or merge the two.")

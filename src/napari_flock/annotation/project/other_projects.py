@@ -11,10 +11,10 @@ import pandas as pd
 
 from napari_flock.annotation.folder.catalogue import Catalogue
 from napari_flock.annotation.folder.scanning import walk
-from napari_flock.annotation.project.history import Ledger
+from napari_flock.annotation.project.history import ActionHistory
 from napari_flock.annotation.project.identity import Identities
 from napari_flock.annotation.project.location import PROJECT_NAME, projects_of
-from napari_flock.annotation.project.statuses import Standing, Status
+from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.annotation.project.store import State, Store
 from napari_flock.errors import FlockError
 from napari_flock.execution import Job
@@ -86,24 +86,24 @@ def with_unseen_marks(others: Iterable[OtherProject], folder: Path, store: Store
 
 def read_project(other: OtherProject, catalogue: Catalogue, job: Job) -> Answers:
     """Return the other project's marks and predictions on the catalogue's images, and change nothing in it."""
-    ledger, identities = Ledger(inherited=0), Identities(catalogue)
+    history, identities = ActionHistory(inherited=0), Identities(catalogue)
     with closing(Store(other.project, read_only=True)) as store, store.transaction(write=False):
         (paths, sizes, digests), (revision, states) = store.images(0), store.states(0)
-        ledger.update(revision, states, {number: store.action(number, len(paths)) for number in states})
+        history.update(revision, states, {number: store.action(number, len(paths)) for number in states})
     paths = list(map(_rebased(other.folder, catalogue.listing.folder), paths))
     outside = np.array([path.startswith("../") for path in paths], bool)
     identities.extend(paths, np.where(outside, -1, sizes), np.where(outside, 0, digests))
     identities.follow(job)
-    standing, parts = Standing(ledger, identities), []
+    current, parts = CurrentAnswers(history, identities), []
     sets: dict[object, list[str]] = {}
-    for label, log in ledger.labels.items():
+    for label, log in history.labels.items():
         sets.setdefault(log.exclusive_set, []).append(label)
-        marks, predictions = standing.own(label), standing.own(label, predicted=True)
+        marks, predictions = current.own(label), current.own(label, predicted=True)
         for decisions in (marks, predictions.where(~np.isin(predictions.slots, marks.slots))):
             slots, statuses, entries = decisions.where(~outside[decisions.entries["image"]])
             columns = {name: entries[name] for name in ("answer", "score", "time")}
             flags = {"changed": statuses == Status.CHANGED, "missing": slots >= len(catalogue)}
-            keys = pd.array(standing.paths(slots), "string")
+            keys = pd.array(current.paths(slots), "string")
             parts.append(
                 pd.DataFrame({"key": keys, "label": label, "predicted": statuses < Status.NO, **columns, **flags})
             )

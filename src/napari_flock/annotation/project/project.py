@@ -16,11 +16,11 @@ from napari_flock.annotation.folder.catalogue import Catalogue
 from napari_flock.annotation.folder.channel_files import check_channel_pattern
 from napari_flock.annotation.folder.scanning import scan
 from napari_flock.annotation.project import private_copy
-from napari_flock.annotation.project.history import Ledger
+from napari_flock.annotation.project.history import ActionHistory
 from napari_flock.annotation.project.identity import Identities
 from napari_flock.annotation.project.location import MARKS_NAME, PROJECT_NAME, is_private, locate_project
 from napari_flock.annotation.project.other_projects import OtherProject, projects_around, with_unseen_marks
-from napari_flock.annotation.project.statuses import Standing
+from napari_flock.annotation.project.statuses import CurrentAnswers
 from napari_flock.annotation.project.store import ENTRY, Action, State, Store
 from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job, Progress
@@ -28,7 +28,7 @@ from napari_flock.execution import Job, Progress
 PathLike = str | os.PathLike[str]
 
 
-class Step(NamedTuple):
+class UndoStep(NamedTuple):
     """An action that was undone or redone."""
 
     title: str
@@ -63,8 +63,8 @@ class Journal:
         self._lock = threading.RLock()
         self._scanning = threading.RLock()
         with self._store.transaction(write=False):
-            self._ledger = Ledger(inherited=self._store.last_action())
-        self._tied: tuple[Identities, Standing] | None = None
+            self._history = ActionHistory(inherited=self._store.last_action())
+        self._tied: tuple[Identities, CurrentAnswers] | None = None
         self.cache = Cache(self.project)
         if join_channels is not None:
             self.save_setting("channel_pattern", join_channels if isinstance(join_channels, str) else "")
@@ -118,7 +118,7 @@ class Journal:
             moved = identities.follow(job)
             identities.catalogue.save()
             with self._lock:
-                self._tied = identities, Standing(self._ledger, identities)
+                self._tied = identities, CurrentAnswers(self._history, identities)
             if moved:
                 # Without room on the disk they are simply followed again next time.
                 with suppress(StorageError), self._writing():
@@ -160,47 +160,47 @@ class Journal:
     def last_label(self) -> str | None:
         """Return the label that was marked last."""
         with self.reading():
-            done = (action for action in reversed(self._ledger.actions.values()) if action.state == State.DONE)
+            done = (action for action in reversed(self._history.actions.values()) if action.state == State.DONE)
             return next((label for action in done for label in action.marks), None)
 
     def next_undo(self) -> str | None:
         """Return the title of the action that `undo` would take back."""
         with self.reading():
-            return next((self._ledger.actions[number].title for number in self._ledger.own(State.DONE)[-1:]), None)
+            return next((self._history.actions[number].title for number in self._history.own(State.DONE)[-1:]), None)
 
     def next_redo(self) -> str | None:
         """Return the title of the action that `redo` would do again."""
         with self.reading():
-            return next((self._ledger.actions[number].title for number in self._ledger.own(State.UNDONE)[:1]), None)
+            return next((self._history.actions[number].title for number in self._history.own(State.UNDONE)[:1]), None)
 
-    def undo(self) -> Step | None:
+    def undo(self) -> UndoStep | None:
         """Take back the last action, from before a restart too, but none that another window made since opening.
 
         Returns None if there is nothing to undo.
         """
         return self._turn(State.DONE, State.UNDONE, -1)
 
-    def redo(self) -> Step | None:
+    def redo(self) -> UndoStep | None:
         """Do the last undone action again. Returns None if there is none."""
         return self._turn(State.UNDONE, State.DONE, 0)
 
     @contextmanager
-    def reading(self) -> Iterator[Standing]:
+    def reading(self) -> Iterator[CurrentAnswers]:
         """Yield how things stand, other windows' work included, and keep other threads from changing it."""
         self.catalogue  # noqa: B018 - Scanning must not start under the lock.
         with self._lock:
             with self._store.transaction(write=False):
-                standing = self._catch_up()
-            yield standing
+                current = self._catch_up()
+            yield current
 
     @contextmanager
-    def acting(self, title: str) -> Iterator[tuple[Action, Standing]]:
+    def acting(self, title: str) -> Iterator[tuple[Action, CurrentAnswers]]:
         """Yield an action to fill in from how things stand, while no other window can write; then save it."""
-        action = Action(title, window=self._ledger.window)
-        with self._writing() as standing:
-            yield action, standing
+        action = Action(title, window=self._history.window)
+        with self._writing() as current:
+            yield action, current
             if action.marks or action.predictions or action.edits:
-                self._store.set_state(self._ledger.own(State.UNDONE), State.ABANDONED)
+                self._store.set_state(self._history.own(State.UNDONE), State.ABANDONED)
                 self._store.append(action)
 
     def entries(self, files: np.ndarray, answers: Any, scores: Any = np.nan, times: Any = None) -> np.ndarray:
@@ -230,43 +230,45 @@ class Journal:
                 self._register(twins)
 
     @contextmanager
-    def _writing(self) -> Iterator[Standing]:
+    def _writing(self) -> Iterator[CurrentAnswers]:
         self.catalogue  # noqa: B018 - Scanning must not start under the lock.
         with self._lock:
             assert self._tied is not None
             identities, n_stored = self._tied[0], None
             try:
                 with self._store.transaction(write=True):
-                    standing = self._catch_up()
+                    current = self._catch_up()
                     n_stored = len(identities.paths)
-                    yield standing
+                    yield current
             except BaseException:
                 if n_stored is not None:
                     identities.truncate(n_stored)
                 raise
 
-    def _catch_up(self) -> Standing:
+    def _catch_up(self) -> CurrentAnswers:
         assert self._tied is not None
-        (identities, standing), ledger, store = self._tied, self._ledger, self._store
+        (identities, current), history, store = self._tied, self._history, self._store
         identities.extend(*store.images(len(identities.paths)))
-        revision, states = store.states(ledger.revision)
-        new = {number: store.action(number, len(identities.paths)) for number in states if number not in ledger.actions}
-        ledger.update(revision, states, new)
-        return standing
+        revision, states = store.states(history.revision)
+        new = {
+            number: store.action(number, len(identities.paths)) for number in states if number not in history.actions
+        }
+        history.update(revision, states, new)
+        return current
 
-    def _turn(self, before: State, after: State, position: int) -> Step | None:
+    def _turn(self, before: State, after: State, position: int) -> UndoStep | None:
         with self._writing():
-            if not (numbers := self._ledger.own(before)):
+            if not (numbers := self._history.own(before)):
                 return None
-            action = self._ledger.actions[numbers[position]]
-            if label := self._ledger.built_upon(numbers[position]):
+            action = self._history.actions[numbers[position]]
+            if label := self._history.built_upon(numbers[position]):
                 raise InputError(
                     f"Another window has since worked on “{label}”, so “{action.title}” has to stay as is."
                 )
             self._store.set_state([numbers[position]], after)
             pages = [str(edit[1]) for edit in action.edits if edit[0] == "page" and edit[1] in action.marks]
             if not pages or self._tied is None:
-                return Step(action.title, None, {})
+                return UndoStep(action.title, None, {})
             entries, paths = action.marks[pages[0]], self.catalogue.paths
             answered = zip(self._tied[0].file_of[entries["image"]].tolist(), entries["answer"].tolist(), strict=True)
-            return Step(action.title, pages[0], {paths[f]: bool(a) for f, a in answered if f >= 0 and a >= 0})
+            return UndoStep(action.title, pages[0], {paths[f]: bool(a) for f, a in answered if f >= 0 and a >= 0})

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from napari_flock.annotation.folder.catalogue import UNKNOWN
-from napari_flock.annotation.project.history import Ledger, joined
+from napari_flock.annotation.project.history import ActionHistory, joined
 from napari_flock.annotation.project.identity import Identities
 from napari_flock.annotation.project.store import CLEARED, ENTRY
 
 
 class Status(enum.IntEnum):
-    """An image's standing on one label."""
+    """What has been said of an image, for one label."""
 
     UNDECIDED = 0
     PREDICTED_NO = 1
@@ -48,11 +48,11 @@ class _Contest(NamedTuple):
     """For each slot, whether it is marked yes."""
 
 
-class Standing:
-    """Answers from a ledger about one catalogue's files."""
+class CurrentAnswers:
+    """The answers that count now for one catalogue's files, from a history of actions."""
 
-    def __init__(self, ledger: Ledger, identities: Identities) -> None:
-        self._ledger, self._identities = ledger, identities
+    def __init__(self, history: ActionHistory, identities: Identities) -> None:
+        self._history, self._identities = history, identities
         self._n_files = len(identities.catalogue)
         self._known: dict[tuple[str, bool], tuple[list[np.ndarray], int, Decisions]] = {}
         self._contests: dict[object, _Contest] = {}
@@ -75,17 +75,17 @@ class Standing:
     def yeses(self, label: str) -> Decisions:
         """Return those of `decisions` that say yes, in a time that does not grow with the label's rivals."""
         marks, predictions = self.own(label), self.own(label, predicted=True)
-        standing = ~np.isin(predictions.slots, marks.slots)
+        counts = ~np.isin(predictions.slots, marks.slots)
         if contest := self._contest(label):
             slots = predictions.slots
-            standing &= ~(contest.taken[slots] | (predictions.entries["score"] < contest.best[slots]))
-        both = _together([marks, predictions.where(standing)])
+            counts &= ~(contest.taken[slots] | (predictions.entries["score"] < contest.best[slots]))
+        both = _together([marks, predictions.where(counts)])
         both = both.where(both.entries["answer"] == 1)
         return both.where(np.argsort(both.slots))
 
     def own(self, label: str, *, predicted: bool = False) -> Decisions:
         """Return the latest of the label's own marks, or predictions, for each image."""
-        log = self._ledger.labels.get(label)
+        log = self._history.labels.get(label)
         batches = [] if log is None else log.predictions if predicted else log.marks
         known = self._known.get((label, predicted))
         if known is None or known[0] is not batches or known[1] != len(batches):
@@ -94,7 +94,7 @@ class Standing:
 
     def rivals(self, label: str) -> list[str]:
         """Return the other labels of the label's exclusive set."""
-        return self._ledger.rivals(label)
+        return self._history.rivals(label)
 
     def paths(self, slots: np.ndarray) -> list[str]:
         """Return the path in each slot."""
@@ -129,10 +129,10 @@ class Standing:
 
     def _contest(self, label: str) -> _Contest | None:
         """Weigh the label's exclusive set, once for all of its labels. The label's own layers overrule its part."""
-        labels = self._ledger.labels
+        labels = self._history.labels
         if label not in labels or (key := labels[label].exclusive_set) is None:
             return None
-        if self._contested_at != (now := (self._ledger.revision, self._n_slots)):
+        if self._contested_at != (now := (self._history.revision, self._n_slots)):
             self._contests, self._contested_at = {}, now
         if key not in self._contests:
             marked, predicted = [], []

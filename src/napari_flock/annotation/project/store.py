@@ -78,7 +78,7 @@ class Action:
 
 
 class Logged(NamedTuple):
-    """An action's place and standing in one file's log."""
+    """An action's place and state in one file's log."""
 
     number: int
     state: State

@@ -11,12 +11,12 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_flock.annotation.project.history import PageHits
 from napari_flock.annotation.project.labelling import Tally
-from napari_flock.annotation.project.project import Step
+from napari_flock.annotation.project.project import UndoStep
 from napari_flock.errors import FlockError
 from napari_flock.execution import Progress
-from napari_flock.plugin.annotate.state.page import Choice, Sheet
-from napari_flock.plugin.annotate.state.session import UNNAMED, Session
-from napari_flock.plugin.annotate.tabs.tab import Request, Tab
+from napari_flock.plugin.annotate.state.page import Page, TileChoice
+from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.annotate.views.grid import Grid
 from napari_flock.plugin.background import Worker, explain
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _DOUBLE_PRESS_SECONDS = 0.35
 
 
-class Summary(NamedTuple):
+class LabelSummary(NamedTuple):
     """How the project stands."""
 
     label: str = UNNAMED
@@ -38,7 +38,7 @@ class Summary(NamedTuple):
     redo: str | None = None
 
     @classmethod
-    def of(cls, annotator: "Annotator", label: str) -> "Summary":
+    def of(cls, annotator: "Annotator", label: str) -> "LabelSummary":
         """Read it, for ``label`` or, if that has gone, for the newest label."""
         labels = annotator.labels
         label = label if label in labels else labels[-1] if labels else UNNAMED
@@ -51,9 +51,11 @@ class Marking(QObject):
 
     summarised = Signal()
 
-    def __init__(self, session: Session, grid: Grid, tab: Callable[[], Tab], page_size: Callable[[], int]) -> None:
+    def __init__(
+        self, session: FolderSession, grid: Grid, tab: Callable[[], Tab], page_size: Callable[[], int]
+    ) -> None:
         super().__init__(session)
-        self.summary = Summary()
+        self.summary = LabelSummary()
         self.pager = Worker(self)
         self._session, self._grid, self._tab, self._page_size = session, grid, tab, page_size
         self._shown_at = 0.0
@@ -62,74 +64,74 @@ class Marking(QObject):
         session.stale.connect(self.refresh)
         session.opened.connect(self.pager.cancel)  # Its file numbers would be those of the last scan.
 
-    def refresh(self, keep_place: bool = False, undone: Step | None = None) -> None:
+    def refresh(self, keep_place: bool = False, undone: UndoStep | None = None) -> None:
         """Make the page anew; after an undo, show the page that was taken back, with its ticks."""
         session, tab, annotator = self._session, self._tab(), self._session.annotator
         if annotator is None or session.is_starting:
             return
         make, wanted, size = tab.maker(), session.label, self._page_size()
         skipped = frozenset(session.skipped[wanted])
-        restores = undone is not None and undone.label is not None and self._grid.sheet.rest_is_no
+        restores = undone is not None and undone.label is not None and self._grid.page.rest_is_no
         returned = list(session.ticks[wanted]) if wanted in session.returned else []
         returned = [path for path in returned if annotator.catalogue.listing.find(path) >= 0]
         self._grid.is_frozen = True
 
-        def work(_: Progress, cancel: threading.Event) -> tuple[Summary, Sheet]:
-            summary = Summary.of(annotator, wanted)
-            request = Request(annotator, summary.label, size, skipped, cancel)
+        def work(_: Progress, cancel: threading.Event) -> tuple[LabelSummary, Page]:
+            summary = LabelSummary.of(annotator, wanted)
+            request = PageRequest(annotator, summary.label, size, skipped, cancel)
             try:
-                sheet = make(request)
+                page = make(request)
             except FlockError as error:
-                return summary, Sheet.empty(explain(error))
-            if undone and restores and sheet.mode != "audit":
-                again = request.sheet(list(undone.answers))
-                sheet = replace(sheet, paths=again.paths, files=again.files, statuses=again.statuses, rest_is_no=True)
-                sheet.choose((t for t in range(len(sheet)) if undone.answers[sheet.path(t)]), Choice.YES)
-            elif returned and sheet.rest_is_no:  # Nothing should be submitted that has not been on show again.
-                shown = dict.fromkeys([*returned, *map(sheet.path, range(len(sheet)))])
-                again = request.sheet(list(shown)[: max(len(sheet), len(returned))])
-                sheet = replace(sheet, files=again.files, statuses=again.statuses)
-            return summary, sheet
+                return summary, Page.empty(explain(error))
+            if undone and restores and page.mode != "audit":
+                again = request.page(list(undone.answers))
+                page = replace(page, paths=again.paths, files=again.files, statuses=again.statuses, rest_is_no=True)
+                page.choose((t for t in range(len(page)) if undone.answers[page.path(t)]), TileChoice.YES)
+            elif returned and page.rest_is_no:  # Nothing should be submitted that has not been on show again.
+                shown = dict.fromkeys([*returned, *map(page.path, range(len(page)))])
+                again = request.page(list(shown)[: max(len(page), len(returned))])
+                page = replace(page, files=again.files, statuses=again.statuses)
+            return summary, page
 
-        def done(result: tuple[Summary, Sheet]) -> None:
-            summary, sheet = result
-            self._restored = set(sheet.ticks)
-            session.ticks[summary.label].update(sheet.ticks)
-            sheet.ticks = session.ticks[summary.label]
+        def done(result: tuple[LabelSummary, Page]) -> None:
+            summary, page = result
+            self._restored = set(page.ticks)
+            session.ticks[summary.label].update(page.ticks)
+            page.ticks = session.ticks[summary.label]
             self._shown_at = time.monotonic()
             self._take(summary)
-            tab.shown(sheet)
-            self._grid.show_sheet(sheet, keep_place=keep_place and not sheet.rest_is_no)
-            if returned and sheet.rest_is_no:
+            tab.shown(page)
+            self._grid.show_page(page, keep_place=keep_place and not page.rest_is_no)
+            if returned and page.rest_is_no:
                 session.returned.discard(wanted)
                 session.said.emit(f"Ticks that you had not submitted are back: {len(returned):,}. Esc takes them away.")
 
-        self.pager.start(work, done, stopped=lambda: self._grid.show_sheet(Sheet.empty("")))
+        self.pager.start(work, done, stopped=lambda: self._grid.show_page(Page.empty("")))
 
     def summarise(self) -> None:
-        """Read the project's standing anew, and leave the page as it is."""
+        """Read the summary anew, and leave the page as it is."""
         annotator, label = self._session.annotator, self._session.label
         if annotator is not None and not self.pager.busy:
-            self.pager.start(lambda *_: Summary.of(annotator, label), self._take)
+            self.pager.start(lambda *_: LabelSummary.of(annotator, label), self._take)
 
     def submit(self) -> None:
         """Record the page, and go on to the next."""
         session, grid = self._session, self._grid
-        sheet, label = grid.sheet, session.label
+        page, label = grid.page, session.label
         # The second half of a double press would call a page no that nobody has looked at.
-        hasty = not sheet.ticks and time.monotonic() - self._shown_at < _DOUBLE_PRESS_SECONDS
-        if grid.is_frozen or hasty or not (ticks := sheet.submission()):
+        hasty = not page.ticks and time.monotonic() - self._shown_at < _DOUBLE_PRESS_SECONDS
+        if grid.is_frozen or hasty or not (ticks := page.submission()):
             return
         answers = {path: tick.choice.value for path, tick in ticks.items()}
         seen = {path: tick.status for path, tick in ticks.items()}
 
         def work(annotator: "Annotator") -> list[str]:
             present = {path: answer for path, answer in answers.items() if annotator.catalogue.listing.find(path) >= 0}
-            return annotator.submit(label, present, seen=seen, mode=sheet.mode)
+            return annotator.submit(label, present, seen=seen, mode=page.mode)
 
         def done(kept: list[str]) -> None:
-            sheet.ticks.clear()
-            session.skipped[label] |= {path for path, tick in ticks.items() if tick.choice is Choice.SKIP}
+            page.ticks.clear()
+            session.skipped[label] |= {path for path, tick in ticks.items() if tick.choice is TileChoice.SKIP}
             note = (
                 f"Another window had just marked {len(kept):,} of these otherwise, such as {kept[0]}." if kept else ""
             )
@@ -139,45 +141,45 @@ class Marking(QObject):
 
     def undo(self) -> None:
         """Take back the last tick on this page, or else the last saved action."""
-        if self._grid.sheet.can_undo and not self._grid.is_frozen:
-            self._grid.sheet.undo()
+        if self._grid.page.can_undo and not self._grid.is_frozen:
+            self._grid.page.undo()
             self._grid.show_ticks()
         else:
             self._session.write(lambda annotator: annotator.undo(), lambda step: self._turned(step, undone=True))
 
     def redo(self) -> None:
         """Do again what `undo` took back."""
-        if self._grid.sheet.can_redo and not self._grid.is_frozen:
-            self._grid.sheet.redo()
+        if self._grid.page.can_redo and not self._grid.is_frozen:
+            self._grid.page.redo()
             self._grid.show_ticks()
         else:
             self._session.write(lambda annotator: annotator.redo(), lambda step: self._turned(step, undone=False))
 
     def hint(self) -> str:
         """Say what Submit will record."""
-        sheet = self._grid.sheet
-        counts = Counter(tick.choice for tick in sheet.ticks.values())
-        parts = [f"{counts[choice]:,} {choice.name.lower()}" for choice in Choice if counts[choice]]
+        page = self._grid.page
+        counts = Counter(tick.choice for tick in page.ticks.values())
+        parts = [f"{counts[choice]:,} {choice.name.lower()}" for choice in TileChoice if counts[choice]]
         ticked = ", ".join(parts)
-        if not sheet.rest_is_no:
+        if not page.rest_is_no:
             return f"Submit records {ticked}, and nothing else." if parts else "Click an image to mark it or change it."
-        rest = len(sheet.unticked())
+        rest = len(page.unticked())
         if not parts:
             return f"Click what fits. Submit records the other {rest} seen as no."
         return f"Submit records {ticked}, and the other {rest} seen as no." if rest else f"Submit records {ticked}."
 
-    def _take(self, summary: Summary) -> None:
+    def _take(self, summary: LabelSummary) -> None:
         self.summary = summary
         self._session.label, self._session.labels = summary.label, list(summary.labels)
         self.summarised.emit()
 
-    def _turned(self, step: Step | None, *, undone: bool) -> None:
+    def _turned(self, step: UndoStep | None, *, undone: bool) -> None:
         session = self._session
         if step is None:
             session.said.emit(f"There is nothing to {'undo' if undone else 'redo'}.")
             return
         for path in self._restored:  # Ticks that the last undo brought back go with their page.
-            self._grid.sheet.ticks.pop(path, None)
+            self._grid.page.ticks.pop(path, None)
         session.label = step.label or session.label
         self.refresh(True, step if undone else None)
         session.said.emit(f"{'Undone' if undone else 'Redone'}: {step.title}.")

@@ -14,8 +14,8 @@ from napari_flock.plugin.annotate.marking import Marking
 from napari_flock.plugin.annotate.menus.cropping import Cropping
 from napari_flock.plugin.annotate.menus.folder_menu import FEATURES, FolderMenu, Notice
 from napari_flock.plugin.annotate.menus.transfer import Transfer
-from napari_flock.plugin.annotate.state.page import Sheet
-from napari_flock.plugin.annotate.state.session import Session
+from napari_flock.plugin.annotate.state.page import Page
+from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.find import FindTab
 from napari_flock.plugin.annotate.tabs.finish import FinishTab
 from napari_flock.plugin.annotate.tabs.groups import GroupsTab
@@ -49,7 +49,7 @@ class AnnotateWidget(QWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
-        self.session = session = Session(self)
+        self.session = session = FolderSession(self)
         self.loader = ThumbnailLoader(self)
         self.grid = Grid(self.loader)
         self.follower = Follower(napari_viewer, self)
@@ -186,8 +186,8 @@ class AnnotateWidget(QWidget):
         for small in (self.keys, self.tally):
             small.setStyleSheet("font-size: 11px;")
         actions = (self.submit_button, self.all_button, self.undo_button, self.redo_button)
-        standing = row(self.tally, self.hits)
-        standing.setStretch(1, 1)
+        figures = row(self.tally, self.hits)
+        figures.setStretch(1, 1)
         workspace = QWidget()
         layout = _column(
             workspace,
@@ -198,7 +198,7 @@ class AnnotateWidget(QWidget):
             self.view,
             *self._tabs,
             self.grid,
-            standing,
+            figures,
             self.keys,
         )
         layout.setStretchFactor(self.grid, 1)
@@ -238,7 +238,7 @@ class AnnotateWidget(QWidget):
         annotator, scale = self.session.annotator, self.session.scale
         assert annotator is not None
         assert scale is not None
-        self.grid.show_sheet(Sheet.empty("Preparing the first page…"))
+        self.grid.show_page(Page.empty("Preparing the first page…"))
         self.view.set_channel_count(scale.n_channels)
         self.loader.set_source(annotator.thumbnails, scale)
         self._on_look_changed()
@@ -252,8 +252,8 @@ class AnnotateWidget(QWidget):
         self.grid.setFocus()
 
     def _on_indexing_ended(self) -> None:
-        sheet = self.grid.sheet
-        if not len(sheet) and not self.session.writer.busy:
+        page = self.grid.page
+        if not len(page) and not self.session.writer.busy:
             self.marking.refresh()
 
     def _on_summarised(self) -> None:
@@ -268,13 +268,13 @@ class AnnotateWidget(QWidget):
         self._update_actions()
 
     def _update_actions(self) -> None:
-        sheet, summary = self.grid.sheet, self.marking.summary
-        self.hint.setText(self.marking.hint() if len(sheet) or sheet.ticks else " ")
-        self.submit_button.setEnabled(bool(sheet.ticks or (sheet.rest_is_no and sheet.seen)))
-        self.all_button.setEnabled(len(sheet) > 0)
+        page, summary = self.grid.page, self.marking.summary
+        self.hint.setText(self.marking.hint() if len(page) or page.ticks else " ")
+        self.submit_button.setEnabled(bool(page.ticks or (page.rest_is_no and page.seen)))
+        self.all_button.setEnabled(len(page) > 0)
         for control, local, saved in (
-            (self.undo_button, sheet.can_undo, summary.undo),
-            (self.redo_button, sheet.can_redo, summary.redo),
+            (self.undo_button, page.can_undo, summary.undo),
+            (self.redo_button, page.can_redo, summary.redo),
         ):
             control.setEnabled(bool(local or saved))
             control.setToolTip(plain_tooltip("The last tick" if local else saved or ""))
@@ -299,12 +299,12 @@ class AnnotateWidget(QWidget):
         for place, tab in enumerate(self._tabs):
             tab.setVisible(place == current)
         self.status.show_message("")
-        self.grid.show_sheet(Sheet.empty("Working…"))
+        self.grid.show_page(Page.empty("Working…"))
         self.marking.refresh()
         self.grid.setFocus()
 
     def _on_view_toggled(self, shown: bool) -> None:
-        if not shown and not self.view.page_size.value and len(self.grid.sheet) < self._page_size():
+        if not shown and not self.view.page_size.value and len(self.grid.page) < self._page_size():
             self.marking.refresh(True)
 
     def _on_look_changed(self) -> None:
@@ -327,7 +327,7 @@ class AnnotateWidget(QWidget):
         return int(self.view.page_size.value or max(_LEAST_PAGE, self.grid.capacity))
 
     def _current_path(self) -> str | None:
-        return self.grid.sheet.path(self.grid.current) if len(self.grid.sheet) else None
+        return self.grid.page.path(self.grid.current) if len(self.grid.page) else None
 
     def _is_typing(self) -> bool:
         focus = self.focusWidget()

@@ -22,14 +22,14 @@ def chooses(monkeypatch):
 def test_from_pages_to_an_audit_and_rates_by_well(person, chooses, tmp_path):
     finish = person.widget.finish_tab
     person.go_to("Finish")
-    assert "Mark some images" in person.grid.sheet.empty_text
+    assert "Mark some images" in person.grid.page.empty_text
     person.go_to("Find")
     person.answer()
     person.go_to("Finish")
-    assert person.grid.sheet.scores is not None
+    assert person.grid.page.scores is not None
     finish.audit_button.click()
     person.wait()
-    assert person.grid.sheet.scores is None
+    assert person.grid.page.scores is None
     person.answer()
     finish.audit_button.click()
     person.wait()
@@ -53,7 +53,7 @@ def test_accepting_a_group_is_undone_in_one_step(person):
     person.widget.view.page_size.value = 10
     person.go_to("Groups")
     before = person.widget.marking.summary.tally
-    seen = len(person.grid.sheet.seen)
+    seen = len(person.grid.page.seen)
     person.click(0, Qt.MouseButton.RightButton)
     person.widget.groups_tab.accept_button.click()
     person.wait()
@@ -84,7 +84,7 @@ def test_one_channel_is_shown_in_grey(person):
     for action in person.widget.view.channel_menu.actions()[::2]:
         action.trigger()
     person.wait()
-    colour = person.widget.loader.get(int(person.grid.sheet.files[0])).toImage().pixelColor(4, 4)
+    colour = person.widget.loader.get(int(person.grid.page.files[0])).toImage().pixelColor(4, 4)
     assert colour.red() == colour.green() == colour.blue()
 
 

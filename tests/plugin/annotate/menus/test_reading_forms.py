@@ -100,4 +100,4 @@ def test_ticks_wait_while_another_folder_is_open_and_yield_to_later_marks(person
     person.open(cells / "dim", label=None)
     with Annotator(cells) as other:
         other.mark("bright", no=ticked[:1])
-    assert list(person.open(cells, label=None).grid.sheet.ticks) == ticked[1:]
+    assert list(person.open(cells, label=None).grid.page.ticks) == ticked[1:]

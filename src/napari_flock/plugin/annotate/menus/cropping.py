@@ -14,7 +14,7 @@ from napari_flock.errors import InputError
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.forms import Form
 from napari_flock.plugin.annotate.menus.transfer import new_folder
-from napari_flock.plugin.annotate.state.session import Session
+from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.views.follower import Follower, is_preview
 from napari_flock.plugin.layers import LayerState, Source, read_layers
 
@@ -25,7 +25,12 @@ class Cropping:
     """The two trips between a layer and a folder of crops."""
 
     def __init__(
-        self, session: Session, viewer: Any, follower: Follower, parent: QWidget, open_folder: Callable[[Path], None]
+        self,
+        session: FolderSession,
+        viewer: Any,
+        follower: Follower,
+        parent: QWidget,
+        open_folder: Callable[[Path], None],
     ) -> None:
         self._session, self._viewer, self._follower = session, viewer, follower
         self._parent, self._open_folder = parent, open_folder

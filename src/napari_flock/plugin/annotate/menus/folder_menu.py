@@ -14,7 +14,7 @@ from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.forms import Report
 from napari_flock.plugin.annotate.menus.reading_forms import ChannelsForm
 from napari_flock.plugin.annotate.menus.transfer import Transfer
-from napari_flock.plugin.annotate.state.session import Session
+from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.tab import button, row
 from napari_flock.plugin.annotate.views.label_bar import menu_text
 from napari_flock.plugin.background import Worker, plain_label
@@ -68,7 +68,12 @@ class FolderMenu(QMenu):
     """How the folder is read and where its project is. Others add their actions to ``extras``."""
 
     def __init__(
-        self, session: Session, notice: Notice, parent: QWidget, extras: Callable[[QMenu], None], transfer: Transfer
+        self,
+        session: FolderSession,
+        notice: Notice,
+        parent: QWidget,
+        extras: Callable[[QMenu], None],
+        transfer: Transfer,
     ) -> None:
         super().__init__(parent)
         self._transfer = transfer

@@ -15,7 +15,7 @@ from napari_flock.annotation.folder.patterns import guess_pattern
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.forms import CSV_FILES, PatternForm, Report
 from napari_flock.plugin.annotate.menus.reading_forms import ColumnsForm
-from napari_flock.plugin.annotate.state.session import Session
+from napari_flock.plugin.annotate.state.session import FolderSession
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
@@ -36,7 +36,7 @@ class _Question(NamedTuple):
 class Transfer:
     """Asks where to or from, and runs the `Annotator` method."""
 
-    def __init__(self, session: Session, parent: QWidget) -> None:
+    def __init__(self, session: FolderSession, parent: QWidget) -> None:
         self._session, self._parent = session, parent
 
     def fill_export_menu(self, menu: QMenu) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from napari_flock.annotation.project.statuses import Status
 
 
-class Choice(enum.Enum):
+class TileChoice(enum.Enum):
     """What a person has said of a tile, before it is submitted."""
 
     YES = True
@@ -21,12 +21,12 @@ class Choice(enum.Enum):
 class Tick(NamedTuple):
     """A choice, with the status that the image had when it was made."""
 
-    choice: Choice
+    choice: TileChoice
     status: Status
 
 
 @dataclass(eq=False)
-class Sheet:
+class Page:
     """The tiles on show.
 
     Attributes
@@ -44,11 +44,11 @@ class Sheet:
     empty_text : str
         Shown if there are no tiles.
     detail
-        Whatever else the tab that asked for the sheet wants to show.
+        Whatever else the tab that asked for the page wants to show.
     upcoming : list of int
         Files that are likely to be on the next page, whose thumbnails are loaded ahead.
     ticks : dict
-        By path. The label's sheets share it, so that ticks outlive a change of page until they are submitted.
+        By path. The label's pages share it, so that ticks outlive a change of page until they are submitted.
     seen : set of int
         The tiles that have been on screen with their picture.
     """
@@ -68,8 +68,8 @@ class Sheet:
     _later: list[dict[str, Tick]] = field(default_factory=list)
 
     @classmethod
-    def empty(cls, text: str, detail: Any = None) -> "Sheet":
-        """Return a sheet that only says something."""
+    def empty(cls, text: str, detail: Any = None) -> "Page":
+        """Return a page that only says something."""
         return cls([], np.empty(0, int), np.empty(0, np.int8), empty_text=text, detail=detail)
 
     def __len__(self) -> int:
@@ -79,16 +79,16 @@ class Sheet:
         """Return a tile's path."""
         return self.paths[self.files[tile]]
 
-    def choice(self, tile: int) -> Choice | None:
+    def choice(self, tile: int) -> TileChoice | None:
         """Return what has been said of a tile, if anything."""
         tick = self.ticks.get(self.path(tile))
         return tick.choice if tick else None
 
-    def toggled(self, tile: int, choice: Choice) -> Choice | None:
+    def toggled(self, tile: int, choice: TileChoice) -> TileChoice | None:
         """Return what asking for ``choice`` makes of a tile: asking again takes it back, or turns a mark round."""
         now = self.choice(tile)
-        if now is None and choice is Choice.YES and self.statuses[tile] == Status.YES:
-            return Choice.NO
+        if now is None and choice is TileChoice.YES and self.statuses[tile] == Status.YES:
+            return TileChoice.NO
         return None if now is choice else choice
 
     def begin_gesture(self) -> None:
@@ -96,7 +96,7 @@ class Sheet:
         self._earlier = [*self._earlier[-50:], dict(self.ticks)]
         self._later.clear()
 
-    def choose(self, tiles: Iterable[int], choice: Choice | None) -> None:
+    def choose(self, tiles: Iterable[int], choice: TileChoice | None) -> None:
         """Tick tiles, or with None take their ticks away."""
         ticks = {status: Tick(choice, status) for status in Status} if choice else {}
         for tile in tiles:
@@ -137,7 +137,7 @@ class Sheet:
     def submission(self) -> dict[str, Tick]:
         """Return all that a submit would record."""
         rest = self.unticked() if self.rest_is_no else []
-        return {self.path(tile): Tick(Choice.NO, Status(self.statuses[tile])) for tile in rest} | self.ticks
+        return {self.path(tile): Tick(TileChoice.NO, Status(self.statuses[tile])) for tile in rest} | self.ticks
 
     def _restore(self, ticks: dict[str, Tick]) -> None:
         self.ticks.clear()

@@ -30,7 +30,7 @@ _FIRST_PAGE_SECONDS, _RANKED_PAGE_SECONDS = 1.2, 3.0
 _KEEP_TICKS_MILLISECONDS = 1000  # The most that a crash can cost.
 
 
-class Session(QObject):
+class FolderSession(QObject):
     """One folder in the panel. The GUI thread never waits on its `Annotator`: all calls go through a worker.
 
     Attributes

@@ -14,7 +14,7 @@ from napari_flock.annotation.folder.safe_writing import make_folder
 from napari_flock.annotation.project.location import ticks_file
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.io.atomic import replacing
-from napari_flock.plugin.annotate.state.page import Choice, Tick
+from napari_flock.plugin.annotate.state.page import Tick, TileChoice
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
@@ -63,5 +63,5 @@ class WaitingTicks:
     def _read(self) -> dict[tuple[str, str], Tick]:
         with suppress(OSError, ValueError, KeyError):
             rows = _FORMAT.validate_json(self._path.read_bytes())[_VERSION]
-            return {(label, path): Tick(Choice(answer), status) for label, path, answer, status in rows}
+            return {(label, path): Tick(TileChoice(answer), status) for label, path, answer, status in rows}
         return {}

@@ -10,9 +10,9 @@ from qtpy.QtWidgets import QMenu
 from napari_flock.errors import InputError
 from napari_flock.io.pictures import MAX_PIXELS, SUFFIXES, shrunk
 from napari_flock.plugin import dialogs
-from napari_flock.plugin.annotate.state.page import Sheet
-from napari_flock.plugin.annotate.state.session import Session
-from napari_flock.plugin.annotate.tabs.tab import Request, Tab, button, row
+from napari_flock.plugin.annotate.state.page import Page
+from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button, row
 from napari_flock.plugin.background import plain_tooltip
 from napari_flock.plugin.layers import LayerState, read_layers
 
@@ -32,7 +32,7 @@ _AHEAD = 400  # The next page comes mostly from these runners-up.
 class FindTab(Tab):
     """Chooses how the next page is picked. ``current_path`` returns the path of the grid's current tile."""
 
-    def __init__(self, session: Session, viewer: Any, current_path: Callable[[], str | None]) -> None:
+    def __init__(self, session: FolderSession, viewer: Any, current_path: Callable[[], str | None]) -> None:
         super().__init__(session)
         self._viewer, self._current_path = viewer, current_path
         self._example: Any = None
@@ -81,13 +81,13 @@ class FindTab(Tab):
         with self.mode.changed.blocked():
             self.mode.value = "likeliest"
 
-    def maker(self) -> Callable[[Request], Sheet]:
+    def maker(self) -> Callable[[PageRequest], Page]:
         """Return the function that suggests a page."""
         mode, example = self.mode.value, self._example
 
-        def make(request: Request) -> Sheet:
+        def make(request: PageRequest) -> Page:
             if mode == "like" and example is None:
-                return Sheet.empty("Choose an example under “Example”.")
+                return Page.empty("Choose an example under “Example”.")
             like = _pixels(example) if mode == "like" and isinstance(example, list) else example
             options: dict[str, Any] = {"like": like} if mode == "like" else {"mode": mode}
             suggest = request.annotator.suggest
@@ -97,7 +97,7 @@ class FindTab(Tab):
             paths = paths or suggest(request.label, wanted, wait=False, **options)
             paths, upcoming = paths[: request.size], request.annotator.numbers(paths[request.size :]).tolist()
             done = "Every image is marked for this label. Check the marks under Review, or export them."
-            return request.sheet(paths, mode=mode, rest_is_no=True, empty_text=done, upcoming=upcoming)
+            return request.page(paths, mode=mode, rest_is_no=True, empty_text=done, upcoming=upcoming)
 
         return make
 

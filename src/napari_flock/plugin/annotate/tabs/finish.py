@@ -7,9 +7,9 @@ import numpy as np
 from magicgui.widgets import FloatSlider
 
 from napari_flock.annotation.project.statuses import Status
-from napari_flock.plugin.annotate.state.page import Sheet
-from napari_flock.plugin.annotate.state.session import Session
-from napari_flock.plugin.annotate.tabs.tab import Request, Tab, button, row
+from napari_flock.plugin.annotate.state.page import Page
+from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button, row
 from napari_flock.plugin.background import plain_label
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class _Words(NamedTuple):
 class FinishTab(Tab):
     """Previews the images near a threshold, or shows an audit's sample page by page."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: FolderSession) -> None:
         super().__init__(session)
         self._audit: _Audit | None = None
         self.threshold = FloatSlider(value=0.5, min=0.0, max=1.0, step=0.01, tracking=False)
@@ -65,13 +65,13 @@ class FinishTab(Tab):
         self._audit = None
         self.estimate.hide()
 
-    def maker(self) -> Callable[[Request], Sheet]:
+    def maker(self) -> Callable[[PageRequest], Page]:
         """Return the function that shows the audit's next page, or the images near the threshold."""
         if self._audit is not None and self._audit.label != self.session.label:
             self.reset()
         threshold, audit = self.threshold.value, self._audit
 
-        def make(request: Request) -> Sheet:
+        def make(request: PageRequest) -> Page:
             annotator, estimate = request.annotator, None
             if audit is not None:
                 paths = audit.sample.paths
@@ -80,23 +80,23 @@ class FinishTab(Tab):
                 waiting = [path for path in paths if path not in answers and path not in request.skipped]
                 if waiting and not audit.is_cut_short:
                     words = _Words(f"Audit: {len(waiting)} left. Tick all that fit, and submit each page.")
-                    return request.sheet(waiting[: request.size], mode="audit", rest_is_no=True, detail=words)
+                    return request.page(waiting[: request.size], mode="audit", rest_is_no=True, detail=words)
                 estimate = _in_words(audit.sample.estimate(answers), audit.threshold, len(answers)) if answers else ""
             if not annotator.is_indexed:
-                return Sheet.empty("Finishing needs every image to be indexed. Go on marking until then.")
+                return Page.empty("Finishing needs every image to be indexed. Go on marking until then.")
             if not (annotator.statuses(request.label) == Status.YES).any():
-                return Sheet.empty("Mark some images yes under Find first.")
+                return Page.empty("Mark some images yes under Find first.")
             scores = annotator.scores(request.label, cancel=request.cancel)
             near, above = scores.near(threshold, request.size), scores.above(threshold)
             words = _Words(f"{above:,} of {len(scores.files):,} unmarked score above it. The nearest to it:", estimate)
             done, values = "Every image is marked for this label.", np.array(list(near.values()))
-            return request.sheet(list(near), mode="threshold", scores=values, empty_text=done, detail=words)
+            return request.page(list(near), mode="threshold", scores=values, empty_text=done, detail=words)
 
         return make
 
-    def shown(self, sheet: Sheet) -> None:
-        """Offer what can be done with this sheet."""
-        words, auditing = sheet.detail or _Words(""), sheet.mode == "audit"
+    def shown(self, page: Page) -> None:
+        """Offer what can be done with this page."""
+        words, auditing = page.detail or _Words(""), page.mode == "audit"
         if not auditing:
             self._audit = None
         if words.estimate:
@@ -104,8 +104,8 @@ class FinishTab(Tab):
             self.estimate.show()
         self.summary.setText(words.summary)
         self.audit_button.setText("End the audit" if auditing else "Audit")
-        self.audit_button.setEnabled(len(sheet) > 0)
-        self.predict_button.setEnabled(not auditing and len(sheet) > 0)
+        self.audit_button.setEnabled(len(page) > 0)
+        self.predict_button.setEnabled(not auditing and len(page) > 0)
         self.threshold.enabled = not auditing
 
     def toggle_audit(self) -> None:

@@ -8,9 +8,9 @@ from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QIcon, QImage, QPixmap
 from qtpy.QtWidgets import QListView, QListWidget, QListWidgetItem
 
-from napari_flock.plugin.annotate.state.page import Choice, Sheet
-from napari_flock.plugin.annotate.state.session import Session
-from napari_flock.plugin.annotate.tabs.tab import Request, Tab, button
+from napari_flock.plugin.annotate.state.page import Page, TileChoice
+from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button
 from napari_flock.plugin.annotate.views.loader import Look, ThumbnailLoader, render
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ class _Groups(NamedTuple):
 class GroupsTab(Tab):
     """Lists the groups with examples and counts; the grid pages through the chosen one."""
 
-    def __init__(self, session: Session, loader: ThumbnailLoader) -> None:
+    def __init__(self, session: FolderSession, loader: ThumbnailLoader) -> None:
         super().__init__(session)
         self._loader = loader
-        self._sheet = Sheet.empty("")
+        self._page = Page.empty("")
         self._example: str | None = None
         self.list = QListWidget()
         self.list.setViewMode(QListView.ViewMode.IconMode)
@@ -57,16 +57,16 @@ class GroupsTab(Tab):
         """Go back to the largest group."""
         self._example = None
 
-    def maker(self) -> Callable[[Request], Sheet]:
+    def maker(self) -> Callable[[PageRequest], Page]:
         """Return the function that lists the groups, and the chosen one's members."""
         example, scale, look = self._example, self.session.scale, self._loader.look
         self.accept_button.setEnabled(False)
         small = Look(_SIDE, look.channels, look.gain)
 
-        def make(request: Request) -> Sheet:
+        def make(request: PageRequest) -> Page:
             annotator = request.annotator
             if not (groups := annotator.groups(request.label, wait=False)):
-                return Sheet.empty("Groups are the different looks that a label has. Mark some images yes under Find.")
+                return Page.empty("Groups are the different looks that a label has. Mark some images yes under Find.")
             assert scale is not None
             strips = [np.zeros((_SIDE, _EXAMPLES * _SIDE, 3), np.uint8) for _ in groups]
             for group, strip in zip(groups, strips, strict=True):
@@ -78,14 +78,14 @@ class GroupsTab(Tab):
             members = [path for path in groups[chosen].members if path not in request.skipped][: request.size]
             empty = "No unmarked image is predicted to belong to this group."
             detail = _Groups(groups, strips, chosen)
-            return request.sheet(members, mode="group", rest_is_no=True, empty_text=empty, detail=detail)
+            return request.page(members, mode="group", rest_is_no=True, empty_text=empty, detail=detail)
 
         return make
 
-    def shown(self, sheet: Sheet) -> None:
+    def shown(self, page: Page) -> None:
         """List the groups."""
-        self._sheet = sheet
-        groups, strips, chosen = sheet.detail or ([], [], -1)
+        self._page = page
+        groups, strips, chosen = page.detail or ([], [], -1)
         self.list.blockSignals(True)
         self.list.clear()
         for group, strip in zip(groups, strips, strict=True):
@@ -97,22 +97,24 @@ class GroupsTab(Tab):
         self.list.blockSignals(False)
         count = len(groups[chosen].members) if groups else 0
         self.accept_button.setText(f"Accept all {count:,} of this group" if count else "Accept the whole group")
-        self.accept_button.setEnabled(bool(count and len(sheet)))
+        self.accept_button.setEnabled(bool(count and len(page)))
 
     def accept(self) -> None:
         """Mark the tiles that were seen, and predict the rest of the group."""
-        sheet, session, label = self._sheet, self.session, self.session.label
-        group = sheet.detail.groups[sheet.detail.chosen]
+        page, session, label = self._page, self.session, self.session.label
+        group = page.detail.groups[page.detail.chosen]
         members = set(group.members)
-        choices = {sheet.path(tile): Choice.YES for tile in sheet.unticked() if sheet.path(tile) in members}
-        choices |= {path: tick.choice for path, tick in sheet.ticks.items() if path in members}
-        skipped = session.skipped[label] | {path for path, choice in choices.items() if choice is Choice.SKIP}
-        answers: dict[str, Any] = {path: choice.value for path, choice in choices.items() if choice is not Choice.SKIP}
+        choices = {page.path(tile): TileChoice.YES for tile in page.unticked() if page.path(tile) in members}
+        choices |= {path: tick.choice for path, tick in page.ticks.items() if path in members}
+        skipped = session.skipped[label] | {path for path, choice in choices.items() if choice is TileChoice.SKIP}
+        answers: dict[str, Any] = {
+            path: choice.value for path, choice in choices.items() if choice is not TileChoice.SKIP
+        }
         group = group._replace(members=[path for path in group.members if path not in skipped])
 
         def done(count: int) -> None:
             for path in choices:
-                sheet.ticks.pop(path, None)
+                page.ticks.pop(path, None)
             session.skipped[label] = skipped
             session.report(f"Marked the {len(answers):,} that you saw, and predicted yes for {count:,} more.")
 
@@ -121,6 +123,6 @@ class GroupsTab(Tab):
         )
 
     def _on_chosen(self, place: int) -> None:
-        if self._sheet.detail and place >= 0:
-            self._example = next(iter(self._sheet.detail.groups[place].examples), None)
+        if self._page.detail and place >= 0:
+            self._example = next(iter(self._page.detail.groups[place].examples), None)
             self.ask_again()

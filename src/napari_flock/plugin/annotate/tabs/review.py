@@ -7,9 +7,9 @@ from magicgui.widgets import ComboBox, LineEdit
 from qtpy.QtCore import QTimer
 
 from napari_flock.annotation.project.statuses import Status
-from napari_flock.plugin.annotate.state.page import Sheet
-from napari_flock.plugin.annotate.state.session import Session
-from napari_flock.plugin.annotate.tabs.tab import Request, Tab, row
+from napari_flock.plugin.annotate.state.page import Page
+from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, row
 from napari_flock.plugin.background import plain_label
 
 _MARKED = (Status.YES, Status.NO, Status.CHANGED)
@@ -31,7 +31,7 @@ _MOST_FOLDERS = 1000
 class ReviewTab(Tab):
     """Filters all images by their status on the label, their subfolder and their name."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: FolderSession) -> None:
         super().__init__(session)
         self._subfolders = [_ALL_FOLDERS]
         self.which = ComboBox(choices=list(_LISTS), tooltip="Which images to list, for the label chosen above.")
@@ -54,11 +54,11 @@ class ReviewTab(Tab):
         self.subfolder.changed.connect(self._on_changed)
         self.text.changed.connect(self._on_typed)
 
-    def maker(self) -> Callable[[Request], Sheet]:
+    def maker(self) -> Callable[[PageRequest], Page]:
         """Return the function that lists the images."""
         statuses, subfolder, text = _LISTS[self.which.value], self.subfolder.value, self.text.value
 
-        def make(request: Request) -> Sheet:
+        def make(request: PageRequest) -> Page:
             annotator = request.annotator
             subfolders = annotator.catalogue.subfolders[:_MOST_FOLDERS]
             inside = subfolder if subfolder in subfolders else ""
@@ -66,14 +66,14 @@ class ReviewTab(Tab):
             if statuses and set(statuses) <= set(_MARKED) and len(files):
                 doubted = annotator.numbers(annotator.doubted(request.label, wait=False))
                 files = doubted[np.isin(doubted, files)]
-            return request.sheet(files, empty_text="No image fits these filters.", detail=subfolders)
+            return request.page(files, empty_text="No image fits these filters.", detail=subfolders)
 
         return make
 
-    def shown(self, sheet: Sheet) -> None:
+    def shown(self, page: Page) -> None:
         """Say how many images there are, and list the subfolders."""
-        self.count.setText(f"{len(sheet):,} images")
-        subfolders = [_ALL_FOLDERS, *((name, name) for name in sheet.detail or ())]
+        self.count.setText(f"{len(page):,} images")
+        subfolders = [_ALL_FOLDERS, *((name, name) for name in page.detail or ())]
         if subfolders != self._subfolders:
             self._subfolders = subfolders
             with self.subfolder.changed.blocked():

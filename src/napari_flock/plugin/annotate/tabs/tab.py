@@ -1,4 +1,4 @@
-"""What the panel's tabs have in common: each asks for a sheet in its own way."""
+"""What the panel's tabs have in common: each asks for a page in its own way."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -10,16 +10,16 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from napari_flock.plugin import controls
-from napari_flock.plugin.annotate.state.page import Sheet
-from napari_flock.plugin.annotate.state.session import Session
+from napari_flock.plugin.annotate.state.page import Page
+from napari_flock.plugin.annotate.state.session import FolderSession
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
 
 
 @dataclass(frozen=True)
-class Request:
-    """What a worker needs to make a sheet."""
+class PageRequest:
+    """What a worker needs to make a page."""
 
     annotator: "Annotator"
     label: str
@@ -27,35 +27,35 @@ class Request:
     skipped: frozenset[str]
     cancel: threading.Event
 
-    def sheet(self, images: Sequence[str] | np.ndarray, **options: Any) -> Sheet:
-        """Return the sheet of some paths or file numbers."""
+    def page(self, images: Sequence[str] | np.ndarray, **options: Any) -> Page:
+        """Return the page of some paths or file numbers."""
         annotator = self.annotator
         files = images if isinstance(images, np.ndarray) else annotator.numbers(images)
-        return Sheet(annotator.catalogue.paths, files, annotator.statuses(self.label)[files], **options)
+        return Page(annotator.catalogue.paths, files, annotator.statuses(self.label)[files], **options)
 
 
 class Tab(QWidget):
     """A few rows of controls above the grid."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: FolderSession) -> None:
         super().__init__()
         self.session = session
         self.rows = QVBoxLayout(self)
         self.rows.setContentsMargins(0, 2, 0, 0)
         self.rows.setSpacing(3)
 
-    def maker(self) -> Callable[[Request], Sheet]:
-        """Read the controls, and return the function that makes the sheet in a worker."""
+    def maker(self) -> Callable[[PageRequest], Page]:
+        """Read the controls, and return the function that makes the page in a worker."""
         raise NotImplementedError
 
-    def shown(self, sheet: Sheet) -> None:
-        """Bring the controls up to date with the sheet that was made."""
+    def shown(self, page: Page) -> None:
+        """Bring the controls up to date with the page that was made."""
 
     def reset(self) -> None:
         """Forget what belonged to another label or folder."""
 
     def ask_again(self, *_: object) -> None:
-        """Have the sheet made anew, because a control changed."""
+        """Have the page made anew, because a control changed."""
         self.session.stale.emit(False)
 
 

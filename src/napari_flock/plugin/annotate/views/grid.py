@@ -5,7 +5,7 @@ from qtpy.QtGui import QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent
 from qtpy.QtWidgets import QAbstractScrollArea, QFrame, QToolTip, QWidget
 
 from napari_flock.annotation.project.statuses import Status
-from napari_flock.plugin.annotate.state.page import Choice, Sheet
+from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
 from napari_flock.plugin.annotate.views.tile import describe, draw_tile
 from napari_flock.plugin.background import plain_tooltip
@@ -15,11 +15,16 @@ MOST_TICKED_AT_ONCE = 20_000
 _GAP = 6
 _SHARE_IN_VIEW = 0.7
 Key, Modifier, Button = Qt.Key, Qt.KeyboardModifier, Qt.MouseButton
-_CHOICE_KEYS = {Key.Key_Y: Choice.YES, Key.Key_Space: Choice.YES, Key.Key_N: Choice.NO, Key.Key_S: Choice.SKIP}
+_CHOICE_KEYS = {
+    Key.Key_Y: TileChoice.YES,
+    Key.Key_Space: TileChoice.YES,
+    Key.Key_N: TileChoice.NO,
+    Key.Key_S: TileChoice.SKIP,
+}
 
 
 class Grid(QAbstractScrollArea):
-    """Shows a `Sheet`, and ticks it by mouse and keyboard.
+    """Shows a `Page`, and ticks it by mouse and keyboard.
 
     Attributes
     ----------
@@ -38,12 +43,12 @@ class Grid(QAbstractScrollArea):
 
     def __init__(self, loader: ThumbnailLoader, parent: QWidget | None = None) -> None:
         super().__init__(parent)
-        self.sheet = Sheet.empty("")
+        self.page = Page.empty("")
         self.current = 0
         self.is_frozen = False
         self._loader = loader
         self._anchor = 0
-        self._anchor_choice: Choice | None = None
+        self._anchor_choice: TileChoice | None = None
         self._is_dragging = False
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
@@ -58,21 +63,21 @@ class Grid(QAbstractScrollArea):
         """Ask for five columns."""
         return QSize(5 * self._wanted_pitch + 20, 3 * self._wanted_pitch)
 
-    def show_sheet(self, sheet: Sheet, *, keep_place: bool = False) -> None:
-        """Show another sheet, from its top unless it takes the place of one much like it."""
-        self.sheet, self.is_frozen, self._is_dragging = sheet, False, False
-        self.current = self._anchor = min(self.current, max(0, len(sheet) - 1)) if keep_place else 0
-        self._anchor_choice = Choice.YES
+    def show_page(self, page: Page, *, keep_place: bool = False) -> None:
+        """Show another page, from its top unless it takes the place of one much like it."""
+        self.page, self.is_frozen, self._is_dragging = page, False, False
+        self.current = self._anchor = min(self.current, max(0, len(page) - 1)) if keep_place else 0
+        self._anchor_choice = TileChoice.YES
         self.lay_out()
         if not keep_place:
             self.verticalScrollBar().setValue(0)
-            if len(sheet):
-                self.turned.emit(int(sheet.files[0]))
+            if len(page):
+                self.turned.emit(int(page.files[0]))
         self.changed.emit()
 
     def lay_out(self) -> None:
-        """Fit the scroll bar to the sheet and to the tiles' size."""
-        bar, rows = self.verticalScrollBar(), -(-len(self.sheet) // self.columns)
+        """Fit the scroll bar to the page and to the tiles' size."""
+        bar, rows = self.verticalScrollBar(), -(-len(self.page) // self.columns)
         bar.setRange(0, min(2**31 - 1, max(0, rows * self._pitch - self.viewport().height())))
         bar.setPageStep(self.viewport().height())
         bar.setSingleStep(self._pitch // 3)
@@ -94,17 +99,17 @@ class Grid(QAbstractScrollArea):
         pitch, top = self._pitch, self.verticalScrollBar().value()
         return QRect(column * pitch + _GAP // 2, row * pitch + _GAP // 2 - top, pitch - _GAP, pitch - _GAP)
 
-    def tick_all(self, choice: Choice | None = Choice.YES) -> None:
+    def tick_all(self, choice: TileChoice | None = TileChoice.YES) -> None:
         """Tick every tile that has no tick yet; on a page of suggestions, every one that has been seen."""
-        sheet = self.sheet
+        page = self.page
         if choice is None:
-            if sheet.ticks and not self.is_frozen:
-                sheet.begin_gesture()
-                sheet.ticks.clear()
+            if page.ticks and not self.is_frozen:
+                page.begin_gesture()
+                page.ticks.clear()
                 self.show_ticks()
-        elif self._may_tick(len(tiles := sheet.seen if sheet.rest_is_no else range(len(sheet)))):
-            sheet.begin_gesture()
-            sheet.choose([tile for tile in tiles if sheet.choice(tile) is None], choice)
+        elif self._may_tick(len(tiles := page.seen if page.rest_is_no else range(len(page)))):
+            page.begin_gesture()
+            page.choose([tile for tile in tiles if page.choice(tile) is None], choice)
             self.show_ticks()
 
     def handle_key(self, event: QKeyEvent) -> None:
@@ -112,22 +117,22 @@ class Grid(QAbstractScrollArea):
         key, shift = event.key(), bool(event.modifiers() & Modifier.ShiftModifier)
         steps = {Key.Key_Left: -1, Key.Key_Right: 1, Key.Key_Up: -self.columns, Key.Key_Down: self.columns}
         steps |= {Key.Key_PageUp: -self.capacity, Key.Key_PageDown: self.capacity}
-        steps |= {Key.Key_Home: -len(self.sheet), Key.Key_End: len(self.sheet)}
+        steps |= {Key.Key_Home: -len(self.page), Key.Key_End: len(self.page)}
         if key == Key.Key_Escape:
             self.tick_all(None)
-        elif not len(self.sheet):
+        elif not len(self.page):
             return
         elif key in steps:
             self._move(self.current + steps[key])
             if shift:
                 self._extend(self.current)
         elif key == Key.Key_A:
-            self.tick_all(Choice.NO if shift else Choice.YES)
+            self.tick_all(TileChoice.NO if shift else TileChoice.YES)
         elif key == Key.Key_V:
-            self.opened.emit(int(self.sheet.files[self.current]))
+            self.opened.emit(int(self.page.files[self.current]))
         elif key in _CHOICE_KEYS and not event.modifiers() & Modifier.ControlModifier:
             choice = _CHOICE_KEYS[key]
-            self._start(self.current, self.sheet.toggled(self.current, choice) if key == Key.Key_Space else choice)
+            self._start(self.current, self.page.toggled(self.current, choice) if key == Key.Key_Space else choice)
             self._move(self.current + (key != Key.Key_Space))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
@@ -143,8 +148,8 @@ class Grid(QAbstractScrollArea):
             self._extend(tile)
             return
         skips = event.button() == Button.MiddleButton or event.modifiers() & Modifier.ControlModifier
-        choice = Choice.SKIP if skips else Choice.NO if event.button() == Button.RightButton else Choice.YES
-        self._start(tile, self.sheet.toggled(tile, choice))
+        choice = TileChoice.SKIP if skips else TileChoice.NO if event.button() == Button.RightButton else TileChoice.YES
+        self._start(tile, self.page.toggled(tile, choice))
         self._is_dragging = not self.is_frozen
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
@@ -157,8 +162,8 @@ class Grid(QAbstractScrollArea):
             sorted(pair) for pair in zip(*(divmod(t, self.columns) for t in (self._anchor, tile)), strict=True)
         )
         tiles = [r * self.columns + c for r in range(rows[0], rows[1] + 1) for c in range(columns[0], columns[1] + 1)]
-        self.sheet.restart_gesture()
-        self.sheet.choose([tile for tile in tiles if tile < len(self.sheet)], self._anchor_choice)
+        self.page.restart_gesture()
+        self.page.choose([tile for tile in tiles if tile < len(self.page)], self._anchor_choice)
         self.show_ticks()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
@@ -171,17 +176,17 @@ class Grid(QAbstractScrollArea):
         if event.button() != Button.LeftButton or tile != self.current:
             self.mousePressEvent(event)
             return
-        if self.sheet.can_undo and not self.is_frozen:
-            self.sheet.undo()
+        if self.page.can_undo and not self.is_frozen:
+            self.page.undo()
             self.show_ticks()
-        self.opened.emit(int(self.sheet.files[self.current]))
+        self.opened.emit(int(self.page.files[self.current]))
 
     def viewportEvent(self, event: QEvent) -> bool:
         """Name the tile under the pointer."""
         if isinstance(event, QHelpEvent) and (tile := self._tile_at(event.pos())) is not None:
-            picture = self._loader.get(int(self.sheet.files[tile]))
+            picture = self._loader.get(int(self.page.files[tile]))
             words = picture if isinstance(picture, str) else describe(self._state(tile))
-            QToolTip.showText(event.globalPos(), plain_tooltip(f"{self.sheet.path(tile)}\n{words}"), self)
+            QToolTip.showText(event.globalPos(), plain_tooltip(f"{self.page.path(tile)}\n{words}"), self)
             return True
         return bool(super().viewportEvent(event))
 
@@ -191,30 +196,30 @@ class Grid(QAbstractScrollArea):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         """Draw the tiles in view, note which have been seen, and ask for those of the next screen too."""
-        sheet, area, ink = self.sheet, self.viewport().rect(), self.palette().windowText().color()
+        page, area, ink = self.page, self.viewport().rect(), self.palette().windowText().color()
         first = self.verticalScrollBar().value() // self._pitch * self.columns
         last_row = (self.verticalScrollBar().value() + area.height()) // self._pitch
-        count, n_seen = (last_row + 1) * self.columns - first, len(sheet.seen)
-        near = sheet.files[first : first + 2 * count].tolist()
-        self._loader.want(near[:count], near[count:] + sheet.upcoming)
+        count, n_seen = (last_row + 1) * self.columns - first, len(page.seen)
+        near = page.files[first : first + 2 * count].tolist()
+        self._loader.want(near[:count], near[count:] + page.upcoming)
         with QPainter(self.viewport()) as painter:
             painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
-            if not len(sheet):
+            if not len(page):
                 painter.setPen(ink)
                 flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
-                painter.drawText(area.adjusted(20, 0, -20, 0), flags, sheet.empty_text)
-            for tile in range(first, min(len(sheet), first + count)):
-                box, picture = self.box(tile), self._loader.get(int(sheet.files[tile]))
-                caption = "" if sheet.scores is None else f"{sheet.scores[tile]:.2f}"
+                painter.drawText(area.adjusted(20, 0, -20, 0), flags, page.empty_text)
+            for tile in range(first, min(len(page), first + count)):
+                box, picture = self.box(tile), self._loader.get(int(page.files[tile]))
+                caption = "" if page.scores is None else f"{page.scores[tile]:.2f}"
                 draw_tile(painter, box, picture, self._state(tile), caption, ink)
                 in_view = box.intersected(area).height() >= _SHARE_IN_VIEW * min(box.height(), area.height())
                 if in_view and isinstance(picture, QPixmap):
-                    sheet.seen.add(tile)
+                    page.seen.add(tile)
                 if tile == self.current:
                     painter.setPen(QPen(ink, 2))
                     painter.setBrush(Qt.BrushStyle.NoBrush)
                     painter.drawRect(box.adjusted(-2, -2, 2, 2))
-        if len(sheet.seen) != n_seen:
+        if len(page.seen) != n_seen:
             self.changed.emit()
 
     @property
@@ -225,35 +230,35 @@ class Grid(QAbstractScrollArea):
     def _pitch(self) -> int:
         return max(2 * _GAP, self.viewport().width() // self.columns)
 
-    def _state(self, tile: int) -> Choice | Status:
-        blind = self.sheet.mode == "audit"
-        return self.sheet.choice(tile) or Status(0 if blind else self.sheet.statuses[tile])
+    def _state(self, tile: int) -> TileChoice | Status:
+        blind = self.page.mode == "audit"
+        return self.page.choice(tile) or Status(0 if blind else self.page.statuses[tile])
 
     def _tile_at(self, point: QPoint) -> int | None:
         row, column = (point.y() + self.verticalScrollBar().value()) // self._pitch, point.x() // self._pitch
         tile = row * self.columns + column
-        return tile if 0 <= column < self.columns and 0 <= tile < len(self.sheet) else None
+        return tile if 0 <= column < self.columns and 0 <= tile < len(self.page) else None
 
     def _move(self, tile: int, *, scroll: bool = True) -> None:
-        self.current = max(0, min(len(self.sheet) - 1, tile))
+        self.current = max(0, min(len(self.page) - 1, tile))
         box, bar = self.box(self.current), self.verticalScrollBar()
         if scroll:
             bar.setValue(bar.value() + min(box.top() - _GAP // 2, max(0, box.bottom() - self.viewport().height())))
         self.viewport().update()
-        self.current_changed.emit(int(self.sheet.files[self.current]))
+        self.current_changed.emit(int(self.page.files[self.current]))
 
-    def _start(self, tile: int, choice: Choice | None) -> None:
+    def _start(self, tile: int, choice: TileChoice | None) -> None:
         if self._may_tick(1):
             self._anchor, self._anchor_choice = tile, choice
-            self.sheet.begin_gesture()
-            self.sheet.choose([tile], choice)
+            self.page.begin_gesture()
+            self.page.choose([tile], choice)
             self.show_ticks()
 
     def _extend(self, tile: int) -> None:
         tiles = range(min(tile, self._anchor), max(tile, self._anchor) + 1)
         if self._may_tick(len(tiles)):
-            self.sheet.begin_gesture()
-            self.sheet.choose(tiles, self._anchor_choice)
+            self.page.begin_gesture()
+            self.page.choose(tiles, self._anchor_choice)
             self.show_ticks()
 
     def _may_tick(self, count: int) -> bool:

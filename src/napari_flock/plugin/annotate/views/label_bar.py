@@ -9,7 +9,7 @@ from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import QComboBox, QLineEdit, QMenu, QWidget
 
 from napari_flock.annotation.project.labelling import MAX_NAME_LENGTH, label_name
-from napari_flock.plugin.annotate.state.session import UNNAMED, Session
+from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
 from napari_flock.plugin.annotate.tabs.tab import button, row
 
 
@@ -32,7 +32,7 @@ class LabelBar(QWidget):
     switched = Signal()
     named = Signal()
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: FolderSession) -> None:
         super().__init__()
         self._session = session
         self._rivals: list[str] = []

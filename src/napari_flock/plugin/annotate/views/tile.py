@@ -6,7 +6,7 @@ from qtpy.QtCore import QPointF, QRect, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPen, QPixmap
 
 from napari_flock.annotation.project.statuses import Status
-from napari_flock.plugin.annotate.state.page import Choice
+from napari_flock.plugin.annotate.state.page import TileChoice
 
 _GREEN, _RED, _AMBER, _GREY = "#1a9e55", "#d4453a", "#c98500", "#6f7782"
 _TICK = (((0.26, 0.52), (0.44, 0.70)), ((0.44, 0.70), (0.75, 0.32)))
@@ -24,10 +24,10 @@ class _Style(NamedTuple):
     hollow: bool = False
 
 
-_STYLES: dict[Choice | Status, _Style] = {
-    Choice.YES: _Style("yes, not submitted yet", _GREEN, _TICK, Qt.PenStyle.SolidLine),
-    Choice.NO: _Style("no, not submitted yet", _RED, _CROSS, Qt.PenStyle.DashLine),
-    Choice.SKIP: _Style("skipped: it will have no mark", _GREY, _DASH, Qt.PenStyle.DotLine),
+_STYLES: dict[TileChoice | Status, _Style] = {
+    TileChoice.YES: _Style("yes, not submitted yet", _GREEN, _TICK, Qt.PenStyle.SolidLine),
+    TileChoice.NO: _Style("no, not submitted yet", _RED, _CROSS, Qt.PenStyle.DashLine),
+    TileChoice.SKIP: _Style("skipped: it will have no mark", _GREY, _DASH, Qt.PenStyle.DotLine),
     Status.YES: _Style("marked yes", _GREEN, _TICK),
     Status.NO: _Style("marked no", _RED, _CROSS),
     Status.PREDICTED_YES: _Style("predicted yes", _GREEN, _TICK, hollow=True),
@@ -36,13 +36,13 @@ _STYLES: dict[Choice | Status, _Style] = {
 }
 
 
-def describe(state: Choice | Status) -> str:
+def describe(state: TileChoice | Status) -> str:
     """Return a tile's state in words."""
     return _STYLES[state].words if state in _STYLES else "unmarked"
 
 
 def draw_tile(
-    painter: QPainter, box: QRect, picture: QPixmap | str | None, state: Choice | Status, caption: str, ink: QColor
+    painter: QPainter, box: QRect, picture: QPixmap | str | None, state: TileChoice | Status, caption: str, ink: QColor
 ) -> None:
     """Draw a picture, or the lack of one, with its state and caption."""
     painter.fillRect(box, QColor(128, 128, 128, 40))
