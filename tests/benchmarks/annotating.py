@@ -58,12 +58,12 @@ def seed_index(crops, folder, spotted, n_marks):
 
     with Annotator(crops) as small:
         small.index()
-        source, kind = small._index.source, small.features
+        source, kind = small.parts.index.source, small.features
         real = source.vectors(np.arange(N_CROPS))[:].astype(np.float32)
     shutil.rmtree(folder / ".napari-flock", ignore_errors=True)
     with Annotator(folder, features=kind) as large:
         catalogue, random = large.catalogue, np.random.default_rng(0)
-        large.cache.write(f"extractor-{kind}-single", source.extractor.to_bytes())
+        large.parts.project.cache.write(f"extractor-{kind}-single", source.extractor.to_bytes())
         store = PictureVectors(catalogue, source.extractor)._store
         numbers = np.array([crop_of(path) for path in catalogue.paths])
         catalogue.digests[:] = random.integers(2, 2**62, len(catalogue))

@@ -1,37 +1,31 @@
 """`Annotator`: a folder of images, its labels and their model."""
 
-import threading
-import unicodedata
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Self
 
-import numpy as np
-import pandas as pd
-import pyarrow.compute as pc
-
-from napari_flock.annotation.exchange import exporting
-from napari_flock.annotation.exchange.importing import ImportReport, answers_from_subfolders, import_answers
-from napari_flock.annotation.exchange.label_tables import Columns, read_answers
-from napari_flock.annotation.exchange.saved_label import SavedLabel
-from napari_flock.annotation.folder.patterns import SUBFOLDER
-from napari_flock.annotation.index.depths import check_scales
-from napari_flock.annotation.index.sources import PictureVectors, TableVectors
-from napari_flock.annotation.project.labelling import label_name
-from napari_flock.annotation.project.location import MARKS_NAME, PROJECT_NAME
-from napari_flock.annotation.project.other_projects import OtherProject, projects_around, read_project
-from napari_flock.annotation.project.project import PathLike
-from napari_flock.annotation.project.statuses import Status
-from napari_flock.annotation.suggester import Suggesting
-from napari_flock.errors import InputError
-from napari_flock.execution import Job, Progress
-from napari_flock.features.extractor import KINDS
-from napari_flock.io.pictures import SUFFIXES
-from napari_flock.io.spreadsheet import write_csv
+from napari_flock.annotation.exchange.exporter import Exporter
+from napari_flock.annotation.exchange.importer import Importer
+from napari_flock.annotation.folder.catalogue import Catalogue
+from napari_flock.annotation.forwarding import Attribute, method
+from napari_flock.annotation.index.index import Index, check_features
+from napari_flock.annotation.index.thumbnails import Thumbnails
+from napari_flock.annotation.project.labelling import Labelling
+from napari_flock.annotation.project.project import PathLike, Project
+from napari_flock.annotation.suggester import Suggester
 
 
-class Annotator(Suggesting):
+class Parts(NamedTuple):
+    """What an `Annotator` is made of. Each part uses only those before it."""
+
+    project: Project
+    labelling: Labelling
+    index: Index
+    suggester: Suggester
+    exporter: Exporter
+    importer: Importer
+
+
+class Annotator:
     """Labels for a folder of images, found page by page.
 
     Paths are strings relative to the folder, with forward slashes. Every change is one action: it is on disk when
@@ -54,6 +48,11 @@ class Annotator(Suggesting):
         the first. A pattern such as ``*_{channel}.tif`` says where a name has it. The project remembers it.
     scoring : {"kernel", "published"}, default "kernel"
         See `HierarchicalClassifier`.
+
+    Attributes
+    ----------
+    parts : Parts
+        The objects that do the work. Each method here is that of one part, and is documented there.
     """
 
     def __init__(
@@ -66,218 +65,94 @@ class Annotator(Suggesting):
         join_channels: bool | str | None = None,
         scoring: str = "kernel",
     ) -> None:
-        super().__init__(
-            folder, project=project, features=features, weights=weights, join_channels=join_channels, scoring=scoring
-        )
+        check_features(features)  # Before a project is made for nothing.
+        opened = Project(folder, project=project, join_channels=join_channels)
+        labelling, index = Labelling(opened), Index(opened, features=features, weights=weights)
+        suggester = Suggester(labelling, index, scoring=scoring)
+        self.parts = Parts(opened, labelling, index, suggester, Exporter(suggester), Importer(labelling, index))
 
-    def browse(
-        self,
-        label: str | None = None,
-        *,
-        status: Status | Sequence[Status] | None = None,
-        subfolder: str = "",
-        text: str = "",
-    ) -> np.ndarray:
-        """Return the places in `paths` of the images with a status on a label, in a subfolder, and with ``text``.
+    def __enter__(self) -> Self:
+        return self
 
-        The text may stand anywhere in the path, in any letter case.
-        """
-        catalogue, text = self.catalogue, text.strip().replace("\\", "/")
-        chosen = np.ones(len(catalogue), bool)
-        if subfolder:
-            chosen &= np.asarray(pc.starts_with(catalogue.path_array, f"{subfolder.rstrip('/')}/"))
-        if text:
-            paths = pc.utf8_normalize(catalogue.path_array, "NFD") if not text.isascii() else catalogue.path_array
-            chosen &= np.asarray(pc.match_substring(paths, unicodedata.normalize("NFD", text), ignore_case=True))
-        if label is not None and status is not None:
-            chosen = chosen & np.isin(self.statuses(label), status)
-        return np.flatnonzero(chosen)
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
-    def table(self, *, labels: Sequence[str] | None = None, full: bool = False, wide: bool = False) -> pd.DataFrame:
-        """Return what `export_csv` writes."""
-        return exporting.wide_table(self, labels) if wide else exporting.answers_table(self, labels, full=full)
+    # The folder and its history
+    folder = Attribute[Path]("project.folder")
+    project = Attribute[Path]("project.location")
+    join_channels = Attribute[bool | str]("project.join_channels")
+    paths = Attribute[list[str]]("project.paths")
+    problems = Attribute[dict[str, str]]("project.problems")
+    catalogue = Attribute[Catalogue]("project.catalogue")
+    scan = method("project", Project.scan)
+    numbers = method("project", Project.numbers)
+    undo = method("project", Project.undo)
+    redo = method("project", Project.redo)
+    next_undo = method("project", Project.next_undo)
+    next_redo = method("project", Project.next_redo)
+    last_label = method("project", Project.last_label)
+    setting = method("project", Project.setting)
+    save_setting = method("project", Project.save_setting)
+    other_projects = method("project", Project.other_projects)
+    copy_marks = method("project", Project.copy_marks)
+    close = method("project", Project.close)
 
-    def export_csv(
-        self, path: PathLike, *, labels: Sequence[str] | None = None, full: bool = False, wide: bool = False
-    ) -> int:
-        """Write each image that has a label: path, label, source, score, time and flag. Returns the number of rows.
+    # Labels, marks and predictions
+    labels = Attribute[list[str]]("labelling.labels")
+    add_label = method("labelling", Labelling.add_label)
+    rename_label = method("labelling", Labelling.rename_label)
+    remove_label = method("labelling", Labelling.remove_label)
+    merge_labels = method("labelling", Labelling.merge_labels)
+    set_exclusive = method("labelling", Labelling.set_exclusive)
+    rivals = method("labelling", Labelling.rivals)
+    check_known = method("labelling", Labelling.check_known)
+    mark = method("labelling", Labelling.mark)
+    submit = method("labelling", Labelling.submit)
+    marks = method("labelling", Labelling.marks)
+    predictions = method("labelling", Labelling.predictions)
+    clear_predictions = method("labelling", Labelling.clear_predictions)
+    statuses = method("labelling", Labelling.statuses)
+    tally = method("labelling", Labelling.tally)
+    hits = method("labelling", Labelling.hits)
+    flagged = method("labelling", Labelling.flagged)
+    browse = method("labelling", Labelling.browse)
 
-        Parameters
-        ----------
-        path : path
-        labels : sequence of str, optional
-            By default all.
-        full : bool, default False
-            List the noes too, with a column ``answer``. `import_csv` reads this back exactly.
-        wide : bool, default False
-            Write a row for every image and a column for each label instead.
-        """
-        return self._write(self.table(labels=labels, full=full, wide=wide), path)
+    # Writing an action by hand
+    reading = method("project", Project.reading)
+    acting = method("project", Project.acting)
+    entries = method("project", Project.entries)
+    ensure_label = method("labelling", Labelling.ensure_label)
+    add_marks = method("labelling", Labelling.add_marks)
 
-    def counts(self, *, by: str = SUBFOLDER, labels: Sequence[str] | None = None) -> pd.DataFrame:
-        """Count marked, predicted and undecided images by "subfolder" or a pattern such as ``{plate}/{well}_*``.
+    # Features
+    features = Attribute[str]("index.features")
+    weights = Attribute[PathLike | None]("index.weights")
+    n_indexed = Attribute[int]("index.n_indexed")
+    is_indexed = Attribute[bool]("index.is_indexed")
+    looks_split = Attribute[bool]("index.looks_split")
+    unused_columns = Attribute[dict[str, str]]("index.unused_columns")
+    thumbnails = Attribute[Thumbnails]("index.thumbnails")
+    index = method("index", Index.update)
+    notes = method("index", Index.notes)
 
-        ``rate`` is the share that is yes, marked or predicted. It is given only where none is undecided.
-        """
-        return exporting.counts_table(self, labels, by)
+    # The model
+    scoring = Attribute[str]("suggester.scoring")
+    suggest = method("suggester", Suggester.suggest)
+    groups = method("suggester", Suggester.groups)
+    accept_group = method("suggester", Suggester.accept_group)
+    doubted = method("suggester", Suggester.doubted)
+    scores = method("suggester", Suggester.scores)
+    audit = method("suggester", Suggester.audit)
+    predict = method("suggester", Suggester.predict)
 
-    def export_counts(self, path: PathLike, *, by: str = SUBFOLDER, labels: Sequence[str] | None = None) -> int:
-        """Write `counts` as CSV. Returns the number of rows."""
-        return self._write(self.counts(by=by, labels=labels), path)
-
-    def export_folders(
-        self,
-        target: PathLike,
-        *,
-        labels: Sequence[str] | None = None,
-        progress: Progress | None = None,
-        cancel: threading.Event | None = None,
-    ) -> int:
-        """Copy the originals into a new folder with a subfolder for each label. Returns the number of files.
-
-        Predicted images go into "LABEL (predicted)".
-        """
-        return exporting.copy_into_class_folders(self, Path(target), labels, Job(progress, cancel))
-
-    def import_csv(
-        self,
-        path: PathLike,
-        *,
-        path_column: str | None = None,
-        label_columns: str | Sequence[str] | None = None,
-        separator: str | None = None,
-        given_by: str | None = None,
-        root: str | None = None,
-        progress: Progress | None = None,
-        cancel: threading.Event | None = None,
-    ) -> ImportReport:
-        """Add the labels in a table. Rows that match no image or contradict a mark are reported, and change nothing.
-
-        The options are for a table that can be read in several ways, which is refused without them.
-
-        Parameters
-        ----------
-        path : path
-        path_column : str, optional
-            The column that names each image.
-        label_columns : str or sequence of str, optional
-            Columns that hold labels' names, or that are named for a label and hold yes and no.
-        separator : str, optional
-            What stands between several labels in one cell. With "", each cell is one label.
-        given_by : {"person", "model"}, optional
-            Whether the rows become marks or predictions, if no column says so.
-        root : str, optional
-            What the table's paths call this folder, if it has another name there.
-        progress, cancel : optional
-        """
-        labels = [label_columns] if isinstance(label_columns, str) else list(label_columns or ())
-        rows, used, unused = read_answers(Path(path), Columns(path_column, labels, separator, given_by), self.labels)
-        report = import_answers(self, rows, f"Import {Path(path).name}", Job(progress, cancel), root=root)
-        return replace(report, columns=used, unused_columns=unused)
-
-    def import_project(
-        self, source: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None
-    ) -> ImportReport:
-        """Add the marks and predictions that another project has on these images. It is left as it is.
-
-        ``source`` is that project's folder, such as one of `other_projects`, or its marks file.
-        """
-        project, job = Path(source).expanduser().resolve(), Job(progress, cancel)
-        project = project.parent if project.name == MARKS_NAME else project
-        project = project if (project / MARKS_NAME).exists() else project / PROJECT_NAME
-        if not (project / MARKS_NAME).exists() or project == self.project:
-            raise InputError(f"{source} is not another project: choose a folder with a {MARKS_NAME} of its own.")
-        around = (
-            other for other in projects_around(self.folder, self.catalogue.subfolders) if other.project == project
-        )
-        other = next(around, OtherProject(self.folder, project))
-        rows, exclusive, revision = read_project(other, self.catalogue, job.part(0, 0.1))
-        report = import_answers(self, rows, f"Import the marks of {other.folder.name}", job, exclusive=exclusive)
-        self.save_setting(other.setting, str(revision))
-        return report
-
-    def import_subfolders(
-        self,
-        source: PathLike | None = None,
-        *,
-        pattern: str | None = None,
-        progress: Progress | None = None,
-        cancel: threading.Event | None = None,
-    ) -> ImportReport:
-        """Mark each image yes for the name of its top subfolder, or for the first field of ``pattern``.
-
-        ``source`` is another folder of class subfolders, in which the same images have the same names.
-        """
-        other = None if source is None or Path(source).resolve() == self.folder else Path(source).resolve()
-        rows = answers_from_subfolders(self, other, pattern)
-        return import_answers(self, rows, "Import class subfolders", Job(progress, cancel))
-
-    def save_label(
-        self, label: str, path: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None
-    ) -> None:
-        """Save a label's model, for `apply_label` in another folder."""
-        self._check_target(Path(path))
-        with self._trained(label, wait=True, job=Job(progress, cancel)) as found:
-            trained = found.ranker.trained()
-        assert self._index is not None
-        source = self._index.source
-        if isinstance(source, TableVectors):
-            SavedLabel(label_name(label), trained, None, source.columns).save(path)
-            return
-        # It takes along the ranges of just the bit depths that it has learned.
-        scale, learned = source.extractor.scale, source.depths.learned(found.statuses)
-        if not (ranges := {depth: limits for depth, limits in scale.ranges.items() if depth in learned}):
-            raise InputError(f"The yeses and noes of “{label}” differ in bit depth. Mark both at one depth first.")
-        extractor = replace(source.extractor, scale=replace(scale, ranges=ranges))
-        SavedLabel(label_name(label), trained, extractor, []).save(path)
-
-    def apply_label(
-        self,
-        path: PathLike,
-        *,
-        label: str | None = None,
-        threshold: float = 0.5,
-        progress: Progress | None = None,
-        cancel: threading.Event | None = None,
-        scheduler: Any = None,
-    ) -> tuple[str, int]:
-        """Predict a saved label for every unmarked image. Returns its name here, and how many are predicted yes.
-
-        The images are described with the saved label's intensity scale, so brightness means what it did there.
-        Images of another bit depth are refused.
-        """
-        self._check_threshold(threshold)
-        saved, job = SavedLabel.load(path, weights=self.weights), Job(progress, cancel, scheduler)
-        name = label_name(label or saved.name)
-        source: PictureVectors | TableVectors
-        if saved.extractor is None and self.features in KINDS:
-            raise InputError(f"“{saved.name}” was trained on a table of features. Open this folder with its own table.")
-        with self._indexing_turn(job):
-            if saved.extractor is None:
-                source = self._table(saved.columns)
-            else:
-                self.thumbnails.check_cache(job.part(0, 0))
-                own = (here := self.thumbnails.scale(job.part(0, 0))).n_channels
-                if own != (theirs := saved.extractor.scale.n_channels) and {own, theirs} != {1, 3}:
-                    raise InputError(f"“{saved.name}” was trained on {theirs} channels, and these images have {own}.")
-                check_scales(saved.extractor.scale, here, saved.name)
-                source = PictureVectors(self.catalogue, saved.extractor)
-                source.repair()
-                source.complete(job.part(0, 0.9), first=np.empty(0, int), saved=lambda: None)
-                unmarked = np.flatnonzero((source.slots >= 0) & (self.statuses(name) < Status.NO))
-                advice = f"Mark them for “{name}” yourself, or move them to a folder of their own."
-                source.depths.check(unmarked, saved.extractor.scale.ranges, saved.name, advice)
-        files = self.catalogue.shuffled[source.slots[self.catalogue.shuffled] >= 0]
-        scores = saved.trained.scores(source.vectors(files), progress=job.part(0.9, 1).report, cancel=cancel)
-        return name, self._predict(name, files, scores > threshold, scores, f"Apply {Path(path).name}")
-
-    def _write(self, table: pd.DataFrame, path: PathLike) -> int:
-        self._check_target(Path(path))
-        write_csv(table, path)
-        return len(table)
-
-    def _check_target(self, path: Path) -> None:
-        target = path.resolve()
-        own = target.parent == self.project and target.name.startswith(self._store.path.name)
-        if own or target.suffix.lower() in SUFFIXES or target == Path(self.features).resolve() or target.is_dir():
-            raise InputError(f"{path} is a folder, an image or one of the project's own files. Choose another name.")
+    # Out and in
+    table = method("exporter", Exporter.table)
+    counts = method("exporter", Exporter.counts)
+    export_csv = method("exporter", Exporter.export_csv)
+    export_counts = method("exporter", Exporter.export_counts)
+    export_folders = method("exporter", Exporter.export_folders)
+    save_label = method("exporter", Exporter.save_label)
+    import_csv = method("importer", Importer.import_csv)
+    import_subfolders = method("importer", Importer.import_subfolders)
+    import_project = method("importer", Importer.import_project)
+    apply_label = method("importer", Importer.apply_label)

@@ -3,83 +3,30 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from napari_flock.annotation.index.index import Indexing
+from napari_flock.annotation.index.index import Index
 from napari_flock.annotation.index.rows import Snapshot
 from napari_flock.annotation.index.sources import PictureVectors
 from napari_flock.annotation.index.vectors import DamagedVectors
-from napari_flock.annotation.project.labelling import label_name
+from napari_flock.annotation.project.labelling import Labelling, label_name
 from napari_flock.annotation.project.project import PathLike
 from napari_flock.annotation.project.statuses import Status
+from napari_flock.annotation.results import AuditSample, Group, Scores
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import WORKING_SIDE
 from napari_flock.io.pictures import load_picture
-from napari_flock.ranking.audit import Audit, Estimate, Interval, draw_audit
+from napari_flock.ranking.audit import draw_audit
 
 if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing should not wait for.
     from napari_flock.ranking.ranker import Ranker
+    from napari_flock.ranking.trained import TrainedLabel
 
 _RANKERS_KEPT = 2
-
-
-class Group(NamedTuple):
-    """One of a label's sub-concepts: marked images that are typical of it, and unmarked ones predicted to belong."""
-
-    examples: list[str]
-    members: list[str]
-
-
-@dataclass(frozen=True)
-class AuditSample:
-    """Unmarked images to be judged without their scores, drawn at random from each range of scores."""
-
-    paths: list[str]
-    _audit: Audit
-    _below: frozenset[str]
-
-    def estimate(self, answers: Mapping[str, bool]) -> Estimate:
-        """Return ``precision``, ``unfound`` and ``missed``, each with a ``value`` and a 95% ``low`` and ``high``.
-
-        They are the share of true positives above the threshold, the positives that neither the marks nor these
-        answers have found, and those of them that lie below the threshold.
-        """
-        rows = dict(zip(self.paths, self._audit.rows.tolist(), strict=True))
-        estimate = self._audit.estimate({rows[path]: answer for path, answer in answers.items() if path in rows})
-        found = {path for path in rows if answers.get(path)}
-        unfound, missed = (
-            Interval(*(max(0.0, bound - len(known)) for bound in interval))
-            for interval, known in ((estimate.unfound, found), (estimate.missed, found & self._below))
-        )
-        return replace(estimate, unfound=unfound, missed=missed)
-
-
-@dataclass(frozen=True, eq=False)
-class Scores:
-    """A label's score, from 0 to 1, for each unmarked image. ``files`` are places in `Annotator.paths`."""
-
-    files: np.ndarray
-    values: np.ndarray
-    all_paths: list[str]
-
-    def above(self, threshold: float) -> int:
-        """Count the images that the threshold would predict to be yes."""
-        return int(np.count_nonzero(self.values > threshold))
-
-    def near(self, threshold: float, n: int = 50) -> dict[str, float]:
-        """Return the scores of the images just above and just below the threshold, highest first."""
-        start = max(0, min(self.above(threshold) - n // 2, len(self.values) - n))
-        return {self.all_paths[self.files[at]]: float(self.values[at]) for at in self._order[start : start + n]}
-
-    @cached_property
-    def _order(self) -> np.ndarray:
-        return np.argsort(-self.values, kind="stable")
 
 
 class _Round(NamedTuple):
@@ -94,11 +41,17 @@ class _Round(NamedTuple):
         return np.append(files, True)[self.snapshot.files]
 
 
-class Suggesting(Indexing):
-    """The part of `Annotator` that asks the model."""
+def check_threshold(threshold: float) -> None:
+    """Refuse a threshold that is no score."""
+    if not 0 <= threshold <= 1:
+        raise InputError(f"The threshold lies between 0 and 1, not at {threshold}.")
 
-    def __init__(self, folder: PathLike, *, scoring: str = "kernel", **options: Any) -> None:
-        super().__init__(folder, **options)
+
+class Suggester:
+    """Trains a model on a label's marks and an index's rows, and asks it about the other images."""
+
+    def __init__(self, labelling: Labelling, index: Index, *, scoring: str) -> None:
+        self.project, self.labelling, self.index = labelling.project, labelling, index
         self.scoring = scoring
         self._rankers: dict[str, tuple[Snapshot, Ranker]] = {}
         self._last_scores: tuple[Snapshot, np.ndarray, Scores] | None = None
@@ -135,9 +88,9 @@ class Suggesting(Indexing):
         if mode not in MODES or n < 0:
             raise InputError(f"A page has 0 or more images and a mode of {', '.join(MODES)}; not {n} and {mode!r}.")
         with self._round(label, wait=wait) as found:
-            statuses = found.statuses if found else self.statuses(label)
-            passed = (statuses >= Status.NO.value) | ~self.catalogue.readable()
-            passed[self.numbers(exclude)] = True
+            statuses = found.statuses if found else self.labelling.statuses(label)
+            passed = (statuses >= Status.NO.value) | ~self.project.catalogue.readable()
+            passed[self.project.numbers(exclude)] = True
             # Images that were accepted as a group have been found, and come last.
             accepted = (statuses == Status.PREDICTED_YES.value) & (mode != "uncertain" and like is None)
             files = np.empty(0, int)
@@ -154,7 +107,7 @@ class Suggesting(Indexing):
                     files = np.append(files, found.snapshot.files[rows])
                     passed[files] = True
         if len(files) < n:  # The rest has no features, or none yet.
-            order = self.catalogue.shuffled
+            order = self.project.catalogue.shuffled
             files = np.append(files, order[~passed[order]][: n - len(files)])
         return self._paths(files)
 
@@ -179,15 +132,19 @@ class Suggesting(Indexing):
         ``answers`` are a person's, about members that were seen. They become marks in the same action.
         """
         with self._trained(label, wait=wait) as found:
-            rows = found.snapshot.rows_of(self.numbers(path for path in group.members if path not in (answers or ())))
+            rows = found.snapshot.rows_of(
+                self.project.numbers(path for path in group.members if path not in (answers or ()))
+            )
             files, scores = found.snapshot.files[rows], found.ranker.scores(rows)
             self._check_depths(label, files, found.statuses)
-        return self._predict(label, files, np.ones(len(files), bool), scores, "Accept a group", answers)
+        return self.labelling.store_predictions(
+            label, files, np.ones(len(files), bool), scores, "Accept a group", answers
+        )
 
     def doubted(self, label: str, *, wait: bool = True) -> list[str]:
         """Return the label's marked images, with those that its other marks contradict most coming first."""
         with self._round(label, wait=wait) as found:
-            marked = np.flatnonzero((found.statuses if found else self.statuses(label)) >= Status.NO)
+            marked = np.flatnonzero((found.statuses if found else self.labelling.statuses(label)) >= Status.NO)
             first = found.snapshot.files[found.ranker.doubted(len(marked))] if found and len(marked) else marked[:0]
         return self._paths(np.append(first, np.setdiff1d(marked, first)))
 
@@ -203,7 +160,7 @@ class Suggesting(Indexing):
                 last = self._last_scores = (
                     found.snapshot,
                     marks,
-                    Scores(found.snapshot.files[rows], values, self.catalogue.paths),
+                    Scores(found.snapshot.files[rows], values, self.project.catalogue.paths),
                 )
         return last[2]
 
@@ -237,52 +194,35 @@ class Suggesting(Indexing):
 
         Predictions replace earlier ones, never train the model, and give way to any mark.
         """
-        self._check_threshold(threshold)
+        check_threshold(threshold)
         scores = self.scores(label, progress=progress, cancel=cancel)
-        return self._predict(label, scores.files, scores.values > threshold, scores.values, "Label the rest")
+        return self.labelling.store_predictions(
+            label, scores.files, scores.values > threshold, scores.values, "Label the rest"
+        )
 
-    @staticmethod
-    def _check_threshold(threshold: float) -> None:
-        if not 0 <= threshold <= 1:
-            raise InputError(f"The threshold lies between 0 and 1, not at {threshold}.")
+    def model(self, label: str, job: Job) -> tuple["TrainedLabel", np.ndarray]:
+        """Return the label's model as it is now, and the statuses from which it has learned."""
+        with self._trained(label, wait=True, job=job) as found:
+            return found.ranker.trained(), found.statuses
 
     def _check_depths(self, label: str, files: np.ndarray, statuses: np.ndarray) -> None:
-        if self._index is not None and isinstance(source := self._index.source, PictureVectors):
+        if isinstance(source := self.index.source, PictureVectors):
             advice = "Mark a yes and a no among them, or mark them all, or move them to a folder of their own."
             source.depths.complete(
                 np.append(files, np.flatnonzero((statuses >= Status.NO) & (source.slots >= 0))), Job()
             )
             source.depths.check(files, source.depths.learned(statuses), label, advice)
 
-    def _predict(
-        self,
-        label: str,
-        files: np.ndarray,
-        answers: np.ndarray,
-        scores: np.ndarray,
-        title: str,
-        marks: Mapping[str, bool] | None = None,
-    ) -> int:
-        label, marks = label_name(label), marks or {}
-        marked, given = self.numbers(marks), np.array(list(marks.values()), np.int8)
-        self.catalogue.read_digests(files, Job())
-        with self.acting(f"{title} for “{label}”") as (action, current):
-            free = current.statuses(label) < Status.NO
-            self.add_marks(action, current, label, marked[free[marked]], given[free[marked]])
-            if (free := free[files]).any():
-                action.predictions[label] = self.entries(files[free], answers[free], scores[free])
-        return int(np.count_nonzero(answers[free]))
-
     @contextmanager
     def _round(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round | None]:
         from napari_flock.ranking.ranker import Ranker
 
         label, job = label_name(label), job or Job()
-        if wait and not self.is_indexed:
-            self.index(rescan=False, progress=job.progress, cancel=job.cancel)
-        statuses, index = self.statuses(label), self._current_index()
+        if wait and not self.index.is_indexed:
+            self.index.update(rescan=False, progress=job.progress, cancel=job.cancel)
+        statuses, rows = self.labelling.statuses(label), self.index.rows
         yes, no = (np.flatnonzero(statuses == status.value) for status in (Status.YES, Status.NO))
-        if index is None or (snapshot := index.snapshot(np.append(yes, no))) is None:
+        if rows is None or (snapshot := rows.snapshot(np.append(yes, no))) is None:
             yield None
             return
         with self._ranking:
@@ -294,7 +234,7 @@ class Suggesting(Indexing):
 
     @contextmanager
     def _trained(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round]:
-        if not (self.statuses(label) == Status.YES).any():
+        if not (self.labelling.statuses(label) == Status.YES).any():
             raise InputError(f"Mark at least one image as yes for “{label}” first.")
         with self._round(label, wait=wait, job=job) as found:
             if found is None:
@@ -302,20 +242,23 @@ class Suggesting(Indexing):
             yield found
 
     def _vector(self, like: PathLike | np.ndarray) -> np.ndarray:
-        assert self._index is not None
-        source, file = self._index.source, -1
+        source, file = self.index.source, -1
         if not isinstance(like, np.ndarray):
-            path = self.folder / like if (self.folder / like).is_file() else Path(like)
-            file = self.catalogue.listing.find(path.absolute().as_posix().removeprefix(f"{self.folder.as_posix()}/"))
+            path = self.project.folder / like if (self.project.folder / like).is_file() else Path(like)
+            file = self.project.catalogue.listing.find(
+                path.absolute().as_posix().removeprefix(f"{self.project.folder.as_posix()}/")
+            )
         if file >= 0 and source.slots[file] >= 0:
             with suppress(DamagedVectors):
                 return source.vectors(np.array([file]))[:1][0]
         if not isinstance(source, PictureVectors):
             raise InputError("With a table of features, “like this image” needs an image that has a row in the table.")
         if not isinstance(like, np.ndarray):
-            like = load_picture(self.catalogue.listing.files(file) if file >= 0 else path, at_least=WORKING_SIDE)
+            like = load_picture(
+                self.project.catalogue.listing.files(file) if file >= 0 else path, at_least=WORKING_SIDE
+            )
         return source.extractor.extract(like)
 
     def _paths(self, files: np.ndarray) -> list[str]:
-        paths = self.catalogue.paths
+        paths = self.project.catalogue.paths
         return [paths[file] for file in files.tolist() if file >= 0]

@@ -14,8 +14,8 @@ import numpy as np
 import tifffile
 from scipy import ndimage
 
+from napari_flock.annotation.annotator import Annotator
 from napari_flock.annotation.folder.catalogue import digest_of, path_keys, positions
-from napari_flock.annotation.project.labelling import Labelling
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
@@ -188,7 +188,7 @@ def crop_objects(
 
 
 def labels_from_crops(
-    annotator: Labelling, *, labels: Sequence[str] | None = None, predictions: bool = True
+    annotator: Annotator, *, labels: Sequence[str] | None = None, predictions: bool = True
 ) -> CropLabels:
     """Return the labels given in a folder from `cut_tiles` or `crop_objects` as a label image of their source."""
     crops, catalogue = CropList.load(annotator.folder), annotator.catalogue

@@ -155,7 +155,10 @@ def test_features_of_another_plate_are_refused_but_a_renamed_folder_keeps_its_ta
         annotator.index()
     with Annotator(folder.rename(folder.with_name("renamed"))) as annotator:
         annotator.index()
-        assert annotator._index.source.vectors(annotator.numbers(["red/0.png", "red/1.png"]))[:].tolist() == [[1], [3]]
+        assert annotator.parts.index.source.vectors(annotator.numbers(["red/0.png", "red/1.png"]))[:].tolist() == [
+            [1],
+            [3],
+        ]
 
 
 def test_answers_as_people_type_them_join_the_label_that_is_there(annotator, table):

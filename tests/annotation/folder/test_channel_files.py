@@ -77,5 +77,5 @@ def test_a_pattern_is_remembered_and_one_that_joins_nothing_is_said(tmp_path):
     for how, n_channels in (("*_b{channel}.tif", 2), ("*_{channel}.tif", 3), (None, 3)):
         with Annotator(tmp_path, features="classic", join_channels=how) as annotator:
             annotator.index()
-            assert (annotator.n_indexed, annotator._index.source.extractor.scale.n_channels) == (3, n_channels)
+            assert (annotator.n_indexed, annotator.parts.index.source.extractor.scale.n_channels) == (3, n_channels)
             assert annotator.catalogue.listing.channel_files["0_b9.tif"][:2] == ("0_b9.tif", "0_b10.tif")

@@ -143,7 +143,7 @@ def test_a_folder_that_goes_away_stops_the_indexing_and_blames_no_file(folder, t
 def test_an_index_of_format_1_is_kept_unless_a_picture_is_read_otherwise_now(annotator, folder, monkeypatch, differs):
     annotator.mark("x", yes=["red/0.png"])
     annotator.index()
-    (annotator.cache.path / "reading-2").unlink()
+    (annotator.parts.project.cache.path / "reading-2").unlink()
     monkeypatch.setattr(stale_cache, "may_differ_from_format_1", lambda files: differs and "red/3" in files[0])
     for expected in (16 * differs, 0):
         steps = []

@@ -202,7 +202,7 @@ def test_the_yeses_of_exclusive_labels_are_those_of_the_full_table_and_cost_line
     annotator.set_exclusive(labels)
     for label in labels:
         scores = random.random(16).astype(np.float32)
-        annotator._predict(label, np.arange(16), scores > 0.7, scores, "Guess")
+        annotator.parts.labelling.store_predictions(label, np.arange(16), scores > 0.7, scores, "Guess")
         yes, no = random.choice(annotator.paths[:10], 2, replace=False).tolist()
         annotator.mark(label, yes=[yes], no=[no, annotator.paths[15]] if random.random() < 0.5 else [no])
     asked, own = [], CurrentAnswers.own

@@ -52,7 +52,7 @@ def test_killing_loses_no_acknowledged_mark(tmp_path):
 
 
 def test_a_full_disk_is_named_and_keeps_what_was_there(marks_file, annotator, folder):
-    database, before = annotator._store._db, annotator.marks("x")
+    database, before = annotator.parts.project._store._db, annotator.marks("x")
     database.execute("PRAGMA max_page_count = 1")
     with pytest.raises(StorageError, match="disk is full"):
         annotator.mark("細" * 200, yes=annotator.paths)
@@ -69,7 +69,7 @@ def test_no_write_ahead_log_is_ever_used(marks_file, folder):
     with Annotator(folder) as annotator:
         annotator.mark("x", yes=["red/1.png"])
         assert [path.name for path in marks_file.parent.glob("marks*")] == ["marks.sqlite"]
-        assert annotator._store._db.execute("PRAGMA synchronous").fetchone() == (3,)
+        assert annotator.parts.project._store._db.execute("PRAGMA synchronous").fetchone() == (3,)
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_undo_brings_the_page_back_with_its_ticks_after_a_restart_too(person, ce
 
 
 def test_a_failed_save_keeps_the_page_and_its_ticks(person, cells):
-    page, database = person.page, person.session.annotator._store._db
+    page, database = person.page, person.session.annotator.parts.project._store._db
     person.click(0)
     database.execute("PRAGMA query_only = ON")
     person.press("Return")

@@ -26,13 +26,13 @@ _COUNTS = ["label", "total", "marked", "marked_yes", "predicted", "predicted_yes
 _UNSAFE_IN_NAMES = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))', re.I)
 
 
-def answers_table(project: Labelling, labels: Sequence[str] | None, *, full: bool) -> pd.DataFrame:
+def answers_table(labelling: Labelling, labels: Sequence[str] | None, *, full: bool) -> pd.DataFrame:
     """Return a row for each yes, or with ``full`` for each yes and no."""
     parts = []
-    for label in _chosen(project, labels):
-        with project.reading() as current:
+    for label in _chosen(labelling, labels):
+        with labelling.project.reading() as current:
             decisions = current.decisions(label) if full else current.yeses(label)
-            paths, missing = current.paths(decisions.slots), decisions.slots >= len(project.catalogue)
+            paths, missing = current.paths(decisions.slots), decisions.slots >= len(labelling.project.catalogue)
         entries, statuses = decisions.entries, decisions.statuses
         moments, moment_of = np.unique(entries["time"], return_inverse=True)
         columns = (
@@ -49,24 +49,24 @@ def answers_table(project: Labelling, labels: Sequence[str] | None, *, full: boo
     return table if full else table.drop(columns="answer")
 
 
-def wide_table(project: Labelling, labels: Sequence[str] | None) -> pd.DataFrame:
+def wide_table(labelling: Labelling, labels: Sequence[str] | None) -> pd.DataFrame:
     """Return a row for each image and a column for each label."""
-    names = _chosen(project, labels)
-    columns = [project.catalogue.path_array.to_pandas()]
-    columns += [pd.Series(_words(WORDS, project.statuses(label))) for label in names]
+    names = _chosen(labelling, labels)
+    columns = [labelling.project.catalogue.path_array.to_pandas()]
+    columns += [pd.Series(_words(WORDS, labelling.statuses(label))) for label in names]
     first = "relative path" if "path" in map(str.casefold, names) else "path"
     return pd.concat(columns, axis=1).set_axis([first, *names], axis=1)
 
 
-def counts_table(project: Labelling, labels: Sequence[str] | None, by: str) -> pd.DataFrame:
+def counts_table(labelling: Labelling, labels: Sequence[str] | None, by: str) -> pd.DataFrame:
     """Return a row for each group of images and each label, with a rate where none of the group is undecided."""
-    fields = path_fields(project.catalogue.path_array, by).fillna(NO_MATCH).replace("", ".")
+    fields = path_fields(labelling.project.catalogue.path_array, by).fillna(NO_MATCH).replace("", ".")
     fields = fields.rename(columns=lambda name: f"{name}_in_path" if name in _COUNTS else name)
     grouped = fields.groupby(list(fields), sort=True)
     group_of, groups = grouped.ngroup().to_numpy(), grouped.size().index.to_frame(index=False)
-    unreadable, parts = ~project.catalogue.readable(), []
-    for label in _chosen(project, labels):
-        statuses = project.statuses(label)
+    unreadable, parts = ~labelling.project.catalogue.readable(), []
+    for label in _chosen(labelling, labels):
+        statuses = labelling.statuses(label)
         codes = np.where(unreadable & (statuses == Status.UNDECIDED), len(Status), statuses)
         width = len(Status) + 1
         counts = np.bincount(group_of * width + codes, minlength=len(groups) * width).reshape(-1, width).T
@@ -78,16 +78,18 @@ def counts_table(project: Labelling, labels: Sequence[str] | None, by: str) -> p
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*groups, *_COUNTS])
 
 
-def copy_into_class_folders(project: Labelling, target: Path, labels: Sequence[str] | None, job: Job) -> int:
+def copy_into_class_folders(labelling: Labelling, target: Path, labels: Sequence[str] | None, job: Job) -> int:
     """Copy each label's images to ``target``/label/relative path, all or nothing. Returns the number of files."""
     target = target.resolve()
-    if target.is_relative_to(project.folder):
-        raise InputError(f"Choose a place outside {project.folder}: copies inside it would become images to label.")
+    if target.is_relative_to(labelling.project.folder):
+        raise InputError(
+            f"Choose a place outside {labelling.project.folder}: copies inside it would become images to label."
+        )
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} is not empty. Choose a new or empty folder for the copies.")
-    listing, copies = project.catalogue.listing, []
-    for label, name in folder_names(_chosen(project, labels)).items():
-        statuses = project.statuses(label)
+    listing, copies = labelling.project.catalogue.listing, []
+    for label, name in folder_names(_chosen(labelling, labels)).items():
+        statuses = labelling.statuses(label)
         for status, place in ((Status.YES, name), (Status.PREDICTED_YES, name + PREDICTED_SUFFIX)):
             for path in (listing.paths[file] for file in np.flatnonzero(statuses == status)):
                 copies += [(file, place) for file in listing.channel_files.get(path, (path,))]
@@ -97,7 +99,7 @@ def copy_into_class_folders(project: Labelling, target: Path, labels: Sequence[s
             job.report(done / len(copies), "Copying")
             (temporary / place / file).parent.mkdir(parents=True, exist_ok=True)
             try:
-                shutil.copyfile(project.folder / file, temporary / place / file)
+                shutil.copyfile(labelling.project.folder / file, temporary / place / file)
             except FileNotFoundError as error:
                 raise InputError(f"{file} has gone since the folder was opened. Open it anew.") from error
     return len(copies)
@@ -118,12 +120,12 @@ def folder_names(labels: Sequence[str]) -> dict[str, str]:
     return names
 
 
-def _chosen(project: Labelling, labels: Sequence[str] | None) -> list[str]:
-    known = project.labels
+def _chosen(labelling: Labelling, labels: Sequence[str] | None) -> list[str]:
+    known = labelling.labels
     if labels is None:
         return known
     names = list(dict.fromkeys(map(label_name, [labels] if isinstance(labels, str) else labels)))
-    project.check_known(names)
+    labelling.check_known(names)
     return names
 
 

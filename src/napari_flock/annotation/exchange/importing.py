@@ -68,16 +68,18 @@ class ImportReport:
         return text + (f" Not used: {listed(self.unused_columns)}." if self.unused_columns else "")
 
 
-def answers_from_subfolders(project: Labelling, source: Path | None, pattern: str | None) -> pd.DataFrame:
+def answers_from_subfolders(labelling: Labelling, source: Path | None, pattern: str | None) -> pd.DataFrame:
     """Return the rows that `label_tables.read_answers` would, for images that are sorted into class folders.
 
     The class is the top subfolder, or the first field of ``pattern``. ``source`` is another folder of that kind,
     whose files have the names that they have here.
     """
-    paths = project.catalogue.paths if source is None else sorted(path for path, _ in walk(source, {}))
+    paths = labelling.project.catalogue.paths if source is None else sorted(path for path, _ in walk(source, {}))
     keys = pd.Series(paths, range(1, len(paths) + 1), "string")
     if pattern is None and not keys.str.contains("/", regex=False).any():
-        raise InputError(f"{source or project.folder} has no images in subfolders, so there are no classes to import.")
+        raise InputError(
+            f"{source or labelling.project.folder} has no images in subfolders, so there are no classes to import."
+        )
     labels = path_fields(paths, pattern or "^(?P<label>[^/]+)/").iloc[:, 0].fillna("").set_axis(keys.index)
     return pd.DataFrame(
         {
@@ -90,7 +92,7 @@ def answers_from_subfolders(project: Labelling, source: Path | None, pattern: st
 
 
 def import_answers(
-    project: Labelling,
+    labelling: Labelling,
     rows: pd.DataFrame,
     title: str,
     job: Job,
@@ -105,11 +107,11 @@ def import_answers(
     job.report(0.1, "Matching paths")
     rows = rows.rename_axis("row").reset_index()
     codes, keys = pd.factorize(rows["key"])
-    rows["file"] = match_paths(keys.tolist(), project.catalogue.listing, root=root)[codes]
+    rows["file"] = match_paths(keys.tolist(), labelling.project.catalogue.listing, root=root)[codes]
     _reject(rows, rows["file"] == ELSEWHERE, "It is in another folder. If that is this one, give it as the root.")
     _reject(rows, rows["file"] == NO_IMAGE, "No image in the folder has this path.")
     _reject(rows, rows["file"] == SEVERAL_IMAGES, "Several images have this name. Give its subfolder too.")
-    _name_labels(rows, labels := project.labels)
+    _name_labels(rows, labels := labelling.labels)
     known = set(labels)
     pair = ["label", "file"]
     _reject(rows, rows["missing"] & rows.duplicated(pair, keep=False), "It is about a file that has gone.")
@@ -119,18 +121,18 @@ def import_answers(
     _reject(rows, torn, "Another row gives the opposite answer.")
 
     job.report(0.3, "Importing")
-    project.catalogue.read_digests(rows.loc[rows["problem"] == "", "file"].unique(), job.part(0.3, 0.9))
-    with project.acting(title) as (action, current):
+    labelling.project.catalogue.read_digests(rows.loc[rows["problem"] == "", "file"].unique(), job.part(0.3, 0.9))
+    with labelling.project.acting(title) as (action, current):
         _reject_conflicts(current, rows)
         usable = rows[rows["problem"] == ""]
         for label, group in usable.drop_duplicates(pair).groupby("label", sort=False):
-            project.ensure_label(action, label)
+            labelling.ensure_label(action, label)
             status = np.where(group["predicted"], Status.PREDICTED_NO, Status.NO) + group["answer"]
             now = current.statuses(label)[group["file"]]
             new = group[(now < Status.NO) & (now != status)]
             for predicted, part in new.groupby("predicted"):
                 times = np.where(part["time"] < 0, int(time.time()), part["time"])
-                entries = project.entries(part["file"].to_numpy(), part["answer"], part["score"], times)
+                entries = labelling.project.entries(part["file"].to_numpy(), part["answer"], part["score"], times)
                 entries["digest"][part["changed"].to_numpy(bool)] = _OTHER_CONTENT
                 (action.predictions if predicted else action.marks)[label] = entries
         new_labels = [str(edit[1]) for edit in action.edits]

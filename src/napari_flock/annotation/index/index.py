@@ -11,61 +11,68 @@ from typing import Any
 import numpy as np
 
 from napari_flock.annotation.folder.channel_files import EXAMPLE, looks_split_by_channel
+from napari_flock.annotation.index.depths import check_scales
 from napari_flock.annotation.index.rows import IndexedRows
-from napari_flock.annotation.index.sources import PictureVectors, TableVectors
 from napari_flock.annotation.index.thumbnails import Thumbnails
-from napari_flock.annotation.project.labelling import Labelling
 from napari_flock.annotation.project.location import is_private
-from napari_flock.annotation.project.project import PathLike
+from napari_flock.annotation.project.project import PathLike, Project
+from napari_flock.annotation.index.sources import PictureVectors, TableVectors
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import KINDS, SAMPLE_SIZE, Extractor
 from napari_flock.io.tables import listed
 
 
-class Indexing(Labelling):
-    """The part of `Annotator` that makes features."""
+def check_features(features: PathLike | None) -> None:
+    """Refuse what is neither a kind of features nor a table's path."""
+    if features is not None and features not in KINDS and not Path(features).is_file():
+        raise InputError(f"The features must be {', '.join(KINDS)} or a table's path; there is no file {features}.")
 
-    def __init__(
-        self,
-        folder: PathLike,
-        *,
-        project: PathLike | None = None,
-        features: PathLike | None = None,
-        weights: PathLike | None = None,
-        join_channels: bool | str | None = None,
-    ) -> None:
-        if features is not None and features not in KINDS and not Path(features).is_file():
-            raise InputError(f"The features must be {', '.join(KINDS)} or a table's path; there is no file {features}.")
-        super().__init__(folder, project=project, join_channels=join_channels)
-        self.weights = weights
-        self.features = os.fspath(features or self.setting("features") or KINDS[0])
+
+class Index:
+    """The features and thumbnails of a project's images."""
+
+    def __init__(self, project: Project, *, features: PathLike | None, weights: PathLike | None) -> None:
+        self.project, self.weights = project, weights
+        self.features = os.fspath(features or self.project.setting("features") or KINDS[0])
         if self.features not in KINDS:
-            self.features = os.fspath((Path.cwd() if features else self.folder) / self.features)
-        self._index: IndexedRows | None = None
+            self.features = os.fspath((Path.cwd() if features else self.project.folder) / self.features)
+        self._rows: IndexedRows | None = None
         self._thumbnails: Thumbnails | None = None
-        self._indexing = threading.RLock()
+        self._lock, self._indexing = threading.Lock(), threading.RLock()
 
     @property
     def thumbnails(self) -> Thumbnails:
         """The folder's small pictures and its contrast."""
-        catalogue = self.catalogue
+        catalogue = self.project.catalogue
         with self._lock:
             if self._thumbnails is None or self._thumbnails.catalogue is not catalogue:
                 self._thumbnails = Thumbnails(catalogue)
             return self._thumbnails
 
     @property
+    def rows(self) -> IndexedRows | None:
+        """The rows of the files as last scanned, once `update` has started on them."""
+        rows = self._rows
+        return rows if rows is not None and rows.source.catalogue is self.project.catalogue else None
+
+    @property
+    def source(self) -> PictureVectors | TableVectors:
+        """Where the latest rows have their vectors from. Ask only once there are some."""
+        assert self._rows is not None
+        return self._rows.source
+
+    @property
     def n_indexed(self) -> int:
         """How many images have features so far."""
-        return index.n_indexed if (index := self._current_index()) else 0
+        return rows.n_indexed if (rows := self.rows) else 0
 
     @property
     def is_indexed(self) -> bool:
-        """Whether `index` has run to its end since the last scan."""
-        return bool((index := self._current_index()) and index.is_complete)
+        """Whether indexing has run to its end since the last scan."""
+        return bool((rows := self.rows) and rows.is_complete)
 
-    def index(
+    def update(
         self,
         *,
         rescan: bool = True,
@@ -88,52 +95,56 @@ class Indexing(Labelling):
             See `napari_flock.execution.Job`. A cluster's workers must see the folder at the same path.
         """
         job = Job(progress, cancel, scheduler)
-        with self._indexing_turn(job):
+        with self._turn(job):
             if rescan:
-                self.scan(progress=job.part(0, 0).report, cancel=cancel)
-            index = self._current_index()
-            if index is None or rebuild:
-                index = self._index = IndexedRows(self._source(job.part(0, 0), rebuild))
-            self.save_setting("features", self._features_setting)
-            with self.reading() as current:
-                marked = [current.own(label).slots for label in self._history.labels]
+                self.project.scan(progress=job.part(0, 0).report, cancel=cancel)
+            rows = self.rows
+            if rows is None or rebuild:
+                rows = self._rows = IndexedRows(self._new_source(job.part(0, 0), rebuild))
+            self.project.save_setting("features", self._features_setting)
+            with self.project.reading() as current:
+                marked = [current.own(label).slots for label in self.project.history.labels]
             first = np.concatenate([np.empty(0, int), *marked])
-            index.complete(job, first=first)
-            if isinstance(index.source, PictureVectors) and (wider := self._with_every_depth(index.source, job)):
-                former, self._index = index.source, IndexedRows(wider)
-                self._index.complete(job, first=first)
-                self.cache.remove(former.cache.path.name)
-            self._register_twins()
+            rows.complete(job, first=first)
+            if isinstance(rows.source, PictureVectors) and (wider := self._with_every_depth(rows.source, job)):
+                former, self._rows = rows.source, IndexedRows(wider)
+                self._rows.complete(job, first=first)
+                self.project.cache.remove(former.cache.path.name)
+            self.project.register_twins()
 
     @property
     def looks_split(self) -> bool:
         """Whether channels seem to be saved as separate files, and are not joined."""
-        return not self.join_channels and looks_split_by_channel(self.catalogue.paths)
+        return not self.project.join_channels and looks_split_by_channel(self.project.catalogue.paths)
 
     @property
     def joined_none(self) -> bool:
         """Whether channel files were to be joined, and none were found."""
-        return bool(self.join_channels) and not self.catalogue.listing.channel_files
+        return bool(self.project.join_channels) and not self.project.catalogue.listing.channel_files
 
     @property
     def unused_columns(self) -> dict[str, str]:
         """The columns of the table of features that are left out, each with its reason. Known once it is indexed."""
-        index = self._current_index()
-        return index.source.left_out if index is not None and isinstance(index.source, TableVectors) else {}
+        rows = self.rows
+        return rows.source.left_out if rows is not None and isinstance(rows.source, TableVectors) else {}
 
     def notes(self) -> list[str]:
         """Return what a person should know about how the folder was read, in plain sentences."""
-        notes, index = [str(other) for other in self.other_projects()], self._current_index()
-        if is_private(self.project):
-            notes.append(f"The folder's project could not be written, so your marks are kept in {self.project}")
+        notes, rows = [str(other) for other in self.project.other_projects()], self.rows
+        if is_private(self.project.location):
+            notes.append(
+                f"The folder's project could not be written, so your marks are kept in {self.project.location}"
+            )
         if self.looks_split:
             notes.append("Channels seem to be saved as separate files. Join them to label each image once.")
         if self.joined_none:
-            how = f"“{self.join_channels}”" if isinstance(self.join_channels, str) else "any known naming"
+            how = (
+                f"“{self.project.join_channels}”" if isinstance(self.project.join_channels, str) else "any known naming"
+            )
             notes.append(
                 f"No files were joined: none are channels of one image by {how}. Give a pattern like {EXAMPLE}"
             )
-        if index is not None and isinstance(source := index.source, TableVectors):
+        if rows is not None and isinstance(source := rows.source, TableVectors):
             if source.left_out:
                 notes.append(
                     f"{len(source.columns):,} columns of the feature table are used, and {len(source.left_out):,} "
@@ -141,45 +152,60 @@ class Indexing(Labelling):
                 )
             if source.unmatched:
                 notes.append(f"{source.unmatched:,} rows of the feature table name no single image of this folder.")
-            if lacking := len(self.catalogue) - index.n_indexed:
+            if lacking := len(self.project.catalogue) - rows.n_indexed:
                 notes.append(f"{lacking:,} images have no row in the feature table, so they cannot be ranked.")
         return notes
+
+    def described_as(
+        self, label: str, extractor: Extractor | None, columns: list[str], job: Job
+    ) -> PictureVectors | TableVectors:
+        """Return vectors of the kind that a label learned in another folder: by its extractor, or else its columns."""
+        if extractor is None and self.features in KINDS:
+            raise InputError(f"“{label}” was trained on a table of features. Open this folder with its own table.")
+        with self._turn(job):
+            if extractor is None:
+                return self._table(columns)
+            self.thumbnails.check_cache(job.part(0, 0))
+            own = (here := self.thumbnails.scale(job.part(0, 0))).n_channels
+            if own != (theirs := extractor.scale.n_channels) and {own, theirs} != {1, 3}:
+                raise InputError(f"“{label}” was trained on {theirs} channels, and these images have {own}.")
+            check_scales(extractor.scale, here, label)
+            source = PictureVectors(self.project.catalogue, extractor)
+            source.repair()
+            source.complete(job, first=np.empty(0, int), saved=lambda: None)
+            return source
 
     @property
     def _features_setting(self) -> str:
         table = Path(self.features)
-        inside = self.features not in KINDS and table.is_relative_to(self.folder)
-        return f"./{table.relative_to(self.folder).as_posix()}" if inside else self.features
+        inside = self.features not in KINDS and table.is_relative_to(self.project.folder)
+        return f"./{table.relative_to(self.project.folder).as_posix()}" if inside else self.features
 
     @property
     def _extractor_name(self) -> str:
-        return f"extractor-{self.features}-{self.catalogue.layout}"
+        return f"extractor-{self.features}-{self.project.catalogue.layout}"
 
     def _table(self, columns: list[str] | None = None) -> TableVectors:
-        used_before = self.setting("features") == self._features_setting
-        return TableVectors(self.catalogue, Path(self.features), columns=columns, used_before=used_before)
+        used_before = self.project.setting("features") == self._features_setting
+        return TableVectors(self.project.catalogue, Path(self.features), columns=columns, used_before=used_before)
 
     def _with_every_depth(self, source: PictureVectors, job: Job) -> PictureVectors | None:
         """Return vectors on a scale with a range for the bit depths that its sample lacked, if there are any."""
-        scale, order, indexed = source.extractor.scale, self.catalogue.shuffled, source.slots >= 0
+        scale, order, indexed = source.extractor.scale, self.project.catalogue.shuffled, source.slots >= 0
         sample = []
         for depth in source.depths.among(indexed) - scale.ranges.keys():
             sample += self.thumbnails.sample_of(order[source.depths.having([depth])[order]][:SAMPLE_SIZE], job)
         if not sample:
             return None
-        wider = PictureVectors(self.catalogue, replace(source.extractor, scale=scale.extended(sample)))
+        wider = PictureVectors(self.project.catalogue, replace(source.extractor, scale=scale.extended(sample)))
         source.repair()
         wider.take_over(source, np.flatnonzero((source.slots >= 0) & source.depths.having(scale.ranges)), job)
-        self.cache.write(self._extractor_name, wider.extractor.to_bytes())
+        self.project.cache.write(self._extractor_name, wider.extractor.to_bytes())
         self.thumbnails.extend(sample, job)
         return wider
 
-    def _current_index(self) -> IndexedRows | None:
-        index = self._index
-        return index if index is not None and index.source.catalogue is self.catalogue else None
-
     @contextmanager
-    def _indexing_turn(self, job: Job) -> Iterator[None]:
+    def _turn(self, job: Job) -> Iterator[None]:
         while not self._indexing.acquire(timeout=0.05):
             job.report(0.0, "Waiting for the indexing to finish")
         try:
@@ -187,8 +213,8 @@ class Indexing(Labelling):
         finally:
             self._indexing.release()
 
-    def _source(self, job: Job, rebuild: bool) -> PictureVectors | TableVectors:
-        catalogue, name = self.catalogue, self._extractor_name
+    def _new_source(self, job: Job, rebuild: bool) -> PictureVectors | TableVectors:
+        catalogue, name = self.project.catalogue, self._extractor_name
         if self.features not in KINDS:
             job.report(0.0, "Reading the table of features")
             catalogue.unreadable.clear()  # A row in the table is all that an image needs.
@@ -196,14 +222,14 @@ class Indexing(Labelling):
             return self._table()
         self.thumbnails.check_cache(job)
         former = None
-        if saved := self.cache.read(name):
+        if saved := self.project.cache.read(name):
             with suppress(InputError):
                 former = Extractor.from_bytes(bytes(saved), weights=self.weights)
         if former is not None and former.kind == self.features and not rebuild:
             return PictureVectors(catalogue, former)
         sample = self.thumbnails.take_sample(job, refit=rebuild)
         extractor = Extractor.fit(sample, self.features, weights=self.weights, progress=job.report, cancel=job.cancel)
-        self.cache.write(name, extractor.to_bytes())
+        self.project.cache.write(name, extractor.to_bytes())
         if former is not None and former.fingerprint != extractor.fingerprint:
-            self.cache.remove(f"features-{former.fingerprint}")
+            self.project.cache.remove(f"features-{former.fingerprint}")
         return PictureVectors(catalogue, extractor)

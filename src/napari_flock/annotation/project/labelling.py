@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from napari_flock.annotation.project.history import PageHits
-from napari_flock.annotation.project.project import Journal, PathLike
+from napari_flock.annotation.project.project import PathLike, Project
 from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.annotation.project.store import CLEARED, Action
 from napari_flock.errors import InputError
+from napari_flock.execution import Job
 
 MAX_LABELS = 2000
 MAX_NAME_LENGTH = 200
@@ -35,26 +37,29 @@ def label_name(text: object) -> str:
     return name
 
 
-class Labelling(Journal):
-    """The part of `Annotator` that needs no features. Each change is one action, on disk when it returns."""
+class Labelling:
+    """A project's labels, with their marks and predictions. Each change is one action, on disk when it returns."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
 
     @property
     def labels(self) -> list[str]:
         """The labels' names, oldest first."""
-        with self.reading():
-            return list(self._history.labels)
+        with self.project.reading():
+            return list(self.project.history.labels)
 
     def add_label(self, label: str) -> None:
         """Make a label with no marks."""
         label = label_name(label)
-        with self.acting(f"Add the label “{label}”") as (action, _):
+        with self.project.acting(f"Add the label “{label}”") as (action, _):
             self._check_free(label)
             self.ensure_label(action, label)
 
     def rename_label(self, label: str, new_name: str) -> None:
         """Give a label another name."""
         label, new_name = label_name(label), label_name(new_name)
-        with self.acting(f"Rename “{label}” to “{new_name}”") as (action, _):
+        with self.project.acting(f"Rename “{label}” to “{new_name}”") as (action, _):
             self.check_known([label])
             if new_name != label:
                 self._check_free(new_name)
@@ -63,7 +68,7 @@ class Labelling(Journal):
     def remove_label(self, label: str) -> None:
         """Remove a label with its marks and predictions."""
         label = label_name(label)
-        with self.acting(f"Delete the label “{label}”") as (action, _):
+        with self.project.acting(f"Delete the label “{label}”") as (action, _):
             self.check_known([label])
             action.edits.append(("remove", label))
 
@@ -74,7 +79,7 @@ class Labelling(Journal):
         them may still be the other, so it becomes undecided. Predictions of both are dropped.
         """
         label, into = label_name(label), label_name(into)
-        with self.acting(f"Merge “{label}” into “{into}”") as (action, current):
+        with self.project.acting(f"Merge “{label}” into “{into}”") as (action, current):
             self.check_known([label, into])
             if label == into:
                 raise InputError(f"Choose another label to merge “{label}” into.")
@@ -88,14 +93,14 @@ class Labelling(Journal):
             action.marks[into] = entries[np.argsort(entries["answer"], kind="stable")]
             self._clear_predictions(action, current, into)
             action.edits.append(("remove", label))
-            rivals = [name for name in self._history.rivals(into) if name != label]
+            rivals = [name for name in self.project.history.rivals(into) if name != label]
             if self._shared_yes(current, [label, *rivals]):
                 action.edits.append(("inclusive", [into]))
 
     def set_exclusive(self, labels: Sequence[str], *, exclusive: bool = True) -> None:
         """Let an image have at most one of ``labels``, so that a yes for one is a no for the others; or end that."""
         names = list(dict.fromkeys(map(label_name, labels)))
-        with self.acting("Make labels exclusive" if exclusive else "Let labels overlap") as (action, current):
+        with self.project.acting("Make labels exclusive" if exclusive else "Let labels overlap") as (action, current):
             self.check_known(names)
             if exclusive and (shared := self._shared_yes(current, names)):
                 raise InputError(
@@ -106,19 +111,21 @@ class Labelling(Journal):
 
     def rivals(self, label: str) -> list[str]:
         """Return the labels that an image cannot have together with ``label``."""
-        with self.reading():
-            return self._history.rivals(label_name(label))
+        with self.project.reading():
+            return self.project.history.rivals(label_name(label))
 
     def mark(
         self, label: str, *, yes: Iterable[PathLike] = (), no: Iterable[PathLike] = (), clear: Iterable[PathLike] = ()
     ) -> None:
         """Record a person's answers, or take marks away with ``clear``. Makes the label if it is new."""
-        label, groups = label_name(label), [np.unique(self.numbers(paths)) for paths in (yes, no, clear)]
+        label, groups = label_name(label), [np.unique(self.project.numbers(paths)) for paths in (yes, no, clear)]
         files, counts = np.concatenate(groups), [len(group) for group in groups]
         values, repeats = np.unique(files, return_counts=True)
         if len(values) < len(files):
-            raise InputError(f"“{self.catalogue.paths[values[repeats.argmax()]]}” is given two different answers.")
-        with self.acting(f"Mark {len(files):,} for “{label}”") as (action, current):
+            raise InputError(
+                f"“{self.project.catalogue.paths[values[repeats.argmax()]]}” is given two different answers."
+            )
+        with self.project.acting(f"Mark {len(files):,} for “{label}”") as (action, current):
             self.add_marks(action, current, label, files, np.repeat([1, 0, CLEARED], counts))
 
     def submit(
@@ -130,11 +137,11 @@ class Labelling(Journal):
         since, and were left alone.
         """
         label, paths = label_name(label), list(answers)
-        files = self.numbers(paths)
+        files = self.project.numbers(paths)
         values = np.array([CLEARED if answer is None else answer for answer in answers.values()], np.int8)
         before = np.array([seen.get(path, Status.UNDECIDED) for path in paths], np.int8)
         wanted = np.where(values == CLEARED, 0, Status.NO + values)
-        with self.acting("") as (action, current):
+        with self.project.acting("") as (action, current):
             now = current.statuses(label)[files]
             before, now = (np.where(statuses >= Status.NO, statuses, 0) for statuses in (before, now))
             written = (now == before) & (now != wanted)
@@ -153,50 +160,95 @@ class Labelling(Journal):
         """Return the model's answers by path, for the images that have no mark."""
         return self._answers(label, predicted=True)
 
+    def store_predictions(
+        self,
+        label: str,
+        files: np.ndarray,
+        answers: np.ndarray,
+        scores: np.ndarray,
+        title: str,
+        marks: Mapping[str, bool] | None = None,
+    ) -> int:
+        """Predict ``answers`` for the unmarked among ``files``, and add ``marks``, as one action. Count the yeses."""
+        label, marks = label_name(label), marks or {}
+        marked, given = self.project.numbers(marks), np.array(list(marks.values()), np.int8)
+        self.project.catalogue.read_digests(files, Job())
+        with self.project.acting(f"{title} for “{label}”") as (action, current):
+            free = current.statuses(label) < Status.NO
+            self.add_marks(action, current, label, marked[free[marked]], given[free[marked]])
+            if (free := free[files]).any():
+                action.predictions[label] = self.project.entries(files[free], answers[free], scores[free])
+        return int(np.count_nonzero(answers[free]))
+
     def clear_predictions(self, label: str) -> None:
         """Take away all of a label's predictions."""
         label = label_name(label)
-        with self.acting(f"Clear the predictions of “{label}”") as (action, current):
+        with self.project.acting(f"Clear the predictions of “{label}”") as (action, current):
             self._clear_predictions(action, current, label)
 
     def statuses(self, label: str) -> np.ndarray:
         """Return the `Status` of each of `paths`."""
-        with self.reading() as current:
+        with self.project.reading() as current:
             return current.statuses(label_name(label))
 
     def tally(self, label: str) -> Tally:
         """Count the images of each status."""
         statuses = self.statuses(label)
         counts = [int(np.count_nonzero(statuses == status.value)) for status in Status]
-        counts[Status.UNDECIDED] -= int(np.count_nonzero(statuses[list(self.catalogue.unreadable)] == 0))
+        counts[Status.UNDECIDED] -= int(np.count_nonzero(statuses[list(self.project.catalogue.unreadable)] == 0))
         return Tally(*counts)
 
     def hits(self, label: str) -> list[PageHits]:
         """Return how each submitted page went, oldest first."""
-        with self.reading():
-            log = self._history.labels.get(label_name(label))
+        with self.project.reading():
+            log = self.project.history.labels.get(label_name(label))
             return list(log.pages) if log else []
 
     def flagged(self) -> dict[str, str]:
         """Return the marked images whose files are "missing", or "changed" to other content since they were marked."""
         flags: dict[str, str] = {}
-        with self.reading() as current:
-            for marks in map(current.own, self._history.labels):
-                flags |= dict.fromkeys(current.paths(marks.slots[marks.slots >= len(self.catalogue)]), "missing")
+        with self.project.reading() as current:
+            for marks in map(current.own, self.project.history.labels):
+                flags |= dict.fromkeys(
+                    current.paths(marks.slots[marks.slots >= len(self.project.catalogue)]), "missing"
+                )
                 flags |= dict.fromkeys(current.paths(marks.slots[marks.statuses == Status.CHANGED]), "changed")
         return flags
+
+    def browse(
+        self,
+        label: str | None = None,
+        *,
+        status: Status | Sequence[Status] | None = None,
+        subfolder: str = "",
+        text: str = "",
+    ) -> np.ndarray:
+        """Return the places in `paths` of the images with a status on a label, in a subfolder, and with ``text``.
+
+        The text may stand anywhere in the path, in any letter case.
+        """
+        catalogue, text = self.project.catalogue, text.strip().replace("\\", "/")
+        chosen = np.ones(len(catalogue), bool)
+        if subfolder:
+            chosen &= np.asarray(pc.starts_with(catalogue.path_array, f"{subfolder.rstrip('/')}/"))
+        if text:
+            paths = pc.utf8_normalize(catalogue.path_array, "NFD") if not text.isascii() else catalogue.path_array
+            chosen &= np.asarray(pc.match_substring(paths, unicodedata.normalize("NFD", text), ignore_case=True))
+        if label is not None and status is not None:
+            chosen = chosen & np.isin(self.statuses(label), status)
+        return np.flatnonzero(chosen)
 
     def check_known(self, labels: Iterable[str]) -> None:
         """Refuse a name that is not one of the project's labels."""
         for label in labels:
-            if label not in self._history.labels:
-                known = ", ".join(f"“{name}”" for name in list(self._history.labels)[:10]) or "none"
+            if label not in self.project.history.labels:
+                known = ", ".join(f"“{name}”" for name in list(self.project.history.labels)[:10]) or "none"
                 raise InputError(f"There is no label “{label}”. The project's labels are: {known}.")
 
     def ensure_label(self, action: Action, label: str) -> None:
         """Have the action under way make a label, if there is none of that name."""
-        if label not in self._history.labels and ("add", label) not in action.edits:
-            if len(self._history.labels) + len(action.edits) >= MAX_LABELS:
+        if label not in self.project.history.labels and ("add", label) not in action.edits:
+            if len(self.project.history.labels) + len(action.edits) >= MAX_LABELS:
                 raise InputError(f"A project has at most {MAX_LABELS:,} labels.")
             action.edits.append(("add", label))
 
@@ -206,19 +258,19 @@ class Labelling(Journal):
         """Put marks into the action under way. A yes takes the place of a yes for a rival label."""
         self.ensure_label(action, label)
         if len(files):
-            action.marks[label] = self.entries(files, answers)
-        for rival in self._history.rivals(label):
+            action.marks[label] = self.project.entries(files, answers)
+        for rival in self.project.history.rivals(label):
             theirs = current.own(rival)
             if len(displaced := np.intersect1d(theirs.slots[theirs.entries["answer"] == 1], files[answers == 1])):
-                action.marks[rival] = self.entries(displaced, CLEARED)
+                action.marks[rival] = self.project.entries(displaced, CLEARED)
 
     def _answers(self, label: str, *, predicted: bool) -> dict[str, bool]:
-        with self.reading() as current:
+        with self.project.reading() as current:
             decisions = current.decisions(label_name(label))
             # Missing images go first, so that a file that has taken the path of one has the last word.
             chosen = np.flatnonzero((decisions.statuses < Status.NO) == predicted)
             decisions = decisions.where(
-                chosen[np.argsort(decisions.slots[chosen] < len(self.catalogue), kind="stable")]
+                chosen[np.argsort(decisions.slots[chosen] < len(self.project.catalogue), kind="stable")]
             )
             return dict(zip(current.paths(decisions.slots), (decisions.entries["answer"] == 1).tolist(), strict=True))
 
@@ -232,5 +284,5 @@ class Labelling(Journal):
         return current.paths(np.flatnonzero(np.bincount(np.concatenate(slots)) > 1)) if slots else []
 
     def _check_free(self, label: str) -> None:
-        if label in self._history.labels:
+        if label in self.project.history.labels:
             raise InputError(f"There is a label “{label}” already. Choose another name, or merge the two.")

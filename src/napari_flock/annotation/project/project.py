@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,8 +38,16 @@ class UndoStep(NamedTuple):
     """That page's answers."""
 
 
-class Journal:
-    """The part of `Annotator` that keeps a folder and its log together. Any thread may call it."""
+class Project:
+    """A folder's files and the history of what was done with them. Any thread may call it.
+
+    Attributes
+    ----------
+    folder, location : Path
+        Where the images are, and where the marks and caches are.
+    history : ActionHistory
+        Up to date inside `reading` and `acting`.
+    """
 
     def __init__(
         self, folder: PathLike, *, project: PathLike | None = None, join_channels: bool | str | None = None
@@ -50,10 +58,10 @@ class Journal:
         if not self.folder.is_dir():
             raise InputError(f"{folder} is not a folder." if self.folder.exists() else f"There is no folder {folder}.")
         chosen, inside = Path(project).expanduser().resolve() if project else None, self.folder / PROJECT_NAME
-        self.project = chosen or locate_project(self.folder, private_copy.belongs)
+        self.location = chosen or locate_project(self.folder, private_copy.belongs)
         # A project that can be read but not written is carried on in a copy.
-        is_copy = not chosen and is_private(self.project) and (inside / MARKS_NAME).exists()
-        self._store = Store(self.project, seed=inside if is_copy else None)
+        is_copy = not chosen and is_private(self.location) and (inside / MARKS_NAME).exists()
+        self._store = Store(self.location, seed=inside if is_copy else None)
         try:
             if is_copy:
                 private_copy.follow(self._store, inside)
@@ -63,20 +71,14 @@ class Journal:
         self._lock = threading.RLock()
         self._scanning = threading.RLock()
         with self._store.transaction(write=False):
-            self._history = ActionHistory(inherited=self._store.last_action())
+            self.history = ActionHistory(inherited=self._store.last_action())
         self._tied: tuple[Identities, CurrentAnswers] | None = None
-        self.cache = Cache(self.project)
+        self.cache = Cache(self.location)
         if join_channels is not None:
             self.save_setting("channel_pattern", join_channels if isinstance(join_channels, str) else "")
             self.save_setting("join_channels", str(bool(join_channels)))
         joins = self.setting("join_channels") == "True"
         self.join_channels: bool | str = joins and (self.setting("channel_pattern") or True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Let go of the project. Nothing is saved here: every action was on disk when it returned."""
@@ -95,7 +97,7 @@ class Journal:
 
     def copy_marks(self, project: PathLike) -> None:
         """Start a project in another place with this one's marks and history, unless there is one already."""
-        Store(Path(project).resolve(), seed=self.project).close()
+        Store(Path(project).resolve(), seed=self.location).close()
 
     def other_projects(self) -> list[OtherProject]:
         """Return the projects that have marks on these images which this one lacks, for `import_project`.
@@ -103,14 +105,14 @@ class Journal:
         They are those of folders above and below, and others of this folder, such as a private copy.
         """
         around = list(projects_around(self.folder, self.catalogue.subfolders))
-        with closing(Store(self.project)) as store:  # A connection of its own, so that marking does not wait.
+        with closing(Store(self.location)) as store:  # A connection of its own, so that marking does not wait.
             return with_unseen_marks(around, self.folder, store)
 
     def scan(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> None:
         """List the folder's images anew, and follow those that were renamed. The first use does so by itself."""
         job = Job(progress, cancel)
         with self._scanning:
-            listing = scan(self.folder, join_channels=self.join_channels, skip=self.project, job=job)
+            listing = scan(self.folder, join_channels=self.join_channels, skip=self.location, job=job)
             identities = Identities(Catalogue(listing, self.cache))
             with self._lock, self._store.transaction(write=False):
                 known = self._store.images(0)
@@ -118,7 +120,7 @@ class Journal:
             moved = identities.follow(job)
             identities.catalogue.save()
             with self._lock:
-                self._tied = identities, CurrentAnswers(self._history, identities)
+                self._tied = identities, CurrentAnswers(self.history, identities)
             if moved:
                 # Without room on the disk they are simply followed again next time.
                 with suppress(StorageError), self._writing():
@@ -160,18 +162,18 @@ class Journal:
     def last_label(self) -> str | None:
         """Return the label that was marked last."""
         with self.reading():
-            done = (action for action in reversed(self._history.actions.values()) if action.state == State.DONE)
+            done = (action for action in reversed(self.history.actions.values()) if action.state == State.DONE)
             return next((label for action in done for label in action.marks), None)
 
     def next_undo(self) -> str | None:
         """Return the title of the action that `undo` would take back."""
         with self.reading():
-            return next((self._history.actions[number].title for number in self._history.own(State.DONE)[-1:]), None)
+            return next((self.history.actions[number].title for number in self.history.own(State.DONE)[-1:]), None)
 
     def next_redo(self) -> str | None:
         """Return the title of the action that `redo` would do again."""
         with self.reading():
-            return next((self._history.actions[number].title for number in self._history.own(State.UNDONE)[:1]), None)
+            return next((self.history.actions[number].title for number in self.history.own(State.UNDONE)[:1]), None)
 
     def undo(self) -> UndoStep | None:
         """Take back the last action, from before a restart too, but none that another window made since opening.
@@ -196,11 +198,11 @@ class Journal:
     @contextmanager
     def acting(self, title: str) -> Iterator[tuple[Action, CurrentAnswers]]:
         """Yield an action to fill in from how things stand, while no other window can write; then save it."""
-        action = Action(title, window=self._history.window)
+        action = Action(title, window=self.history.window)
         with self._writing() as current:
             yield action, current
             if action.marks or action.predictions or action.edits:
-                self._store.set_state(self._history.own(State.UNDONE), State.ABANDONED)
+                self._store.set_state(self.history.own(State.UNDONE), State.ABANDONED)
                 self._store.append(action)
 
     def entries(self, files: np.ndarray, answers: Any, scores: Any = np.nan, times: Any = None) -> np.ndarray:
@@ -222,7 +224,7 @@ class Journal:
             self._store.put_images(identities.rows(identities.image_of[new], new))
         return identities.image_of[files]
 
-    def _register_twins(self) -> None:
+    def register_twins(self) -> None:
         """Store the copies of known images, among the files that have been read."""
         assert self._tied is not None
         if len(twins := self._tied[0].twins(self._tied[0].digests)):
@@ -247,7 +249,7 @@ class Journal:
 
     def _catch_up(self) -> CurrentAnswers:
         assert self._tied is not None
-        (identities, current), history, store = self._tied, self._history, self._store
+        (identities, current), history, store = self._tied, self.history, self._store
         identities.extend(*store.images(len(identities.paths)))
         revision, states = store.states(history.revision)
         new = {
@@ -258,10 +260,10 @@ class Journal:
 
     def _turn(self, before: State, after: State, position: int) -> UndoStep | None:
         with self._writing():
-            if not (numbers := self._history.own(before)):
+            if not (numbers := self.history.own(before)):
                 return None
-            action = self._history.actions[numbers[position]]
-            if label := self._history.built_upon(numbers[position]):
+            action = self.history.actions[numbers[position]]
+            if label := self.history.built_upon(numbers[position]):
                 raise InputError(
                     f"Another window has since worked on “{label}”, so “{action.title}” has to stay as is."
                 )

@@ -184,7 +184,7 @@ class FolderMenu(QMenu):
                 notes[_PROJECTS_NAMED : len(others)] = [f"More such projects: {len(others) - _PROJECTS_NAMED:,}."]
             if annotator.looks_split:
                 offers.append(("Join them", self.toggle_joining))
-            if annotator.joined_none:
+            if annotator.parts.index.joined_none:
                 offers.append(("Pattern…", self.ask_channel_pattern))
             if others:
                 offers.append(("Import them", partial(self._transfer.import_projects, [o.project for o in others])))

@@ -13,7 +13,7 @@ from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button, row
 from napari_flock.plugin.background import plain_label
 
 if TYPE_CHECKING:
-    from napari_flock.annotation.suggester import AuditSample
+    from napari_flock.annotation.results import AuditSample
 
 _AUDIT_SIZE = 100
 

@@ -14,7 +14,7 @@ from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button
 from napari_flock.plugin.annotate.views.loader import Look, ThumbnailLoader, render
 
 if TYPE_CHECKING:
-    from napari_flock.annotation.suggester import Group
+    from napari_flock.annotation.results import Group
 
 _EXAMPLES = 3
 _SIDE = 36

@@ -1,0 +1,107 @@
+"""The ways out of a project: tables, class folders and trained labels."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from napari_flock.annotation.exchange import exporting
+from napari_flock.annotation.exchange.saved_label import SavedLabel
+from napari_flock.annotation.folder.patterns import SUBFOLDER
+from napari_flock.annotation.index.sources import TableVectors
+from napari_flock.annotation.project.labelling import label_name
+from napari_flock.annotation.project.location import MARKS_NAME
+from napari_flock.annotation.project.project import PathLike
+from napari_flock.annotation.suggester import Suggester
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.io.pictures import SUFFIXES
+from napari_flock.io.spreadsheet import write_csv
+
+
+class Exporter:
+    """Writes a project's labels, and never over an image or one of the project's own files."""
+
+    def __init__(self, suggester: Suggester) -> None:
+        self.suggester, self.index = suggester, suggester.index
+        self.project, self.labelling = suggester.project, suggester.labelling
+
+    def table(self, *, labels: Sequence[str] | None = None, full: bool = False, wide: bool = False) -> pd.DataFrame:
+        """Return what `export_csv` writes."""
+        return (
+            exporting.wide_table(self.labelling, labels)
+            if wide
+            else exporting.answers_table(self.labelling, labels, full=full)
+        )
+
+    def export_csv(
+        self, path: PathLike, *, labels: Sequence[str] | None = None, full: bool = False, wide: bool = False
+    ) -> int:
+        """Write each image that has a label: path, label, source, score, time and flag. Returns the number of rows.
+
+        Parameters
+        ----------
+        path : path
+        labels : sequence of str, optional
+            By default all.
+        full : bool, default False
+            List the noes too, with a column ``answer``. `import_csv` reads this back exactly.
+        wide : bool, default False
+            Write a row for every image and a column for each label instead.
+        """
+        return self._write(self.table(labels=labels, full=full, wide=wide), path)
+
+    def counts(self, *, by: str = SUBFOLDER, labels: Sequence[str] | None = None) -> pd.DataFrame:
+        """Count marked, predicted and undecided images by "subfolder" or a pattern such as ``{plate}/{well}_*``.
+
+        ``rate`` is the share that is yes, marked or predicted. It is given only where none is undecided.
+        """
+        return exporting.counts_table(self.labelling, labels, by)
+
+    def export_counts(self, path: PathLike, *, by: str = SUBFOLDER, labels: Sequence[str] | None = None) -> int:
+        """Write `counts` as CSV. Returns the number of rows."""
+        return self._write(self.counts(by=by, labels=labels), path)
+
+    def export_folders(
+        self,
+        target: PathLike,
+        *,
+        labels: Sequence[str] | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> int:
+        """Copy the originals into a new folder with a subfolder for each label. Returns the number of files.
+
+        Predicted images go into "LABEL (predicted)".
+        """
+        return exporting.copy_into_class_folders(self.labelling, Path(target), labels, Job(progress, cancel))
+
+    def save_label(
+        self, label: str, path: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> None:
+        """Save a label's model, for `apply_label` in another folder."""
+        self._check_target(Path(path))
+        trained, statuses = self.suggester.model(label, Job(progress, cancel))
+        source = self.index.source
+        if isinstance(source, TableVectors):
+            SavedLabel(label_name(label), trained, None, source.columns).save(path)
+            return
+        # It takes along the ranges of just the bit depths that it has learned.
+        scale, learned = source.extractor.scale, source.depths.learned(statuses)
+        if not (ranges := {depth: limits for depth, limits in scale.ranges.items() if depth in learned}):
+            raise InputError(f"The yeses and noes of “{label}” differ in bit depth. Mark both at one depth first.")
+        extractor = replace(source.extractor, scale=replace(scale, ranges=ranges))
+        SavedLabel(label_name(label), trained, extractor, []).save(path)
+
+    def _write(self, table: pd.DataFrame, path: PathLike) -> int:
+        self._check_target(Path(path))
+        write_csv(table, path)
+        return len(table)
+
+    def _check_target(self, path: Path) -> None:
+        target = path.resolve()
+        own = target.parent == self.project.location and target.name.startswith(MARKS_NAME)
+        if own or target.suffix.lower() in SUFFIXES or target == Path(self.index.features).resolve() or target.is_dir():
+            raise InputError(f"{path} is a folder, an image or one of the project's own files. Choose another name.")
