@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from napari_flock.annotation.index.depths import Depths
 from napari_flock.annotation.index.thumbnails import keep_thumbnail
 from napari_flock.annotation.index.vectors import Vectors, VectorStore
 from napari_flock.errors import InputError
-from napari_flock.execution import Job, one_blas_thread
+from napari_flock.execution import Job, OnDemand, one_blas_thread
 from napari_flock.features.extractor import WORKING_SIDE, Extractor
 from napari_flock.features.scale import depth_of
 from napari_flock.features.table import read_feature_table
@@ -63,20 +62,6 @@ class _Task:
             return digest, str(error)
 
 
-@dataclass(frozen=True)
-class _Batches(Sequence[list[list[str]]]):
-    """The files of each task, listed only when the task starts."""
-
-    catalogue: Catalogue
-    parts: list[np.ndarray]
-
-    def __len__(self) -> int:
-        return len(self.parts)
-
-    def __getitem__(self, number: Any) -> Any:
-        return [self.catalogue.listing.files(file) for file in self.parts[number].tolist()]
-
-
 class PictureVectors:
     """Vectors that one extractor makes of a catalogue's pictures, each made once for each content.
 
@@ -102,7 +87,7 @@ class PictureVectors:
 
     def vectors(self, files: np.ndarray) -> Vectors:
         """Return the vectors of files that have one."""
-        return Vectors(self._store, self.slots[files])
+        return Vectors(self._store.read, self.slots[files], self._store.n_features)
 
     def repair(self) -> None:
         """Forget the vectors that are damaged, so that `complete` makes them again."""
@@ -142,7 +127,8 @@ class PictureVectors:
         size = int(np.clip(_BYTES_PER_TASK // (catalogue.listing.sizes[files].mean() + 1), 1, _FILES_PER_TASK))
         parts = [files[start : start + size] for start in range(0, len(files), size)]
         task = _Task(self.extractor, catalogue.listing.folder, catalogue.cache)
-        results = job.map(task, _Batches(catalogue, parts), "Indexing")
+        batches = OnDemand(lambda at: [catalogue.listing.files(file) for file in parts[at].tolist()], len(parts))
+        results = job.map(task, batches, "Indexing")
         fresh: dict[int, tuple[np.ndarray, str]] = {}
         interval, last = _FIRST_SAVE_SECONDS, time.monotonic()
         try:
@@ -170,24 +156,6 @@ class PictureVectors:
                 self.depths.note(files, depths)
                 self.slots[files] = self._store.add(self.catalogue.digests[files], vectors)
             self.catalogue.save()
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """Some rows of an array, copied only where they are sliced."""
-
-    values: np.ndarray
-    slots: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.slots), self.values.shape[1]
-
-    def __len__(self) -> int:
-        return len(self.slots)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
-        return self.values[self.slots[rows]]
 
 
 class TableVectors:
@@ -227,6 +195,6 @@ class TableVectors:
         """Return numbers that are equal only where the files' vectors are."""
         return self.slots[files]
 
-    def vectors(self, files: np.ndarray) -> _Rows:
+    def vectors(self, files: np.ndarray) -> Vectors:
         """Return the rows of files that have one."""
-        return _Rows(self._values, self.slots[files])
+        return Vectors(self._values.__getitem__, self.slots[files], len(self.columns))

@@ -1,7 +1,7 @@
 """Feature vectors on disk, found by the content of their pictures."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,19 +95,19 @@ class VectorStore:
 
 @dataclass(frozen=True)
 class Vectors:
-    """Some of a store's vectors, as an array that is read only where it is sliced."""
+    """Some of a store's or a table's vectors, as an array that is read only where it is sliced."""
 
-    store: VectorStore
+    read: Callable[[np.ndarray], np.ndarray]
     slots: np.ndarray
-    dtype: np.dtype = _DTYPE
+    n_features: int
 
     @property
     def shape(self) -> tuple[int, int]:
         """The number of vectors, and their length."""
-        return len(self.slots), self.store.n_features
+        return len(self.slots), self.n_features
 
     def __len__(self) -> int:
         return len(self.slots)
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
-        return self.store.read(self.slots[rows])
+        return self.read(self.slots[rows])
