@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QIcon, QImage, QPixmap
+from qtpy.QtGui import QIcon
 from qtpy.QtWidgets import QListView, QListWidget, QListWidgetItem
 
 from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button
-from napari_flock.plugin.annotate.views.loader import Look, ThumbnailLoader, render
+from napari_flock.plugin.annotate.views.loader import Look, ThumbnailLoader, render, to_pixmap
 
 if TYPE_CHECKING:
     from napari_flock.annotation.results import Group
@@ -89,9 +89,8 @@ class GroupsTab(Tab):
         self.list.blockSignals(True)
         self.list.clear()
         for group, strip in zip(groups, strips, strict=True):
-            image = QImage(strip.data, strip.shape[1], _SIDE, strip.strides[0], QImage.Format.Format_RGB888)
-            icon = QIcon(QPixmap.fromImage(image))
-            icon.addPixmap(QPixmap.fromImage(image), QIcon.Mode.Selected)
+            icon = QIcon(pixmap := to_pixmap(strip))
+            icon.addPixmap(pixmap, QIcon.Mode.Selected)
             self.list.addItem(QListWidgetItem(icon, f"{len(group.examples):,} + {len(group.members):,} more"))
         self.list.setCurrentRow(chosen)
         self.list.blockSignals(False)

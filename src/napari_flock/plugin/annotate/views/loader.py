@@ -1,9 +1,8 @@
-"""Thumbnails, made on threads of their own for just the tiles that are in view."""
+"""Thumbnails, made in the background for just the tiles that are in view."""
 
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -11,13 +10,13 @@ import numpy as np
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtGui import QImage, QPixmap
 
-from napari_flock.plugin.background import explain
+from napari_flock.execution import Job
+from napari_flock.plugin.background import Worker, explain
 
 if TYPE_CHECKING:
     from napari_flock.annotation.index.thumbnails import Thumbnails
     from napari_flock.features.scale import IntensityScale
 
-_THREADS = 4  # More than the cores, since on a share they mostly wait.
 _POLL_MILLISECONDS = 5
 # Each repaint makes Qt compose the whole window anew, so thumbnails are announced in few batches.
 _BATCH_SECONDS = 0.08
@@ -43,14 +42,14 @@ class ThumbnailLoader(QObject):
         self.look = Look()
         self._source: tuple[Thumbnails, IntensityScale] | None = None
         self._ready: OrderedDict[int, QPixmap | str] = OrderedDict()
-        self._waiting: dict[int, Future[np.ndarray | str]] = {}
+        self._waiting: set[int] = set()
+        self._arrived: deque[tuple[int, np.ndarray | str]] = deque()
         self._blank: set[int] = set()
         self._asked_at = 0.0
-        self._pool = pool = ThreadPoolExecutor(_THREADS, "napari-flock thumbnails")
+        self._worker = Worker(self)
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MILLISECONDS)
         self._timer.timeout.connect(self._collect)
-        self.destroyed.connect(lambda *_: pool.shutdown(wait=False, cancel_futures=True))
 
     @property
     def busy(self) -> bool:
@@ -66,8 +65,8 @@ class ThumbnailLoader(QObject):
         """Draw every thumbnail anew."""
         self.look = look
         self._ready.clear()
+        self._arrived = deque()  # Those under way have the former look.
         self.want([])
-        self._waiting.clear()
 
     def get(self, file: int) -> QPixmap | str | None:
         """Return a thumbnail, the reason why there is none, or None if it has not come yet."""
@@ -77,34 +76,44 @@ class ThumbnailLoader(QObject):
 
     def want(self, in_view: Sequence[int], coming: Sequence[int] = ()) -> None:
         """Load these thumbnails, in order, and stop waiting for any others."""
-        files = [*in_view, *coming]
+        files = [file for file in dict.fromkeys([*in_view, *coming]) if file not in self._ready]
         self._blank, self._asked_at = {file for file in in_view if file not in self._ready}, time.monotonic()
-        for file in self._waiting.keys() - set(files):
-            if self._waiting[file].cancel():
-                del self._waiting[file]
-        for file in files:
-            if self._source and file not in self._ready and file not in self._waiting:
-                self._waiting[file] = self._pool.submit(render, *self._source, file, self.look)
-        if self._waiting and not self._timer.isActive():
+        if self._source is None or set(files) == self._waiting:
+            return
+        self._waiting = set(files)
+        if not files:
+            self._worker.cancel()
+            return
+        (thumbnails, scale), look, arrived = self._source, self.look, self._arrived
+
+        def load(file: int) -> None:
+            arrived.append((file, render(thumbnails, scale, file, look)))
+
+        self._worker.start(lambda progress, cancel: list(Job(progress, cancel, "threads").map(load, files, "Loading")))
+        if not self._timer.isActive():
             self._timer.start()
 
     def _collect(self) -> None:
-        done = [file for file, future in self._waiting.items() if future.done()]
-        for file in done:
-            rgb = self._waiting.pop(file).result()
+        while self._arrived:
+            file, rgb = self._arrived.popleft()
+            self._waiting.discard(file)
             if isinstance(rgb, str):
                 self._ready[file] = rgb
             else:
-                image = QImage(rgb.data, rgb.shape[1], rgb.shape[0], rgb.strides[0], QImage.Format.Format_RGB888)
-                self._ready[file] = QPixmap.fromImage(image)
+                self._ready[file] = to_pixmap(rgb)
         while len(self._ready) > _KEPT_BYTES // (4 * self.look.side**2):
             self._ready.popitem(last=False)
         if not self._waiting:
             self._timer.stop()
-        come = self._blank - self._waiting.keys()
+        come = self._blank - self._waiting
         if come and (come == self._blank or time.monotonic() - self._asked_at > _BATCH_SECONDS):
             self._blank -= come
             self.loaded.emit()
+
+
+def to_pixmap(rgb: np.ndarray) -> QPixmap:
+    """Return (height, width, 3) bytes as a picture that Qt can draw."""
+    return QPixmap.fromImage(QImage(rgb.data, rgb.shape[1], rgb.shape[0], rgb.strides[0], QImage.Format.Format_RGB888))
 
 
 def brightened(scale: "IntensityScale", gain: float) -> "IntensityScale":
