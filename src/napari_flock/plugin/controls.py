@@ -1,6 +1,7 @@
 """Small controls that the panels share."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from qtpy.QtWidgets import QComboBox, QFormLayout, QHBoxLayout, QPushButton, QWidget
 
@@ -16,14 +17,18 @@ def button(text: str, tip: str, pressed: Callable[[], object] | None = None) -> 
     return made
 
 
-def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
-    """Return the widgets side by side; ``stretch`` takes the spare room."""
-    made = QWidget()
+def row(*widgets: Any, stretch: Any = None, inside: QWidget | None = None) -> QWidget:
+    """Return Qt and magicgui widgets side by side, in a new widget or ``inside`` one.
+
+    ``stretch`` is the widget that takes the spare room, or a tuple of those that share it.
+    """
+    made = QWidget() if inside is None else inside
     layout = QHBoxLayout(made)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(4)
+    stretched = stretch if isinstance(stretch, tuple) else (stretch,)
     for widget in widgets:
-        layout.addWidget(widget, int(widget is stretch))
+        layout.addWidget(getattr(widget, "native", widget), int(any(widget is other for other in stretched)))
     return made
 
 
@@ -39,7 +44,7 @@ def form(rows: Sequence[tuple[str, QWidget]]) -> QWidget:
     return made
 
 
-def let_shrink(box: QComboBox) -> None:
-    """Keep a long entry from widening the panel."""
+def let_shrink(box: QComboBox, letters: int = 2) -> None:
+    """Keep a long entry from widening the panel: the box asks for room for only so many letters."""
     box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    box.setMinimumContentsLength(2)
+    box.setMinimumContentsLength(letters)

@@ -7,12 +7,12 @@ from typing import Any
 from magicgui.widgets import ComboBox
 from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtGui import QHideEvent, QKeyEvent, QKeySequence
-from qtpy.QtWidgets import QMenu, QSizePolicy, QTabBar, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QMenu, QPushButton, QSizePolicy, QTabBar, QVBoxLayout, QWidget
 
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.marking import Marking
 from napari_flock.plugin.annotate.menus.cropping import Cropping
-from napari_flock.plugin.annotate.menus.folder_menu import FEATURES, FolderMenu, Notice
+from napari_flock.plugin.annotate.menus.folder_menu import FEATURES, FolderMenu
 from napari_flock.plugin.annotate.menus.transfer import Transfer
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
@@ -20,14 +20,16 @@ from napari_flock.plugin.annotate.tabs.find import FindTab
 from napari_flock.plugin.annotate.tabs.finish import FinishTab
 from napari_flock.plugin.annotate.tabs.groups import GroupsTab
 from napari_flock.plugin.annotate.tabs.review import ReviewTab
-from napari_flock.plugin.annotate.tabs.tab import Tab, button, row
+from napari_flock.plugin.annotate.tabs.tab import Tab
 from napari_flock.plugin.annotate.views.follower import Follower
 from napari_flock.plugin.annotate.views.grid import Grid
 from napari_flock.plugin.annotate.views.hits import HitsPlot
 from napari_flock.plugin.annotate.views.label_bar import LabelBar
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
+from napari_flock.plugin.annotate.views.notice import Notice
 from napari_flock.plugin.annotate.views.settings import ViewSettings
 from napari_flock.plugin.background import StatusRow, plain_label, plain_tooltip
+from napari_flock.plugin.controls import button, let_shrink, row
 
 _WELCOME = (
     "Label a folder of images without looking at them all.\n\n"
@@ -74,6 +76,10 @@ class AnnotateWidget(QWidget):
         layout.setStretch(1, 1)
         # Otherwise napari pads the dock below the panel, by more each time that one is opened.
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+        for box in self.findChildren(QComboBox):
+            let_shrink(box, 8)
+        for control in (*self.findChildren(QComboBox), *self.findChildren(QPushButton)):
+            control.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # A click leaves the keyboard with the grid.
         self._connect()
 
     def sizeHint(self) -> QSize:
@@ -152,7 +158,7 @@ class AnnotateWidget(QWidget):
         cut = button("Cut a layer into a folder…", "Tiles of an image, or its objects.", self.cropping.ask_and_cut)
         welcome = QWidget()
         layout = _column(
-            welcome, self.choose_button, plain_label(_WELCOME), row(caption, self.features, stretch=1), cut
+            welcome, self.choose_button, plain_label(_WELCOME), row(caption, self.features, stretch=self.features), cut
         )
         layout.setSpacing(10)
         layout.addStretch()
@@ -186,15 +192,14 @@ class AnnotateWidget(QWidget):
         for small in (self.keys, self.tally):
             small.setStyleSheet("font-size: 11px;")
         actions = (self.submit_button, self.all_button, self.undo_button, self.redo_button)
-        figures = row(self.tally, self.hits)
-        figures.setStretch(1, 1)
+        figures = row(self.tally, self.hits, stretch=(self.tally, self.hits))
         workspace = QWidget()
         layout = _column(
             workspace,
-            row(self.label_bar, self.folder_button, self.export_button),
-            row(*actions),
+            row(self.label_bar, self.folder_button, self.export_button, stretch=self.label_bar),
+            row(*actions, stretch=self.submit_button),
             self.hint,
-            row(self.tab_bar, self.view_button),
+            row(self.tab_bar, self.view_button, stretch=self.tab_bar),
             self.view,
             *self._tabs,
             self.grid,
@@ -342,10 +347,10 @@ class AnnotateWidget(QWidget):
         return not event.modifiers() & held or event.key() in (keys.Key_Z, keys.Key_Y, keys.Key_A)
 
 
-def _column(parent: QWidget, *parts: Any) -> QVBoxLayout:
+def _column(parent: QWidget, *parts: QWidget) -> QVBoxLayout:
     layout = QVBoxLayout(parent)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(3)
     for part in parts:
-        layout.addWidget(part) if isinstance(part, QWidget) else layout.addLayout(part)
+        layout.addWidget(part)
     return layout

@@ -1,4 +1,4 @@
-"""The menu of the open folder, and the line that tells of anything amiss with it."""
+"""The menu of the open folder, which also tells of anything amiss with it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from qtpy.QtWidgets import QMenu, QPushButton, QWidget
+from qtpy.QtWidgets import QMenu, QWidget
 
 from napari_flock.annotation.folder.channel_files import EXAMPLE
 from napari_flock.annotation.project.location import PROJECT_NAME, is_private, remember_project
@@ -15,9 +15,9 @@ from napari_flock.plugin.annotate.menus.forms import Report
 from napari_flock.plugin.annotate.menus.reading_forms import ChannelsForm
 from napari_flock.plugin.annotate.menus.transfer import Transfer
 from napari_flock.plugin.annotate.state.session import FolderSession
-from napari_flock.plugin.annotate.tabs.tab import button, row
 from napari_flock.plugin.annotate.views.label_bar import menu_text
-from napari_flock.plugin.background import Worker, plain_label
+from napari_flock.plugin.annotate.views.notice import Notice, Offer
+from napari_flock.plugin.background import Worker
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
@@ -34,34 +34,6 @@ _FLAGS = {
 
 _NAMES_OFFERED = 10_000
 _PROJECTS_NAMED = 2
-
-Offer = tuple[str, Callable[[], object]]
-
-
-class Notice(QWidget):
-    """A sentence with buttons that put the matter right. It takes no room while there is nothing to say."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.text = plain_label()
-        self.buttons: list[QPushButton] = [button("", "", partial(self._take, place)) for place in range(2)]
-        self._offers: tuple[Offer, ...] = ()
-        self.setLayout(row(self.text, *self.buttons, button("✕", "Hide this note.", self.hide)))
-        self.hide()
-
-    def tell(self, text: str, *offers: Offer) -> None:
-        """Show a sentence, with up to two things to do about it."""
-        self.text.setText(text)
-        self._offers = offers
-        for place, offered in enumerate(self.buttons):
-            offered.setText(offers[place][0] if place < len(offers) else "")
-            offered.setToolTip("")
-            offered.setVisible(place < len(offers))
-        self.show()
-
-    def _take(self, place: int) -> None:
-        self.hide()
-        self._offers[place][1]()
 
 
 class FolderMenu(QMenu):

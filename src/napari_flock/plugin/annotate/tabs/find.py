@@ -12,8 +12,9 @@ from napari_flock.io.pictures import MAX_PIXELS, SUFFIXES, shrunk
 from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
-from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button, row
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.background import plain_tooltip
+from napari_flock.plugin.controls import button, row
 from napari_flock.plugin.layers import LayerState, read_layers
 
 _MODES = [
@@ -43,7 +44,7 @@ class FindTab(Tab):
         menu.addAction("The selected layers", self.like_layers)
         menu.addAction("A file…", self.like_file)
         self.like_button.setMenu(menu)
-        self.rows.addLayout(row(self.mode, self.like_button))
+        self.rows.addWidget(row(self.mode, self.like_button, stretch=self.mode))
         self.mode.changed.connect(self._on_mode_changed)
 
     def like(self, example: Any) -> None:

@@ -9,8 +9,9 @@ from magicgui.widgets import FloatSlider
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
-from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button, row
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.background import plain_label
+from napari_flock.plugin.controls import button, row
 
 if TYPE_CHECKING:
     from napari_flock.annotation.results import AuditSample
@@ -53,8 +54,8 @@ class FinishTab(Tab):
         self.clear_button = button("Clear predictions", "Take away this label's predictions.", self.clear)
         caption = plain_label("Threshold")
         caption.setMinimumWidth(0)
-        self.rows.addLayout(row(self.predict_button, self.audit_button, self.clear_button))
-        self.rows.addLayout(row(caption, self.threshold, stretch=1))
+        self.rows.addWidget(row(self.predict_button, self.audit_button, self.clear_button, stretch=self.predict_button))
+        self.rows.addWidget(row(caption, self.threshold, stretch=self.threshold))
         self.rows.addWidget(self.summary)
         self.rows.addWidget(self.estimate)
         self.threshold.changed.connect(self._on_threshold_changed)

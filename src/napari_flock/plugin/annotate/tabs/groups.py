@@ -10,8 +10,9 @@ from qtpy.QtWidgets import QListView, QListWidget, QListWidgetItem
 
 from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.state.session import FolderSession
-from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, button
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.annotate.views.loader import Look, ThumbnailLoader, render, to_pixmap
+from napari_flock.plugin.controls import button
 
 if TYPE_CHECKING:
     from napari_flock.annotation.results import Group

@@ -9,8 +9,9 @@ from qtpy.QtCore import QTimer
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
-from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab, row
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.background import plain_label
+from napari_flock.plugin.controls import row
 
 _MARKED = (Status.YES, Status.NO, Status.CHANGED)
 _LISTS: dict[str, tuple[Status, ...] | None] = {
@@ -42,10 +43,9 @@ class ReviewTab(Tab):
         self.count = plain_label()
         self.count.setWordWrap(False)
         self.count.setMinimumWidth(0)
-        lists = row(self.which, self.subfolder)
-        lists.setStretch(1, 1)
-        self.rows.addLayout(lists)
-        self.rows.addLayout(row(self.text, self.count))
+        lists = (self.which, self.subfolder)
+        self.rows.addWidget(row(*lists, stretch=lists))
+        self.rows.addWidget(row(self.text, self.count, stretch=self.text))
         self._typing = QTimer(self)
         self._typing.setSingleShot(True)
         self._typing.setInterval(200)

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QVBoxLayout, QWidget
 
-from napari_flock.plugin import controls
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 
@@ -57,25 +55,3 @@ class Tab(QWidget):
     def ask_again(self, *_: object) -> None:
         """Have the page made anew, because a control changed."""
         self.session.stale.emit(False)
-
-
-def row(*widgets: Any, stretch: int | None = 0) -> QHBoxLayout:
-    """Return Qt and magicgui widgets side by side; the one at ``stretch`` takes the spare room."""
-    layout = QHBoxLayout()
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(4)
-    for place, widget in enumerate(widgets):
-        native = getattr(widget, "native", widget)
-        if isinstance(native, QComboBox):  # A long name must not widen the panel.
-            native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-            native.setMinimumContentsLength(8)
-            native.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        layout.addWidget(native, int(place == stretch))
-    return layout
-
-
-def button(text: str, tip: str, clicked: Callable[[], object] | None = None) -> QPushButton:
-    """Return a button that never takes the keyboard by a click."""
-    made = controls.button(text, tip, clicked)
-    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # A click leaves the keyboard with the grid.
-    return made

@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QComboBox, QLineEdit, QMenu, QWidget
 
 from napari_flock.annotation.project.labelling import MAX_NAME_LENGTH, label_name
 from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
-from napari_flock.plugin.annotate.tabs.tab import button, row
+from napari_flock.plugin.controls import button, row
 
 
 def menu_text(text: str) -> str:
@@ -45,9 +45,7 @@ class LabelBar(QWidget):
         self.menu_button = button("Edit ", "Rename, merge or delete this label, or make labels exclusive.")
         self.menu = QMenu(self)
         self.menu_button.setMenu(self.menu)
-        layout = row(self.choice, self.name, self.add_button, self.menu_button)
-        layout.setStretch(1, 1)
-        self.setLayout(layout)
+        row(self.choice, self.name, self.add_button, self.menu_button, stretch=(self.choice, self.name), inside=self)
         self.choice.activated.connect(lambda place: self.switch(self.choice.itemText(place)))
         self.menu.aboutToShow.connect(self._fill_menu)
         self._set_naming(True)

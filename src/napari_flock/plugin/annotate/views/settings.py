@@ -4,8 +4,8 @@ from magicgui.widgets import CheckBox, ComboBox, Container, FloatSlider, Slider,
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
 
-from napari_flock.plugin.annotate.tabs.tab import button, row
 from napari_flock.plugin.annotate.views.loader import Look
+from napari_flock.plugin.controls import button, row
 
 _PAGE_SIZES = (10, 20, 30, 50, 100, 200, 500)
 
@@ -36,7 +36,7 @@ class ViewSettings(QWidget):
         layout.setContentsMargins(0, 2, 0, 0)
         layout.setSpacing(2)
         layout.addWidget(self._form.native)
-        layout.addLayout(row(self.follow, self.channels_button))
+        layout.addWidget(row(self.follow, self.channels_button, stretch=self.follow))
         self.page_size.changed.connect(self._on_page_changed)
         self.side.changed.connect(self._on_side_changed)
         self.brightness.changed.connect(self._on_look_changed)
