@@ -1,7 +1,8 @@
 """`Annotator`: a folder of images, its labels and their model."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from napari_flock.annotation.exchange.exporter import Exporter
 from napari_flock.annotation.exchange.importer import Importer
@@ -14,7 +15,8 @@ from napari_flock.annotation.project.project import PathLike, Project
 from napari_flock.annotation.suggester import Suggester
 
 
-class Parts(NamedTuple):
+@dataclass(frozen=True)
+class Parts:
     """What an `Annotator` is made of. Each part uses only those before it."""
 
     project: Project
