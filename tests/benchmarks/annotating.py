@@ -54,7 +54,7 @@ def crop_of(path):
 def seed_index(crops, folder, spotted, n_marks):
     """Give the links their vectors, and mark some: a third yes, as after many pages of suggestions."""
     from napari_flock import Annotator
-    from napari_flock.annotation.index.sources import PictureVectors
+    from napari_flock.annotation.index.picture_vectors import PictureVectors
 
     with Annotator(crops) as small:
         small.index()

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from napari_flock.annotation.index.index import Index
+from napari_flock.annotation.index.picture_vectors import PictureVectors
 from napari_flock.annotation.index.rows import Snapshot
-from napari_flock.annotation.index.sources import PictureVectors
 from napari_flock.annotation.index.vectors import DamagedVectors
 from napari_flock.annotation.project.labelling import Labelling, label_name
 from napari_flock.annotation.project.project import PathLike

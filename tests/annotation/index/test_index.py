@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from napari_flock import Annotator, Cancelled, FlockError
-from napari_flock.annotation.index import sources, stale_cache, thumbnails
+from napari_flock.annotation.index import picture_vectors, stale_cache, thumbnails
 from napari_flock.features.extractor import Extractor
 
 
@@ -41,7 +41,7 @@ def test_only_new_content_is_indexed(folder, extracted, write, tmp_path):
 
 
 def test_stopped_indexing_carries_on_and_can_be_ranked_meanwhile(folder, annotator, extracted, monkeypatch):
-    monkeypatch.setattr(sources, "_FILES_PER_TASK", 1)
+    monkeypatch.setattr(picture_vectors, "_FILES_PER_TASK", 1)
     cancel = threading.Event()
     with pytest.raises(Cancelled):
         annotator.index(cancel=cancel, progress=lambda share, _: share > 0.3 and cancel.set())
@@ -56,8 +56,8 @@ def test_stopped_indexing_carries_on_and_can_be_ranked_meanwhile(folder, annotat
 
 def test_the_order_does_not_depend_on_how_indexing_went(folder, annotator, tmp_path, monkeypatch):
     expected = ranking(shutil.copytree(folder, tmp_path / "copy"), features="classic")
-    monkeypatch.setattr(sources, "_ROWS_PER_SHARD", 3)
-    monkeypatch.setattr(sources, "_FILES_PER_TASK", 1)
+    monkeypatch.setattr(picture_vectors, "_ROWS_PER_SHARD", 3)
+    monkeypatch.setattr(picture_vectors, "_FILES_PER_TASK", 1)
     annotator.mark("x", yes=["red/0.png"], no=["blue/0.png"])
     annotator.index(progress=lambda *_: annotator.suggest("x", 3, wait=False))
     assert annotator.suggest("x", 100) == expected
@@ -147,7 +147,7 @@ def test_an_index_of_format_1_is_kept_unless_a_picture_is_read_otherwise_now(ann
     monkeypatch.setattr(stale_cache, "may_differ_from_format_1", lambda files: differs and "red/3" in files[0])
     for expected in (16 * differs, 0):
         steps = []
-        monkeypatch.setattr(sources, "keep_thumbnail", lambda *_, steps=steps: steps.append(1))
+        monkeypatch.setattr(picture_vectors, "keep_thumbnail", lambda *_, steps=steps: steps.append(1))
         with Annotator(folder) as later:
             later.index()
             assert (len(steps), later.marks("x"), later.flagged()) == (expected, {"red/0.png": True}, {})

@@ -10,7 +10,7 @@ import pandas as pd
 from napari_flock.annotation.exchange import exporting
 from napari_flock.annotation.exchange.saved_label import SavedLabel
 from napari_flock.annotation.folder.patterns import SUBFOLDER
-from napari_flock.annotation.index.sources import TableVectors
+from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.annotation.project.labelling import label_name
 from napari_flock.annotation.project.location import MARKS_NAME
 from napari_flock.annotation.project.project import PathLike

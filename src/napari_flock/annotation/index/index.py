@@ -16,7 +16,8 @@ from napari_flock.annotation.index.rows import IndexedRows
 from napari_flock.annotation.index.thumbnails import Thumbnails
 from napari_flock.annotation.project.location import is_private
 from napari_flock.annotation.project.project import PathLike, Project
-from napari_flock.annotation.index.sources import PictureVectors, TableVectors
+from napari_flock.annotation.index.picture_vectors import PictureVectors
+from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import KINDS, SAMPLE_SIZE, Extractor

@@ -12,7 +12,8 @@ import pandas as pd
 import xxhash
 
 from napari_flock.annotation.folder.catalogue import positions
-from napari_flock.annotation.index.sources import PictureVectors, TableVectors
+from napari_flock.annotation.index.picture_vectors import PictureVectors
+from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.annotation.index.vectors import DamagedVectors
 from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job
