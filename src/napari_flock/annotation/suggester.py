@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing shoul
     from napari_flock.ranking.ranker import Ranker
     from napari_flock.ranking.trained import TrainedLabel
 
+# Enough to go to and fro between two labels without training again. Each may hold an estimate for every image.
 _RANKERS_KEPT = 2
 
 

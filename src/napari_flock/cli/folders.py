@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
     from napari_flock.annotation.project.other_projects import OtherProject
 
+# Lines of a list: enough to show what is wrong, within one screen.
 _LISTED = 20
 
 Folder = Annotated[Path, typer.Argument(help="The folder of images.", metavar="FOLDER")]

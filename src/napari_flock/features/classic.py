@@ -8,14 +8,24 @@ from numpy.typing import NDArray
 from napari_flock.compilation import kernel
 from napari_flock.features.scale import composite
 
+# These define the features: with other values, stored vectors and saved labels would no longer fit.
+
+# Texture is measured at this many scales, each half the last; the fourth leaves 16 pixels of a 128-pixel side.
 _LEVELS = 4
+# The five radii of `_rings` make six. The inner two, out to a fifth of the side, hold the subject of a crop.
 _RINGS = 6
 _CENTRE_RINGS = 2
+# Closer together in the tails, where small bright or dark things show.
 _QUANTILES = np.array([0.005, 0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995])
+# Levels at which shapes are measured. Each is a pass over the picture, and close ones say much the same.
 _THRESHOLDS = 6
+# Arcs of 0 to 8 neighbours, and one class for all other patterns.
 _PATTERNS = 10
+# The powers of the gradient and the Laplacian that `_add_moments` sums.
 _MOMENTS = 8
+# A quarter of an 8-bit step: less is no contrast, and would only blow up logarithms and ratios.
 _FLOOR = 1e-3
+# Past this, neighbouring channels are averaged: each lengthens the vector, and those of a spectrum are much alike.
 _MOST_BANDS = 48
 _OPPONENT = np.array([[1 / 3, 1 / 3, 1 / 3], [0.5, -0.5, 0], [0.25, 0.25, -0.5]], np.float32)
 

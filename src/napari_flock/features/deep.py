@@ -12,8 +12,11 @@ from napari_flock.features.network import PATCH, Network
 from napari_flock.features.scale import composite
 from napari_flock.features.weights import REPOSITORY, WeightsUnavailable, find_weights, read_weights
 
+# Of the network's 12 layers: the last for what a picture shows, and two earlier ones for how it looks.
 TAPS = (6, 9, 12)
+# Each view of three channels is a whole pass of the network, so more channels are averaged.
 _MOST_VIEWS = 3
+# As a share of the side. Most of the weight then lies on the middle half; wider comes closer to the even average.
 _MIDDLE_SPREAD = 0.15
 
 _lock = threading.Lock()

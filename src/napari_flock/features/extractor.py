@@ -27,7 +27,9 @@ WORKING_SIDE = 256
 """Pictures are shrunk to less than this, so a decoder need not deliver more."""
 
 _KIND = "feature extractor"
+# Bounds each picture that is kept of the sample (to a quarter of this), however many channels it has.
 _SAMPLE_VALUES = 2**21
+# Pixels. Such tiles are still enlarged by half or more at the smaller of the network's sides.
 _SMALL_PICTURE = 100
 # The sides at which pictures are measured and shown to the network. Enlarging small tiles further gains nothing.
 _SIDES = {False: (224, 224), True: (128, 154)}

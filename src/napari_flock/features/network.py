@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import save
 
+# Both are fixed by DINOv2's architecture.
 PATCH = 14
 HEAD_WIDTH = 64
 _MEAN = np.array([0.485, 0.456, 0.406], np.float32)

@@ -13,10 +13,13 @@ from PIL import Image
 from napari_flock.errors import InputError
 from napari_flock.features.archive import pack, reading, unpack
 
+# Above the few hundred bands of a hyperspectral camera, and the same as for classifying pixels.
 MAX_CHANNELS = 1024
 DEPTHS = {"byte": "8-bit", "integer": "16- or 32-bit", "float": "floating-point"}
 """The bit depths that are told apart, with what people call them."""
+# Keeps hot pixels from setting the range. More would also compress small bright objects.
 _TAIL_PERCENT = 0.1
+# 8-bit pictures keep their own range, unless the folder uses less than half of it.
 _DIM_BYTE = 128
 _NO_DATA_CODES = (-999, -9999, -32767, -32768, -99999, -(2**31))
 

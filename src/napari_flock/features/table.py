@@ -24,7 +24,9 @@ from napari_flock.io.tables import (
     read_table,
 )
 
+# Above the few thousand of a cell profile or an embedding. Fitting holds a sample of all columns at once.
 MAX_COLUMNS = 10_000
+# The table is held in memory whole, so a larger one is refused rather than left to swap.
 MAX_BYTES = 16 * 2**30
 
 _KEYS = (*PATH_COLUMNS, "paths", "filenames", "files", "images", "names", "keys")

@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from napari_flock.features.classic import grouped
 from napari_flock.features.scale import composite
 
+# A region then has about 200 pixels, enough for its texture. More pixels or regions see finer detail, more slowly.
 SIDE = 96
 _REGIONS = 48
+# The sample has about 3,000 regions, so some 15 to a word. More words would each rest on fewer.
 _WORDS = 200
+# Past this, neighbouring channels are averaged: each costs time, and those of a spectrum are much alike.
 _MOST_BANDS = 48
 
 

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from napari_flock.errors import InputError
 from napari_flock.ranking.linear import Rows
 
+# Simulated totals. Fifty lie beyond each end of a 95% interval, which holds the ends steady at little cost.
 _DRAWS = 2000
+# Sets the number of strata. More strata follow the scores better, but each then has fewer answers to go by.
 _LEAST_PER_STRATUM = 8
 
 

@@ -20,6 +20,7 @@ from napari_flock.ranking.linear import Floats, Rows, in_chunks, some
 from napari_flock.ranking.published import PublishedTree, Rules
 
 SCORINGS = ("kernel", "published")
+# Rows scored at a time. More spreads a task's overhead, and makes its matrix of rows by marks larger.
 CHUNK = 1024
 
 _RANGES = {

@@ -6,10 +6,15 @@ from numpy.typing import NDArray
 from napari_flock.ranking.linear import Floats, some
 from napari_flock.ranking.tree import k_means
 
+# As many as the published tree has branches. Each further count costs a run of k-means in every round.
 MAX_CONCEPTS = 8
+# A silhouette compares all pairs, so it is taken on this many marks and as many likely images, in a few leading
+# directions. More of either would find smaller looks, and slow every round.
 _POINTS = 200
 _WIDTH = 16
+# By the usual reading of silhouettes, less than this shows no real structure.
 _LEAST_SILHOUETTE = 0.25
+# For each look, on average. With fewer, any stray image would be a look.
 _LEAST_POINTS = 3
 
 

@@ -18,15 +18,25 @@ from napari_flock.execution import Job, one_blas_thread
 from napari_flock.features.table import MAX_COLUMNS
 from napari_flock.ranking.linear import Floats, in_chunks, some, unit
 
+# A row is then 1 kB, and a million fit in 1 GB. Wider rows keep more detail, and every round reads them all.
 WIDTH = 256
+# Neighbours are found among all pairs of the sample, so more would suit rare groups at a squared cost.
 SAMPLE = 6000
+# The blocks share one row, and each pair of them is tried in every round. The built-in features have at most four.
 MAX_BLOCKS = 8
+# The group view's part of a row. It bounds how many groups are told apart; the rest is left to the blocks.
 _GROUP_WIDTH = 48
+# Components kept of a long block: as many as a whole row could hold.
 _BLOCK_WIDTH = 256
+# More give a steadier estimate of how like images differ, but reach beyond a small group.
 _NEIGHBOURS = 15
+# Keeps directions in which neighbours merely happen to agree from being blown up. More comes closer to plain PCA.
 _SHRINKAGE = 0.3
+# Images. So few span at most three directions, and later images would be seen along those alone.
 _TOO_FEW = 4
+# Standard deviations. It cuts next to nothing of a normal column, and one wild value cannot rule a row.
 _CLIP = 4.0
+# The power of its variance by which a component is divided. At 0 the first few rule; at 0.5 noise counts as much.
 _WHITENING = 0.35
 _STEP = "Arranging the images"
 

@@ -12,7 +12,9 @@ from napari_flock.ranking.linear import Floats
 
 # An image far from every mark scores 0, and so leans to no: most of a folder lacks any one label.
 YES, NO = 1.0, -0.3
+# For marks that are clean, somewhat noisy and very noisy. A larger ridge trusts each mark less.
 RIDGES = (0.5, 1.0, 2.5)
+# For each ridge, how far the views' weights go back to being even: noisy marks say little of which view is best.
 _RETREATS = (0.0, 0.5, 0.8)
 # The natural groups are tight, and suit a narrow kernel. A trait that cuts across them needs a wide one.
 GROUP_SHARPNESS = 2.5

@@ -17,13 +17,21 @@ from napari_flock.ranking.expert import NO, YES, Expert, weigh
 from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, some
 from napari_flock.ranking.tree import Node, closest, k_means, tree_arrays, tree_from_arrays
 
+# Each trial of weights factors a matrix of this side, so more marks weigh better at a cubic cost.
 _WEIGHING_MARKS = 256
+# How many marks the unmarked images count for in the threshold: they steady the first few, and soon give way.
 _STAND_INS = 2
+# Of an expert's capacity, the most for its own leaf and the part for marks from everywhere. The rest goes to its
+# neighbours' nearest. More of its own means fewer experts, which agree less at their borders.
 _OWN_SHARE = 0.75
 _COMMON_SHARE = 0.15
+# A split has only to divide the marks, so it is found on a sample, in the columns that vary most. More of either gives
+# tidier leaves and slower rounds.
 _SPLIT_POINTS = 600
 _SPLIT_WIDTH = 48
+# Even splits never get this deep. It ends a run of splits that each shed a few marks.
 _MAX_DEPTH = 24
+# Spreads the scores over 0 to 1: half the way from a no's target to a yes's comes to 0.98. It changes no order.
 _LOGIT_SLOPE = 6.0
 
 

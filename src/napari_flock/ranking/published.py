@@ -15,6 +15,7 @@ from napari_flock.clustering.kmeans import squared_distances
 from napari_flock.ranking.linear import Floats, Rows
 from napari_flock.ranking.tree import Node, k_means, tree_arrays, tree_from_arrays
 
+# The paper has no limit. This one only ends a run of splits that each shed a few points.
 _MAX_DEPTH = 32
 
 

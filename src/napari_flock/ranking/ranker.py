@@ -20,6 +20,8 @@ from napari_flock.ranking.variety import CANDIDATES, spanning
 
 MODES = ("likeliest", "uncertain", "unexplored")
 
+# Rows that are scored exactly for a page: this many, or this share if that is more. A longer list comes closer to exact
+# scoring and makes a round slower; docs/figures.md has both for these values.
 _SHORTLIST = 8192
 _SHORTLIST_SHARE = 0.025
 # How far below the threshold a plane's estimate may lie for its row to be checked as a member of a sub-concept.

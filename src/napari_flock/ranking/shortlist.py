@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from napari_flock.ranking.linear import Floats, Rows, best
 
+# Each stage corrects the estimates, and costs a pass over all of them.
 _STAGES = 3
 
 

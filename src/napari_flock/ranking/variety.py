@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_flock.ranking.linear import Floats, Rows
 
+# All pairs are compared, so more would find rarer groups at a cost that grows with the square.
 CANDIDATES = 1200
 
 

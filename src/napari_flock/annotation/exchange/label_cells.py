@@ -19,6 +19,7 @@ _DOUBTFUL_SEPARATORS = {
     " ": "spaces",
 }
 _BRACKETED = re.compile(r"(?s)\[.*\]|\{.*\}|c?\(\s*[\"'].*\)")
+# Characters. It holds hundreds of labels, and bounds the time and memory of parsing one cell.
 _LONGEST_LIST = 10_000
 
 

@@ -16,6 +16,7 @@ from napari_flock.io.atomic import replacing
 if TYPE_CHECKING:
     from napari_flock.ranking.trained import TrainedLabel
 
+# The file is read whole, so another file that was chosen by mistake must not fill the memory.
 MAX_BYTES = 2**30
 
 _KIND = "label"

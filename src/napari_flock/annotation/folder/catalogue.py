@@ -23,6 +23,7 @@ UNKNOWN = 0
 
 _RECORD = np.dtype([("key", "<i8"), ("digest", "<i8")])
 _REASONS = TypeAdapter(dict[int, str])
+# Hashing one file is too quick to be worth a task. More would make progress and cancelling coarser.
 _FILES_PER_TASK = 64
 
 

@@ -23,6 +23,7 @@ NO_IMAGE, SEVERAL_IMAGES, ELSEWHERE = -1, -2, -3
 _TYPOGRAPHY = str.maketrans({"\\": "/", "’": "'", "\u2018": "'", "–": "-", "—": "-", "“": '"', "”": '"'})
 _DETOURS = re.compile(r"^(\./)+|(?<=/)(\.?/)+")
 _NUMBERING = re.compile(r"\d+|(?<=[_\- ])[a-z]$")
+# More would be surer, but each is looked up on a disk that may be slow.
 _FILES_COMPARED = 5
 
 

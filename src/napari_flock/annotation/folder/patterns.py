@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from napari_flock.errors import InputError
 
 SUBFOLDER = "subfolder"
+# Longer than the paths that it describes, and a bound on the expression that it becomes.
 MAX_PATTERN_LENGTH = 500
 
 _EXAMPLE = "{plate}/{well}_*"

@@ -17,10 +17,12 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.pictures import SUFFIXES
 
+# Every path is held in memory. This is five times the largest folder that is benchmarked.
 MAX_IMAGES = 5_000_000
 
 _SYSTEM_FOLDERS = frozenset({"__macosx", "$recycle.bin", "system volume information", "@eadir", "#recycle"})
 _OTHER_IMAGE_SUFFIXES = frozenset({".avif", ".cr2", ".dcm", ".dng", ".heic", ".nef", ".nii"})
+# Arrow holds the GIL while it converts. Smaller steps stall a window less, and cost more calls.
 _TEXTS_PER_STEP = 50_000
 _WINDOWS_HIDDEN = 0x2
 

@@ -22,6 +22,7 @@ from napari_flock.io.pictures import load_picture
 NOT_READ = -1
 
 _ALWAYS_BYTES = (".jpg", ".jpeg", ".bmp", ".gif", ".webp")
+# Many files tell their depth by their name alone. More would make progress and cancelling coarser.
 _FILES_PER_TASK = 64
 _OTHER_UNITS = 3
 """Cameras' depths lie at least two bits, a factor of 4, apart. Two samples of one kind differ by far less."""

@@ -12,12 +12,12 @@ import numpy as np
 
 from napari_flock.annotation.folder.channel_files import EXAMPLE, looks_split_by_channel
 from napari_flock.annotation.index.depths import check_scales
+from napari_flock.annotation.index.picture_vectors import PictureVectors
 from napari_flock.annotation.index.rows import IndexedRows
+from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.annotation.index.thumbnails import Thumbnails
 from napari_flock.annotation.project.location import is_private
 from napari_flock.annotation.project.project import PathLike, Project
-from napari_flock.annotation.index.picture_vectors import PictureVectors
-from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import KINDS, SAMPLE_SIZE, Extractor

@@ -20,9 +20,12 @@ from napari_flock.features.scale import depth_of
 from napari_flock.features.weights import WeightsUnavailable
 from napari_flock.io.pictures import decode_picture, read_files
 
+# A task has several small files, to spread its overhead, or one large one, so that cancelling stays quick.
 _FILES_PER_TASK = 8
 _BYTES_PER_TASK = 2**22
+# Vectors wait in memory until their shard is written. Smaller shards mean more files to open each time.
 _ROWS_PER_SHARD = 8192
+# The first page needs vectors soon. Later the interval doubles, up to the most work that a crash can cost.
 _FIRST_SAVE_SECONDS, _LATER_SAVE_SECONDS = 1.0, 15.0
 
 Extracted = tuple[int, tuple[np.ndarray, str] | str]

@@ -22,7 +22,11 @@ from napari_flock.ranking.space import Space
 
 _ROWS_NAME = "rows"
 _MOST_CHANGE = 0.1
-"""The share of a folder that may be added or removed before its rows are fitted anew."""
+"""The share of a folder that may be added or removed before its rows are fitted anew.
+
+Less keeps the rows truer to the folder, and refits more often, which shifts every score.
+"""
+# Marked files that are indexed while a page waits. More would rank better at first, and show the page later.
 _MOST_ON_DEMAND = 200
 
 

@@ -12,6 +12,7 @@ from napari_flock.io.pictures import may_differ_from_format_1
 
 _MARKER = "reading-2"
 _FROM_PICTURES = ("features-*", "extractor-*", "contrast-*", "thumbnails", "depths")
+# Checking one file is too quick to be worth a task. More would make progress and cancelling coarser.
 _FILES_PER_TASK = 256
 
 

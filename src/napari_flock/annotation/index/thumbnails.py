@@ -18,9 +18,12 @@ from napari_flock.features.extractor import SAMPLE_SIZE, WORKING_SIDE
 from napari_flock.features.scale import IntensityScale, thinned
 from napari_flock.io.pictures import decode_picture, load_picture, shrunk
 
+# The largest side that the panel offers.
 LARGEST_THUMBNAIL = 256
 
+# A file up to the size of a raw RGB thumbnail (256 x 256 x 3) gains too little from a copy to be worth the disk.
 _QUICK_FILE_BYTES = 200_000
+# For each sampled picture. It keeps the whole sample to 128 MB of float32, however many channels there are.
 _SAMPLE_VALUES = 2**19
 
 

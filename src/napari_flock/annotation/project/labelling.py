@@ -14,7 +14,9 @@ from napari_flock.annotation.project.store import CLEARED, Action
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 
+# Above any set that a person keeps, and low enough to refuse a column of ids that is imported as labels.
 MAX_LABELS = 2000
+# Room for a phrase, while a paragraph from a wrong column is refused.
 MAX_NAME_LENGTH = 200
 
 

@@ -53,7 +53,9 @@ _SCHEMA = (
 )
 _EDITS = TypeAdapter(list[Edit])
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
+# How long another window's write may take. Longer outlasts a larger import, and is slower to tell of a stuck lock.
 _WAIT_SECONDS = 60
+# Unix time in the year 2242. A later one can only be damage.
 _LAST_TIME = 2**33
 
 

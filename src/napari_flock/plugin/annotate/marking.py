@@ -23,6 +23,7 @@ from napari_flock.plugin.background import Worker, explain
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
 
+# About a double click, and less than it takes to look at a page.
 _DOUBLE_PRESS_SECONDS = 0.35
 
 

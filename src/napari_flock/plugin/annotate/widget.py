@@ -43,6 +43,7 @@ _KEYS = (
     "All: A · None: Esc · Move: arrows · Submit: Enter\n"
     "Undo: Ctrl+Z · Redo: Ctrl+Y · Open: double-click, V · More like it: L"
 )
+# However small the dock, a round should be worth its wait.
 _LEAST_PAGE = 8
 
 

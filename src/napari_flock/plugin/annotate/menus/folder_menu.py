@@ -32,7 +32,9 @@ _FLAGS = {
     "changed": "The file has other content than when it was marked. Mark it again under Review.",
 }
 
+# Listed on the GUI thread, so not a whole large folder's; more than the form's preview tries.
 _NAMES_OFFERED = 10_000
+# Each takes a sentence with a path, and the notice takes its room from the grid.
 _PROJECTS_NAMED = 2
 
 

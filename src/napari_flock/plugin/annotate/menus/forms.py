@@ -16,6 +16,7 @@ from napari_flock.plugin.background import Worker, plain_label
 
 CSV_FILES = "CSV tables (*.csv *.CSV *.tsv *.txt);;All files (*)"
 
+# More than anyone reads in a dialog, and quick to lay out. The saved list has them all.
 _ROWS_SHOWN = 500
 Buttons = QDialogButtonBox.StandardButton
 

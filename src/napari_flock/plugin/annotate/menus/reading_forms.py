@@ -18,6 +18,7 @@ _SEPARATORS = [
     *((name, mark) for name, mark in zip(("Slashes", "Plus signs", "Ampersands", "Line breaks"), "/+&\n", strict=True)),
 ]
 _GIVERS = [("As the table says", None), ("A person: they become marks", "person"), ("A model: predictions", "model")]
+# The preview's rows, and the letters of a cell: enough to recognise a column, without enlarging the dialog.
 _ROWS_SHOWN = 3
 _CELL_WIDTH = 60
 _FILES_TRIED = 2000  # Few enough to try at each key press.

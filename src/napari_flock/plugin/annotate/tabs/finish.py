@@ -16,6 +16,7 @@ from napari_flock.plugin.controls import button, row
 if TYPE_CHECKING:
     from napari_flock.annotation.results import AuditSample
 
+# A few pages of work. Halving the intervals would take four times as many.
 _AUDIT_SIZE = 100
 
 

@@ -17,6 +17,7 @@ from napari_flock.plugin.controls import button
 if TYPE_CHECKING:
     from napari_flock.annotation.results import Group
 
+# Pictures for each group, and their side. More or larger ones leave fewer groups in view.
 _EXAMPLES = 3
 _SIDE = 36
 

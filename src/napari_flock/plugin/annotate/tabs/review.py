@@ -26,6 +26,7 @@ _LISTS: dict[str, tuple[Status, ...] | None] = {
     "Changed since marked": (Status.CHANGED,),
 }
 _ALL_FOLDERS = ("All subfolders", "")
+# A longer list is slow to fill and no use to scroll. The text box finds the others.
 _MOST_FOLDERS = 1000
 
 

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 _KEY = "napari_flock_preview"
 _SPAN = "napari_flock_contrast"
+# More channels go on a slider: napari is slow to add each layer, and their colours could not be told apart.
 _MOST_LAYERS = 8
+# Longer than a held key's repeat, so that the tiles passed over are not loaded.
 _SETTLE_MILLISECONDS = 120
 
 _Plan = list[tuple[np.ndarray, dict[str, Any]]]

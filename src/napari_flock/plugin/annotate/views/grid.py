@@ -10,9 +10,12 @@ from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
 from napari_flock.plugin.annotate.views.tile import describe, draw_tile
 from napari_flock.plugin.background import plain_tooltip
 
+# Ticks are made, and copied for undo, on the GUI thread, which more would stall.
 MOST_TICKED_AT_ONCE = 20_000
 
+# Pixels: room for the frame of the current tile.
 _GAP = 6
+# A seen tile may be recorded as no, so most of it must show. All of it would leave out a row that is barely cut.
 _SHARE_IN_VIEW = 0.7
 Key, Modifier, Button = Qt.Key, Qt.KeyboardModifier, Qt.MouseButton
 _CHOICE_KEYS = {

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_flock.annotation.project.history import PageHits
 
+# Pixels. A few pages still look like bars, and among many each keeps two pixels and a gap.
 _WIDEST_BAR = 14
 _NARROWEST_BAR = 3
 

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from napari_flock.annotation.index.thumbnails import Thumbnails
     from napari_flock.features.scale import IntensityScale
 
+# Well under a frame, and only while thumbnails are awaited.
 _POLL_MILLISECONDS = 5
 # Each repaint makes Qt compose the whole window anew, so thumbnails are announced in few batches.
 _BATCH_SECONDS = 0.08
+# Some 3,600 thumbnails of 96 pixels. More would spare reloading after a long scroll back.
 _KEPT_BYTES = 2**27
 
 
