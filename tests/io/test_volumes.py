@@ -205,8 +205,15 @@ def test_a_mask_that_kept_only_the_stale_form_is_on_the_same_voxels(tmp_path):
     assert on_same_voxels(elsewhere, record) is elsewhere
 
 
+def test_a_placed_volume_without_a_unit_is_in_millimetres(tmp_path):
+    assert read_image(save(tmp_path / "a.nii", affine=np.eye(4))).geometry.pixel_measure() == (
+        pytest.approx(0.001),
+        "mL",
+    )
+
+
 def test_no_size_is_made_up(tmp_path):
-    save(tmp_path / "bare.nii", affine=np.eye(4))
+    save(tmp_path / "bare.nii", affine=None)
     nibabel.AnalyzeImage(VOXELS, np.eye(4)).to_filename(tmp_path / "analyze.img")
     sitk.WriteImage(sitk.GetImageFromArray(VOXELS[0]), tmp_path / "plane.nii")
     unsized = bytearray(with_forms(tmp_path / "unsized.nii", OBLIQUE, 1, OBLIQUE, 0).read_bytes())

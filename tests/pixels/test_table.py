@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from napari_flock import ImageRecord, classify, synthetic_image
 from napari_flock.io.geometry import Geometry
-from napari_flock.pixels.table import repainted
+from napari_flock.pixels.table import of_frame, repainted
 
 
 def test_the_table_is_that_of_the_labels_in_real_units(scene):
@@ -40,3 +41,26 @@ def test_painting_on_missing_pixels_leaves_the_means_alone():
     table = result.measure(np.maximum(result.labels, 1))
     assert table["pixels"][0] == result.table["pixels"][0] + 200
     np.testing.assert_allclose(table["mean_1"], result.table["mean_1"])
+
+
+def test_a_time_series_has_the_rows_of_each_frame_alone():
+    image = synthetic_image()[0]
+    frames = np.stack([image, image[::-1], np.roll(image, 9, axis=1)])
+    geometry = Geometry((2, 2), "µm", frame_seconds=30)
+    result = classify(ImageRecord(frames, "TYXC"[: frames.ndim], geometry=geometry), n_clusters=3)
+    painted = result.labels.copy()
+    painted[1, :5], painted[2, 7:30] = 5, 0
+    table = result.measure(painted)
+    assert list(table.columns[:3]) == ["frame", "time_s", "class"]
+    assert list(table["time_s"]) == [0] * 4 + [30] * 4 + [60] * 4
+    for frame, labels in enumerate(painted):
+        rows = of_frame(table, frame)
+        assert list(rows["area_µm2"]) == [4 * np.count_nonzero(labels == number) for number in (1, 2, 3, 5)]
+        assert rows["share_of_classified"].sum() == pytest.approx(1)
+        assert rows["mean_1"][0] == pytest.approx(np.atleast_3d(frames[frame])[labels == 1, 0].mean())
+    where = np.nonzero(painted != result.labels)
+    pd.testing.assert_frame_equal(
+        repainted(result.table, result.record, where, result.labels[where], painted[where]), table
+    )
+    estimated = of_frame(result.estimated_table, 1)
+    np.testing.assert_allclose(estimated["pixels"], of_frame(result.table, 1)["pixels"], rtol=0.15)

@@ -110,8 +110,8 @@ def test_a_poor_fit_is_flagged_and_comes_first_on_the_sheet(data, model, out):
     assert set(pd.read_csv(out / "volumes.csv").query("poor_fit")["image"]) == {"sub-04"}
     with Image.open(out / "overlays.png") as sheet:
         framed = (np.asarray(sheet) == (255, 80, 80)).all(axis=2).any(axis=0)
-    assert framed[:400].any()
-    assert not framed[400:].any()
+    assert framed[:496].any()
+    assert not framed[496:].any()
 
 
 def test_an_interrupted_run_resumes_to_the_same_files(data, model, out, tmp_path):

@@ -253,7 +253,9 @@ def test_a_folder_of_format_1_resumes_and_is_counted(released, folder):
     for overwrite in (False, False, True):
         report = run_batch(find_inputs("images", **masks), folder, overwrite=overwrite, **options)
         assert (len(report.resumed), report.edited) == (2, [])
-        pd.testing.assert_frame_equal(pd.read_csv(f"{folder}/areas.csv").drop(columns="edited"), before)
+        pd.testing.assert_frame_equal(
+            pd.read_csv(f"{folder}/areas.csv").drop(columns=["edited", "what_to_check"]), before
+        )
 
 
 def test_format_1_takes_corrections_and_longer_names(released, save):

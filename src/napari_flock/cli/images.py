@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_flock.cli.options import FILE_OPTIONS, StrictCommand, listed, setting_options, with_options
+from napari_flock.cli.options import FILE_OPTIONS, listed, setting_options, with_options
 from napari_flock.cli.reporting import print_table, progress_bar, refuse_existing, say, warn
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, connected
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from napari_flock.workflows.inputs import Input
 
 _MOST_CHANNELS_SHOWN = 13
+_MOST_FRAMES_SHOWN = 20
 
 Images = Annotated[
     list[str],
@@ -32,8 +33,8 @@ Images = Annotated[
 
 def register(app: typer.Typer) -> None:
     """Add the commands."""
-    app.command(cls=StrictCommand)(classify)
-    app.command(cls=StrictCommand)(apply)
+    app.command()(classify)
+    app.command()(apply)
 
 
 @with_options(*FILE_OPTIONS, *setting_options())
@@ -139,7 +140,7 @@ def _run_one(
 ) -> None:
     record = image.open()
     from napari_flock.io.spreadsheet import write_csv
-    from napari_flock.workflows.single import label_image
+    from napari_flock.workflows.single import label_image, notes_on
 
     with progress_bar() as progress, connected(options["scheduler"]) as client:
         result, table = label_image(record, output, rule, Job(progress, scheduler=client))
@@ -148,14 +149,19 @@ def _run_one(
     if options["table"] is not None:
         write_csv(table, options["table"])
     say(f"{image.name}: {_described(record)}")
-    for note in dict.fromkeys((*record.notes, *result.record.notes)):
+    for note in notes_on(record, result.record):
         say(f"Note: {note}")
     if isinstance(rule, Settings):
         say(result.model.verdict)
     shown = table.rename(columns={"share_of_classified": "share"})
     if (count := result.record.n_channels) <= _MOST_CHANNELS_SHOWN:
-        means = result.estimated_table.iloc[:, -count:]  # A sample's channel means, by which to tell what a class is.
-        shown = shown.join(means.rename(columns=lambda name: name.replace("mean_", "~")))
+        estimated = result.estimated_table  # A sample's channel means, by which to tell what a class is.
+        keys = [name for name in ("frame", "class") if name in estimated]
+        means = estimated.set_index(keys).iloc[:, -count:]
+        shown = shown.join(means.rename(columns=lambda name: name.replace("mean_", "~")), on=keys)
+    if "frame" in shown and (last := shown["frame"].max()) >= _MOST_FRAMES_SHOWN:
+        say(f"The first and the last of {last + 1:,} frames; --table writes them all.")
+        shown = shown[shown["frame"].isin([0, last])]
     print_table(shown)
     if result.left_out:
         say(f"{result.left_out:.1%} of the pixels are left out (label 0); shares are of the rest.")

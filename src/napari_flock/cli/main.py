@@ -11,6 +11,7 @@ import typer
 
 from napari_flock import __version__
 from napari_flock.cli import demo, folders, images, models
+from napari_flock.cli.options import StrictCommand
 from napari_flock.cli.reporting import say, warn
 from napari_flock.errors import FlockError
 
@@ -36,6 +37,8 @@ images.register(app)
 models.register(app)
 folders.register(app)
 app.command()(demo.demo)
+for command in app.registered_commands:
+    command.cls = StrictCommand
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -131,9 +131,7 @@ def as_stored(record: ImageRecord) -> ImageRecord:
     """Return the image as a model of format 1 knows it: every band, by its number, without a product's scale."""
     from napari_flock.io.tiff_colours import turned_back
 
-    record = with_bands_back(record) if record.left_out else record
-    if (turned := turned_back(record)) is not record:
-        record = replace(turned, notes=())  # Its note would have it turned once more.
+    record = turned_back(with_bands_back(record) if record.left_out else record)
     if (grid := record.geometry.map) and grid.rpcs and not (grid.crs or grid.control_points or grid.is_rectified):
         record = replace(record, kind=None)  # Which decides on background and shading.
     if not any(band.as_stored for band in record.each_band):

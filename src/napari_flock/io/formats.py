@@ -140,11 +140,3 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
     """Refuse to replace ``path`` unless that was asked for."""
     if not overwrite and os.path.lexists(path):
         raise InputError(f"{path} exists already. Choose another name, or ask to overwrite it (--overwrite).")
-
-
-def would_replace(target: Path, source: Path) -> bool:
-    """Whether writing ``target`` would replace ``source`` or a folder that holds it, under any of their names."""
-    try:
-        return any(target.samefile(path) for path in (source, *source.resolve().parents))
-    except OSError:
-        return False

@@ -53,7 +53,7 @@ def placing(path: Path, image: Any, stored: Any) -> Placing:
     if not (sized or header["sform_code"]) or (header["dim"][0] < 3 and np.isclose(sizes[2], 1)):
         unit = None
         notes.append(f"The header does not give a voxel's size along all three axes, {_NO_UNIT}")
-    elif unit is None and (header["sform_code"] or header["qform_code"]) and not np.allclose(affine, np.eye(4)):
+    elif unit is None and (header["sform_code"] or header["qform_code"]):
         unit = "mm"  # Coordinates in a scanner or a template are millimetres, and many programs leave that unsaid.
     elif unit is None:
         notes.append(f"The header gives neither a unit nor a place, {_NO_UNIT}")

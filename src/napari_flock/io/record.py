@@ -66,6 +66,8 @@ class ImageRecord:
         Reads the source again with those bands, or with the ``channels`` that it is given.
     keeps_gaps : bool
         Whether `read` leaves the gaps of a thermal band as they are, for those who measure it.
+    white : int, optional
+        If the file stores white as 0: the value from which reading has subtracted the file's.
     sources : list of Path
         The files that it is made of, beside ``path``. Records made from it share the list, and `read_mask` adds
         to it, so that none is ever written over.
@@ -87,6 +89,7 @@ class ImageRecord:
     left_out: tuple[tuple[str, Band], ...] = ()
     reopen: "Callable[..., ImageRecord] | None" = None
     keeps_gaps: bool = False
+    white: int | None = None
     sources: list[Path] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -11,8 +11,6 @@ from tifffile import PHOTOMETRIC
 from napari_flock.io.lazy import LazyArray, rearranged
 from napari_flock.io.record import ImageRecord, Window
 
-_TURNED_OVER = "The file stores white as 0. Its values are turned over, so that white is "
-
 
 def has_colours(tiff: Any, series: Any) -> bool:
     """Whether a series's values only number the colours of a palette.
@@ -41,13 +39,19 @@ def in_light(record: ImageRecord, tiff: Any, page: Any) -> ImageRecord:
     if page.photometric != PHOTOMETRIC.MINISWHITE or dtype.kind not in "bu" or as_stored:
         return record
     white = 2**page.bitspersample - 1
-    return replace(_turned_over(record, white), notes=(*record.notes, f"{_TURNED_OVER}{white}."))
+    return replace(_turned_over(record, white), white=white, notes=(*record.notes, _turned_note(white)))
 
 
 def turned_back(record: ImageRecord) -> ImageRecord:
     """Undo what reading did to a TIFF that stores white as 0. Pixel models of format 1 were fitted to those values."""
-    note = next((note for note in record.notes if note.startswith(_TURNED_OVER)), None)
-    return record if note is None else _turned_over(record, int(note.removeprefix(_TURNED_OVER).rstrip(".")))
+    if (white := record.white) is None:
+        return record
+    notes = tuple(note for note in record.notes if note != _turned_note(white))
+    return replace(_turned_over(record, white), white=None, notes=notes)
+
+
+def _turned_note(white: int) -> str:
+    return f"The file stores white as 0. Its values are turned over, so that white is {white}."
 
 
 def _turned_over(record: ImageRecord, white: int) -> ImageRecord:

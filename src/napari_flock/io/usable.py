@@ -12,6 +12,9 @@ from napari_flock.io.record import ImageRecord
 from napari_flock.io.sampled import has_data, sampled_parts
 from napari_flock.io.spectra import LAND
 
+LEFT_OUT = "Left out"
+"""How each note on bands that are left out begins."""
+
 _NEARLY_EMPTY = 0.05  # Of the pixels that the fullest band has. To keep such a band would discard the scene.
 _MOST_NAMED = 12
 
@@ -52,8 +55,8 @@ def without(record: ImageRecord, unwanted: Sequence[int], flaw: str | None) -> I
 def left_out_note(names: Sequence[str], flaw: str | None) -> str:
     """Return the sentence that names bands which were left out."""
     if flaw is None:
-        return f"Left out unless named among the channels (--channels): {listed(names)}."
-    return f"Left out as {flaw}: band{'s' * (len(names) > 1)} {listed(names)}."
+        return f"{LEFT_OUT} unless named among the channels (--channels): {listed(names)}."
+    return f"{LEFT_OUT} as {flaw}: band{'s' * (len(names) > 1)} {listed(names)}."
 
 
 def listed(names: Sequence[str]) -> str:

@@ -34,7 +34,8 @@ def tables_beside(
     path, stem = Path(labels_path), formats.stem(labels_path)
     yield path.with_name(f"{stem}_{table_name(record)}"), table
     if formats.suffix(path) in formats.NIFTI:
-        yield path.with_name(f"{stem}.tsv"), lookup_table(list(table["name"]), list(table["color"]))
+        classes = table.drop_duplicates("class")
+        yield path.with_name(f"{stem}.tsv"), lookup_table(list(classes["name"]), list(classes["color"]))
 
 
 def write_tables_beside(labels_path: formats.StrPath, record: ImageRecord, table: pd.DataFrame) -> list[Path]:

@@ -13,8 +13,11 @@ from napari_flock.execution import Job
 from napari_flock.io.channels import without_axes
 from napari_flock.io.geometry import Geometry
 from napari_flock.io.opening import open_file
-from napari_flock.io.record import ImageRecord
-from napari_flock.pixels.table import measure
+from napari_flock.io.reading import EAGER_BYTES
+from napari_flock.io.record import ImageRecord, load
+from napari_flock.pixels.table import FRAME, TIME, frame_count, measure
+from napari_flock.workflows.bodies import build_of
+from napari_flock.workflows.class_tables import VOLUMES
 from napari_flock.workflows.inputs import Input
 from napari_flock.workflows.overlays import save_thumbnail
 from napari_flock.workflows.receipts import Receipt, Receipts
@@ -27,28 +30,34 @@ _MOST_DRIFT = 0.05
 def up_to_date(receipts: Receipts, receipt: Receipt, image: Input | None, job: Job) -> Receipt:
     """Return the receipt of a label file with the rows that the file has now, and whether it was ``edited``.
 
-    Files of format 1 are counted again too, since their hectares were not always those on the ground.
+    Files of format 1 are counted again too, since their hectares were not always those on the ground, and their
+    frames were summed.
     """
     untouched = receipts.describes(receipt)
     if untouched and receipt.version > 1:
         return receipt
     now, facts = receipts.as_it_is(receipt.name), dict(receipt.facts)
     as_written = facts.setdefault("as_written", {"rows": facts["rows"], "checksum": receipt.checksum})
-    labels = _labels(receipts.folder / receipt.name, facts.get("size"))
-    table = _counted(labels, pd.DataFrame(as_written["rows"]), facts.get("size"), job)
-    if as_written["checksum"] is None and list(table["pixels"]) == [row["pixels"] for row in as_written["rows"]]:
+    written = pd.DataFrame(as_written["rows"])
+    labels = _labels(receipts.folder / receipt.name, facts.get("size"), is_volume=facts["table"] == VOLUMES)
+    if FRAME in written:
+        labels = _in_frames(labels, written[FRAME].nunique(), receipts.folder / receipt.name)
+    table = _counted(labels, written, facts.get("size"), job)
+    if as_written["checksum"] is None and list(table.groupby("class")["pixels"].sum()) == list(written["pixels"]):
         as_written["checksum"] = now.checksum
     facts |= {"rows": table.to_dict("records"), "edited": now.checksum != as_written["checksum"]}
+    record = None
     if not untouched:
-        shown = labels
         with suppress(FlockError):
-            if image is not None and (record := image.open()).shape == labels.shape:
-                shown = record
-        save_thumbnail(receipts.thumbnail(receipt.name), shown, labels.data, list(table["color"]))
+            if image is not None and (opened := image.open()).shape == labels.shape:
+                record = opened
+        colors = list(table.drop_duplicates("class")["color"])
+        save_thumbnail(receipts.thumbnail(receipt.name), record or labels, labels.data, colors)
+    facts["build"] = facts.get("build", {}) | build_of(labels.data, labels.axes, record)
     return receipts.save(replace(now, facts=facts))
 
 
-def _labels(path: Path, size: int | None) -> ImageRecord:
+def _labels(path: Path, size: int | None, *, is_volume: bool) -> ImageRecord:
     """Read labels as whole numbers, however an editor has stored them. ``size`` is the number that was written."""
     record = without_axes(open_file(path, None, indexed=True), "C")
     data, axes = record.data, record.axes
@@ -56,12 +65,27 @@ def _labels(path: Path, size: int | None) -> ImageRecord:
         if math.prod(data.shape) != size if size else axes.endswith("C"):
             raise InputError(f"{path} has {record.n_channels} channels, and labels have one. Save it without colours.")
         axes = axes.replace("C", "Z" if "T" in axes else "T")
+    if is_volume and "Z" not in axes:
+        axes = axes.replace("T", "Z")
+    if "Z" in axes and math.prod(data.shape) * np.dtype(data.dtype).itemsize <= EAGER_BYTES:
+        data = load(data[(slice(None),) * len(axes)])  # For its outline, and its three planes.
     if np.dtype(data.dtype).kind == "f" or record.value_scale:
         values = np.nan_to_num(np.asarray(data)) * (record.value_scale or [1])[0] + (record.value_offset or [0])[0]
         data = np.rint(values).astype(np.int32)
         if np.abs(values - data).max() > _MOST_DRIFT:
             raise InputError(f"{path} holds values that are not whole numbers, and so not classes.")
     return ImageRecord(data, axes, geometry=record.geometry)
+
+
+def _in_frames(labels: ImageRecord, count: int, path: Path) -> ImageRecord:
+    """Return the labels of a series in ``count`` frames, also where an editor has saved them as one plain stack."""
+    if frame_count(labels) == count:
+        return labels
+    if len(labels.axes) != 3 or labels.shape[0] % count or labels.axes[0] not in "TZ":
+        raise InputError(f"{path} has shape {labels.shape}, which is not that of the image's {count} frames.")
+    if labels.shape[0] == count:
+        return replace(labels, axes=f"T{labels.axes[1:]}")
+    return ImageRecord(np.asarray(labels.data).reshape(count, -1, *labels.shape[1:]), f"TZ{labels.axes[1:]}")
 
 
 def _counted(labels: ImageRecord, written: pd.DataFrame, size: int | None, job: Job) -> pd.DataFrame:
@@ -71,9 +95,12 @@ def _counted(labels: ImageRecord, written: pd.DataFrame, size: int | None, job: 
     """
     own = labels.geometry.map is not None or size not in (None, math.prod(labels.shape))
     record = labels if own else replace(labels, geometry=Geometry())
-    table = measure(record, labels.data, list(written["name"]), list(written["color"]), job, means=False)
+    classes = written.drop_duplicates("class")
+    table = measure(record, labels.data, list(classes["name"]), list(classes["color"]), job, means=False)
+    if TIME in written:
+        table[TIME] = table[FRAME] * (written[TIME].max() / written[FRAME].max())
     sizes = [name for name in written.columns if name.startswith(("area_", "volume_"))]
     for column in sizes:
         if column not in table:
             table[column] = table["pixels"] * (written[column].sum() / max(written["pixels"].sum(), 1))
-    return without_float_noise(table[list(written.columns)])
+    return without_float_noise(table[[FRAME] * (FRAME in table and FRAME not in written) + list(written.columns)])

@@ -28,15 +28,17 @@ class BatchReport:
     failures : dict
         The message for each input that has no labels, by its name.
     poor_fits : list of str
-        The names of the inputs that the model fits poorly.
+        The names of the images to look at: the model fits them poorly, or they are unlike the others.
+    reasons : dict
+        For each of those, what is amiss and what to do.
     table : pandas.DataFrame
-        A row for each image and class, as in ``volumes.csv`` or ``areas.csv``.
+        A row for each image, frame and class, as in ``volumes.csv`` or ``areas.csv``.
     summaries : list of Path
         The tables and pages of overlays written.
     edited : list of str
         The names of the images whose label files were changed by hand, and are counted as they now are.
     notes : dict
-        What reading an image and its masks found, and why it fits poorly, as a list of sentences, by the image's name.
+        What reading an image and its masks found, as a list of sentences, by the image's name.
     passed_over : dict
         The reason for each image file that was met and not used, by its path.
     set_aside : dict
@@ -58,6 +60,7 @@ class BatchReport:
     passed_over: dict[Path, str] = field(default_factory=dict)
     set_aside: dict[Path, str] = field(default_factory=dict)
     uncounted: list[Path] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)
 
     def outcome(self) -> str:
         """Say what is in the folder now."""
@@ -75,7 +78,8 @@ class BatchReport:
             lines.append(f"In the folder, but not in the table: {_some([path.name for path in self.uncounted])}.")
         lines += [*passed_over_lines(self.passed_over), *self._note_lines()]
         if self.poor_fits:
-            lines.append(f"The model fits these poorly; check their overlays: {', '.join(self.poor_fits)}.")
+            lines.append("Look at these, which come first in overlays.png and have poor_fit set in the table:")
+            lines += [f"  {name}: {reason}" for name, reason in self.reasons.items()]
         return "\n".join(lines)
 
     def _note_lines(self) -> list[str]:

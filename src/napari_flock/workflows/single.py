@@ -10,6 +10,7 @@ from napari_flock.execution import Job
 from napari_flock.io import formats
 from napari_flock.io.reading import read_image
 from napari_flock.io.record import ImageRecord
+from napari_flock.io.usable import LEFT_OUT
 from napari_flock.io.writing import check_target, write_labels
 from napari_flock.pixels.classification import Classification, classify
 from napari_flock.pixels.model import PixelModel
@@ -40,6 +41,13 @@ def label_image(
         labels = written.data if tuple(written.data.shape) == record.shape else labels
     table = result.measure(labels, means=False, progress=job.part(0.95, 1).report, cancel=job.cancel)
     return result, without_float_noise(table)
+
+
+def notes_on(opened: ImageRecord, used: ImageRecord) -> list[str]:
+    """Return the notes on an image as it was opened and as a model used it, which may have read bands back in."""
+    is_reread = bool({name for name, _ in opened.left_out} & set(used.channel_names or ()))
+    earlier = [note for note in opened.notes if not (is_reread and note.startswith(LEFT_OUT))]
+    return list(dict.fromkeys((*earlier, *used.notes)))
 
 
 def without_float_noise(table: "pd.DataFrame") -> "pd.DataFrame":

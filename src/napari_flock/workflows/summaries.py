@@ -12,14 +12,16 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from napari_flock.io.spreadsheet import write_csv
+from napari_flock.pixels.table import FRAME, TIME
 from napari_flock.workflows import overlays
+from napari_flock.workflows.checks import reasons_to_look
 from napari_flock.workflows.class_tables import AREAS, LOOKUP, MODEL, VOLUMES, lookup_table
 from napari_flock.workflows.fingerprints import holds
 from napari_flock.workflows.own_files import SOFTWARE
 from napari_flock.workflows.receipts import Receipt, Receipts
 from napari_flock.workflows.report import BatchReport
 
-_COLUMNS_OF_AN_IMAGE = ("misfit", "poor_fit", "edited")
+_COLUMNS_OF_AN_IMAGE = ("misfit", "poor_fit", "edited", "what_to_check")
 """The facts of a receipt that follow the class sizes in each of an image's rows."""
 
 
@@ -33,10 +35,15 @@ def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], k
     """Write the summaries of the ``counted`` label files, and fill in the report."""
     if not counted:
         return
+    # Flags depend on the other images, so they are worked out on every run and never stored.
+    reasons = reasons_to_look([receipt.facts for receipt in counted], shared=report.model is not None)
+    counted = [
+        replace(receipt, facts=receipt.facts | {"poor_fit": bool(reason), "what_to_check": reason})
+        for receipt, reason in zip(counted, reasons, strict=True)
+    ]
     earlier, images = receipts.read(), [receipt.facts for receipt in counted]
-    report.poor_fits, report.edited = (
-        [each["image"] for each in images if each[key]] for key in ("poor_fit", "edited")
-    )
+    report.reasons = {each["image"]: each["what_to_check"] for each in images if each["poor_fit"]}
+    report.poor_fits, report.edited = list(report.reasons), [each["image"] for each in images if each["edited"]]
     report.notes = {each["image"]: each["notes"] for each in images if each.get("notes")}
     report.table = _sizes(images)
     tables = {
@@ -78,6 +85,9 @@ def withdraw(receipts: Receipts, before: dict[str, Receipt]) -> None:
 
 def _sizes(images: Sequence[dict[str, Any]]) -> pd.DataFrame:
     sizes = pd.DataFrame({"image": facts["image"], **row} for facts in images for row in facts["rows"])
+    if FRAME in sizes:  # An image without time, among series, is their frame 0.
+        sizes[FRAME] = sizes[FRAME].fillna(0).astype(int)
+        sizes = sizes[sorted(sizes.columns, key=lambda name: name not in ("image", FRAME, TIME))]
     return sizes.assign(
         **{name: [facts[name] for facts in images for _ in facts["rows"]] for name in _COLUMNS_OF_AN_IMAGE}
     )
@@ -106,4 +116,4 @@ def _tile(receipts: Receipts, receipt: Receipt) -> overlays.Tile:
     except OSError:
         picture = Image.new("RGB", (overlays.TILE_SIZE,) * 2)
     facts = receipt.facts
-    return overlays.Tile(facts["image"] + " (edited)" * facts["edited"], picture, facts["poor_fit"])
+    return overlays.Tile(facts["image"] + " (edited)" * facts["edited"], picture, facts["what_to_check"])

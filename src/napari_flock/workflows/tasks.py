@@ -13,11 +13,12 @@ from napari_flock.execution import Job
 from napari_flock.io import formats
 from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.settings import Settings
+from napari_flock.workflows.bodies import build_of
 from napari_flock.workflows.class_tables import table_name
 from napari_flock.workflows.fingerprints import Fingerprint
 from napari_flock.workflows.overlays import save_thumbnail
 from napari_flock.workflows.receipts import Receipts
-from napari_flock.workflows.single import label_image
+from napari_flock.workflows.single import label_image, notes_on
 
 # Up to this size whole inputs run side by side; larger ones take turns, and their blocks are spread.
 _MOST_BYTES_SIDE_BY_SIDE = 64 << 20
@@ -91,6 +92,8 @@ def _label(task: Task, path: Path, thumbnail: Path, rule: PixelModel | Settings,
         "size": math.prod(result.record.shape),
         "misfit": float(result.misfit),
         "poor_fit": bool(result.poor_fit),
+        "fit_problem": result.fit_problem,
+        "build": build_of(result.labels, result.record.pixel_axes, result.record),
         "edited": False,
-        "notes": list(filter(None, dict.fromkeys((*record.notes, *result.record.notes, result.fit_problem)))),
+        "notes": notes_on(record, result.record),
     }

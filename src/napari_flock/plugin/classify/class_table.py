@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
 COLOR_COLUMN, NAME_COLUMN = 0, 1
 
-_TITLES = {"class": "", "name": "Name", "pixels": "Pixels", "share_of_classified": "Share"}
+_TITLES = {"class": "", "name": "Name", "frame": "Frame", "pixels": "Pixels", "share_of_classified": "Share"}
 _HINTS = {
     "class": "Double-click to change the colour.",
     "name": "Double-click to rename.",
+    "frame": "Sizes are of this frame. The table follows the viewer's slider, and a saved one has every frame.",
     "share_of_classified": "The share of the classified pixels. Pixels that are left out do not count.",
 }
 _COLUMNS_FITTED = 12
@@ -37,7 +38,7 @@ def _title(column: str) -> str:
 
 
 def _text(column: str, value: Any) -> str:
-    if column in ("class", "name"):
+    if column in ("class", "name", "frame"):
         return str(value)
     if value != value:
         return "–"
@@ -72,7 +73,7 @@ class _Model(QAbstractTableModel):
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
         row, column = self.rows[index.row()], self.columns[index.column()]
         if role in (_Role.DisplayRole, _Role.EditRole):
-            is_rough = self.is_estimate and index.column() > NAME_COLUMN
+            is_rough = self.is_estimate and index.column() > NAME_COLUMN and column != "frame"
             return ("≈" if is_rough else "") + _text(column, row[column])
         if role == _Role.DecorationRole and index.column() == COLOR_COLUMN:
             return QColor(row["color"])
@@ -136,7 +137,8 @@ class ClassTable(QTableView):
     def show_table(self, table: pd.DataFrame, *, is_estimate: bool) -> None:
         """Show ``table``. If it has the same classes, the selection and an edit under way are kept."""
         model, rows = self._model, table.to_dict("records")
-        columns = [column for column in table.columns if column != "color"]
+        first = ["class", "name"]
+        columns = first + [column for column in table.columns if column not in (*first, "color", "time_s")]
         is_alike = columns == model.columns and [row["class"] for row in rows] == [row["class"] for row in model.rows]
         if not is_alike:
             model.beginResetModel()

@@ -46,6 +46,7 @@ class Editor(QObject):
         self._worker = worker
         self.picked: Sequence[int] = ()
         self.is_relabelling = False
+        self._point: Sequence[float] = ()
         worker.busy_changed.connect(self._on_busy_changed)
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
@@ -56,6 +57,34 @@ class Editor(QObject):
     def is_counting(self) -> bool:
         """Whether the table may still change by itself."""
         return self._timer.isActive() or self.counter.busy
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The table with a row for each class: of a time series, for the frame that is in view."""
+        from napari_flock.pixels.table import of_frame
+
+        assert self.session is not None
+        return of_frame(self.session.table, self._frame())
+
+    def look_at(self, point: Sequence[float]) -> None:
+        """Follow the viewer's sliders, which are at this ``point`` of the world."""
+        before, self._point = self._frame(), point
+        if self._frame() != before:
+            self._announce()
+
+    def _frame(self) -> int:
+        if self.session is None or len(self._point) < self.layer.ndim or self.session.misfit(self.layer):
+            return 0
+        source = self.session.source
+        if "T" not in source.record.axes:
+            return 0
+        dims = source.placement.pixel_dims if source.placement.channel_dim else range(self.layer.ndim)
+        return round(self.layer.world_to_data(self._point)[dims[source.record.pixel_axes.index("T")]])
+
+    def _announce(self) -> None:
+        if self.session is not None and "frame" in self.session.table:  # napari takes one row for each label.
+            self.layer.features = self.table.rename(columns={"class": "index"})
+        self.changed.emit()
 
     def attach(self, layer: Any) -> None:
         """Edit ``layer``, which has a session, or nothing."""
@@ -71,7 +100,7 @@ class Editor(QObject):
             layer.events.paint.connect(self._on_pixels_changed)
             layer.events.set_data.connect(self._on_pixels_changed)  # The only sign of napari's own undo and redo.
             self._timer.start()
-        self.changed.emit()
+        self._announce()
 
     def pick_out(self, labels: Sequence[int]) -> None:
         """Show only these classes in the viewer, or all if there are none."""
@@ -148,7 +177,7 @@ class Editor(QObject):
     def _show(self, session: Session, layer: Any) -> None:
         session.describe(layer)
         session.pick_out(layer, self.picked)
-        self.changed.emit()
+        self._announce()
 
     def _on_pixels_changed(self) -> None:
         if self.session is not None and not self.session.view.partition.is_lazy:
@@ -167,6 +196,6 @@ class Editor(QObject):
             if session.is_estimate or not session.classes.described(table).equals(session.table):
                 session.table, session.is_estimate = table, False
                 session.describe(layer)
-                self.changed.emit()
+                self._announce()
 
         self.counter.start(lambda progress, cancel: count(Job(progress, cancel)), done)

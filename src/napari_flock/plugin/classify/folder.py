@@ -221,7 +221,7 @@ class FolderDialog(QDialog):
     def _on_finished(self, report: BatchReport) -> None:
         self.listing.setPlainText(report.summary())
         done = len(report.written) + len(report.resumed)
-        text = f"{done} labelled, {len(report.failures)} failed, {len(report.poor_fits)} with a poor fit."
+        text = f"{done} labelled, {len(report.failures)} failed, {len(report.poor_fits)} to look at."
         self.status.show_message(f"{text} The report is above.", is_error=bool(report.failures))
 
 

@@ -140,6 +140,7 @@ class ClassifyWidget(QWidget):
             from napari_flock.plugin.classify.results import ResultPanel
 
             self._results = ResultPanel(self._viewer, self.worker, self.status)
+            self._viewer.dims.events.point.connect(self._on_point)
             self._results.hide()
             self._results.refit_asked.connect(self._refit)
             self._body.addWidget(self._results, 1)
@@ -300,8 +301,12 @@ class ClassifyWidget(QWidget):
     def _attach(self, layer: Any) -> None:
         if (None if layer is None else Session.of(layer)) is not self.session:
             self.results.editor.attach(layer)
+            self._on_point()
         self.apply_current.setEnabled(self.session is not None)
         self.hint.setVisible(self.session is None)
+
+    def _on_point(self) -> None:
+        self.results.editor.look_at(self._viewer.dims.point)
 
     def _on_active_changed(self) -> None:
         layer = self._viewer.layers.selection.active
