@@ -54,6 +54,7 @@ def stacked(records: Sequence[ImageRecord], names: Sequence[str] | None = None) 
         levels=tuple(Stacked(arrays, ndim) for arrays in _levels(records, parts, like)),
         notes=tuple(dict.fromkeys(note for record in records for note in record.notes)),
         bands=joined("bands", Band()),
+        white=like.white if all(part.white == like.white for part in parts) else None,
         sources=list(dict.fromkeys(path for each in records for path in (each.path, *each.sources) if path)),
     )
     if record.kind == "scene" and channels and any(measures := measures_by_name(channels)):

@@ -229,7 +229,7 @@ def _table(
     """Return the table of totals by frame and label. They are those of ``frames``, or else of every frame."""
     totals = np.pad(totals, ((0, 0), (0, max(len(names) + 1 - totals.shape[1], 0)), (0, 0)))
     # A label above the model's classes is a class that the person painted.
-    present = totals[..., _PIXELS].any(axis=0)
+    present = totals[..., _PIXELS].sum(axis=0) > 0
     numbers = [number for number in range(1, len(present)) if number <= len(names) or present[number]]
     pixels, repeats = totals[:, numbers, _PIXELS], len(totals)
     totals = totals[:, numbers].reshape(-1, totals.shape[2])
