@@ -149,3 +149,9 @@ def test_masks_combine_and_what_they_report_is_shown(run):
 def test_an_option_that_takes_one_value_is_not_given_two(run):
     status, _, errors = run("classify a.tif -o out.tif --channels 1 --channels 2")
     assert (status, "--channels is given 2 times" in errors) == (2, True)
+
+
+def test_the_commands_on_models_also_refuse_a_second_value(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["edit", "model.json", "-o", "a.json", "-o", "b.json"])
+    assert "is given 2 times" in capsys.readouterr().err

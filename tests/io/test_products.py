@@ -12,6 +12,7 @@ from napari_flock.errors import InputError
 from napari_flock.io.bands import product_files
 from napari_flock.io.channels import as_stored, true_colour
 from napari_flock.io.reading import read_image
+from napari_flock.workflows.single import notes_on
 
 COVER = np.digitize(np.arange(60), (20, 40)) + np.zeros((48, 1), int)
 # The reflectance of water, forest and soil.
@@ -217,7 +218,10 @@ def test_a_thermal_gap_keeps_its_pixels_and_stays_out_of_the_means(tmp_path, cha
     np.testing.assert_allclose(result.table["mean_B10"], expected, atol=1e-3)
     whole = read_image(folder)
     assert (whole.channel_names, "B10 (thermal)" in whole.notes[0]) == (tuple(OLI), True)
-    np.testing.assert_array_equal(result.model.apply(whole).labels, result.labels)
+    applied = result.model.apply(whole)
+    np.testing.assert_array_equal(applied.labels, result.labels)
+    assert not any("B10" in note for note in notes_on(whole, applied.record))
+    assert notes_on(whole, whole) == list(whole.notes)
 
 
 def test_as_stored_has_every_band_on_the_finest_grid_with_the_mask(tmp_path):

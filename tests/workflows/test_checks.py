@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import tifffile
 
-from napari_flock import ImageRecord, Settings, find_inputs, run_batch
+from napari_flock import ImageRecord, Settings, classify, find_inputs, run_batch
 from napari_flock.cli.main import main
 from napari_flock.workflows.checks import reasons_to_look
 from napari_flock.workflows.overlays import overlay
@@ -22,7 +22,7 @@ def write(path, voxels):
     nibabel.Nifti1Image(voxels, np.diag([5, 5, 5, 1])).to_filename(path)
 
 
-@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("shared", [True, False], ids=["applied", "separate"])
 @pytest.mark.parametrize(
     ("odd", "reason"),
     [
@@ -36,9 +36,14 @@ def write(path, voxels):
 def test_a_gross_error_among_three_is_flagged_with_its_reason_also_on_resuming(tmp_path, odd, reason, shared):
     for name, voxels in (("a", brain(0.98)), ("b", odd), ("c", brain(1.02))):
         write(tmp_path / f"{name}.nii", voxels)
+    model = classify(brain(), n_clusters=3).model if shared else None
     for _ in range(2):
         report = run_batch(
-            find_inputs(tmp_path / "*.nii"), tmp_path / "out", settings=Settings(n_clusters=3), shared=shared
+            find_inputs(tmp_path / "*.nii"),
+            tmp_path / "out",
+            settings=Settings(n_clusters=3),
+            model=model,
+            shared=shared,
         )
         assert report.poor_fits == ["b"]
         assert reason in report.reasons["b"]

@@ -12,13 +12,14 @@ from napari_flock.workflows.class_tables import VOLUMES
 
 _LEAST_COHORT = 3  # Of two images that differ, neither is the odd one.
 _FAR = 3.5  # Robust standard deviations, past which one normal value in 2,000 lies.
-_NEVER_FAR = 2.5  # Usual spreads, so that a cohort of near copies has no outliers.
+_NEVER_FAR = 2  # Usual spreads, so that a cohort of near copies has no outliers.
 _WEIGHT_OF_USUAL = 4  # In images. A few cannot show their own spread, and many outweigh the usual one.
 # Usual standard deviations among sound images.
 _SIZE_SPREAD = 0.1  # Of the logarithm: adult brains vary by a tenth.
-_BRIGHT_SPREAD = 0.02  # T1 brains of six sources have 0.34 to 0.40, and a FLAIR 0.52.
-_TISSUE_SPREAD, _COVER_SPREAD = 0.06, 0.12  # Of the arcsine of a share's root, in bodies and in other images.
-_FLATTER = 2  # Whole brains are within a tenth of each other, and with a third cut off are 2.5 to 4 times as flat.
+_BRIGHT_SPREAD = 0.025  # T1 brains of five sources have 0.33 to 0.40, and a FLAIR 0.51.
+_TISSUE_SPREAD, _COVER_SPREAD = 0.08, 0.12  # Of the arcsine of a share's root, in bodies and in other images.
+_ALWAYS_FAR = 1.7  # Times the median in mL, however many errors widen the spread. A head is two brains or more.
+_FLATTER = 2  # Whole brains are within a fifth of each other, and with a third cut off are 2.5 to 4 times as flat.
 _MOST_FILLED = 0.9  # Of its grid, by a body. A stack that is classified from edge to edge has no outline.
 _NEXT_TO_NONE = 0.001  # One nucleus in a field is twice this.
 _RARER = 20  # Where other classes are that rare throughout, as spots are, the image has this many times fewer.
@@ -37,6 +38,7 @@ class _Image:
     size: float
     unit: str
     is_volume: bool
+    fits_poorly: bool
     build: dict[str, Any]
 
     @classmethod
@@ -53,6 +55,7 @@ class _Image:
             sum(row[column] for row in rows) * len(pixels) / len(rows),
             column.partition("_")[2] or "voxels",
             facts["table"] == VOLUMES,
+            facts["poor_fit"],
             facts.get("build", {}),
         )
 
@@ -94,7 +97,7 @@ def _grouped(images: Sequence[_Image], key: Callable[[_Image], Hashable]) -> lis
     return list(groups.values())
 
 
-def _deviations(values: Any, usual_spread: float) -> np.ndarray:
+def _deviations(values: Any, usual_spread: float, most: float = np.inf) -> np.ndarray:
     """Return how far each row lies from the median of its column, signed, where beyond 1 is far."""
     values = np.asarray(values, float)
     if len(values) < _LEAST_COHORT:
@@ -102,7 +105,7 @@ def _deviations(values: Any, usual_spread: float) -> np.ndarray:
     off = values - np.median(values, axis=0)
     own_spread, weight = 1.4826 * np.median(np.abs(off), axis=0), len(values) - _LEAST_COHORT
     spread = np.sqrt((weight * own_spread**2 + _WEIGHT_OF_USUAL * usual_spread**2) / (weight + _WEIGHT_OF_USUAL))
-    return np.asarray(off / np.maximum(_FAR * spread, _NEVER_FAR * usual_spread))
+    return np.asarray(off / np.clip(_FAR * spread, _NEVER_FAR * usual_spread, most))
 
 
 def _one_class(cohort: Sequence[_Image]) -> Findings:
@@ -128,7 +131,8 @@ def _cut_off(bodies: Sequence[_Image]) -> Findings:
 def _other_size(bodies: Sequence[_Image]) -> Findings:
     for alike in _grouped(bodies, lambda each: each.unit):
         sizes = [each.size for each in alike]
-        for image, off in zip(alike, _deviations(np.log(sizes), _SIZE_SPREAD), strict=True):
+        most = np.log(_ALWAYS_FAR) if alike[0].unit == "mL" else np.inf
+        for image, off in zip(alike, _deviations(np.log(sizes), _SIZE_SPREAD, most), strict=True):
             if abs(off) > 1:
                 cause = "is skull-stripped or masked as the others are" if off > 0 else "and its mask are whole"
                 told = f"It measures {_amount(image.size)} {image.unit} in all, and the median is"
@@ -141,7 +145,7 @@ def _other_contrast(bodies: Sequence[_Image]) -> Findings:
         for image, off in zip(
             alike, _deviations([each.build["bright"] for each in alike], _BRIGHT_SPREAD), strict=True
         ):
-            if np.abs(off).max() > 1:
+            if np.abs(off).max() > 1 and not image.fits_poorly:  # The fit's own reason says as much.
                 advice = "Check that it is the same sequence (T1 and not FLAIR, say), and is stripped as they are."
                 yield image.position, f"Its bright parts lie elsewhere than in the others. {advice}"
 

@@ -11,6 +11,10 @@ from napari_flock.pixels.model import PixelModel
 from napari_flock.workflows.discovery import passed_over_lines
 
 _MOST_NAMES_IN_A_LINE = 5
+_REFIT = (
+    "A faulty image that helped to find the classes can spoil them for all. "
+    "Mend or remove it, and find them again (--overwrite)."
+)
 
 
 @dataclass
@@ -80,6 +84,8 @@ class BatchReport:
         if self.poor_fits:
             lines.append("Look at these, which come first in overlays.png and have poor_fit set in the table:")
             lines += [f"  {name}: {reason}" for name, reason in self.reasons.items()]
+            if self.model is not None:
+                lines.append(_REFIT)
         return "\n".join(lines)
 
     def _note_lines(self) -> list[str]:
