@@ -243,3 +243,14 @@ def test_a_single_band_of_other_ground_may_lack_a_class():
     model = classify(rng.normal(levels[first], 4), n_clusters=3).model
     for truth in np.minimum(second, 2), np.maximum(second, 2), np.ones_like(second):
         assert (model.apply(rng.normal(levels[truth], 4)).labels == truth).mean() > 0.99
+
+
+@pytest.mark.parametrize("gain", [0.4, 0.5, 0.75, 1.3])
+def test_a_dim_brain_is_not_taken_for_its_darker_tissues(brain, tissues, gain):
+    assert (tissues.model.apply(gain * brain).labels == tissues.labels).mean() > 0.995
+
+
+def test_labelling_the_surround_after_all_moves_no_class(brain, tissues):
+    result = tissues.with_model(tissues.model.with_settings(background="keep"))
+    assert result.labels.all()
+    assert (result.labels == tissues.labels)[brain > 0].mean() > 0.98

@@ -25,6 +25,7 @@ _ALIKE = 0.06  # The unlikeness of other pixels of the same things. Parts of one
 
 _WHOLE = 0.95  # Of an image that is one class, but for its noise and specks.
 _FEW = 0.025  # Two readings that differ in less of the image are one, and the one that is free of units is kept.
+_WHOLLY_ALIKE = 0.3  # In nats, of values and shares together. Brains of other scanners have up to 0.25.
 _HOLD = 0.2  # A class with this much of its usual share moves half as far as its pixels ask.
 _MOVING_STEPS = 5
 
@@ -122,18 +123,23 @@ class Matcher:
         if ((held := blank | (noisy & (best.match.gain > plain.gain))) != blank).any():
             other = min((self._settled(probe, start, held) for start in self._starts(probe, held)), key=rank)
             best = min(best, other, key=rank) if _relabelled(other, best) > _FEW else best
-        # An image that lacks some classes may be read in several ways. Its own values then break the tie.
+        return self._or_as_it_is(probe, best, plain, held, is_doubtful=rank(best)[0])
+
+    def _or_as_it_is(self, probe: Probe, best: Trial, plain: Match, held: np.ndarray, *, is_doubtful: bool) -> Trial:
+        """Let an image's own values break the tie, for one that lacks some classes may be read in several ways."""
         low, high = self.reference.ends
+        if best.unlikeness + best.surprise < _WHOLLY_ALIKE and not is_doubtful:
+            return best
         if (np.abs(probe.quartiles[1] * plain.gain - (low + high) / 2) > high - low).any():
             return best
         near = self._settled(probe, plain, held)
         if not self._is_near(near.match, plain) or _relabelled(near, best) < 4 * _FEW:
             return best
-        if near.profile.shares.max() > _WHOLE:  # One class, unless the image has tighter ones.
-            is_better = near.cost < best.cost and near.disorder < best.disorder + _ALIKE
-        else:
+        if near.profile.shares.max() <= _WHOLE:
             is_better = near.cost < best.cost + _ALIKE
-        return near if is_better or rank(best)[0] else best
+        else:  # One class, unless the image has tighter ones.
+            is_better = near.cost < best.cost and near.disorder < best.disorder + _ALIKE
+        return near if is_better or is_doubtful else best
 
     def _is_near(self, match: Match, plain: Match) -> bool:
         """Return whether a match moves values by under a tenth of their span from where ``plain`` puts them."""

@@ -132,10 +132,13 @@ class PixelModel:
     def _prepare(self, record: ImageRecord, job: Job) -> Prepared:
         if isinstance(self.standard, Format1):
             return self.standard.prepared(record, self.channels, self.settings, job, zero_is_class=self.zero_is_class)
-        image = prepare(
-            self.channels.matched(record), self.settings, job.part(0, 0.7), zero_is_class=self.zero_is_class
-        )
-        return self.standard.matched(image, self.found, job.part(0.7, 1))
+        prepared = partial(prepare, self.channels.matched(record), zero_is_class=self.zero_is_class)
+        as_fitted = replace(self.settings, background=self.standard.background)
+        if self.settings.background != "keep" or as_fitted == self.settings:
+            return self.standard.matched(prepared(self.settings, job.part(0, 0.7)), self.found, job.part(0.7, 1))
+        # A surround that is labelled after all is still no part of the classes, and must not move them.
+        inner = self.standard.matched(prepared(as_fitted, job.part(0, 0.4)), self.found, job.part(0.4, 0.6))
+        return replace(prepared(self.settings, job.part(0.6, 1)), shading=inner.shading, match=inner.match)
 
     def __repr__(self) -> str:
         return f"PixelModel(names={self.names})"

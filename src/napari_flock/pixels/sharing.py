@@ -186,7 +186,7 @@ def _fit(images: list[Excerpt], matches: list[Match], settings: Settings, job: J
     found = fit_classes(sample, settings, job)
     count = max(count for count in found.partitions if count <= (settings.n_clusters or found.choice.count))
     probe, scaling = Probe.of(sample), "fixed" if settings.scaling == "fixed" else "per-image"
-    standard = Standard(scaling, Reference.of(probe, found.space, found.partitions[count]))
+    standard = Standard(scaling, settings.background, Reference.of(probe, found.space, found.partitions[count]))
     if images[0].kind == "mri" and len(sample.positions) == 3:
         standard = replace(standard, layout=layout(probe, standard.matcher(found)))
     return Shared(found, standard, sample, images, matches)

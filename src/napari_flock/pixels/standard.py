@@ -25,6 +25,8 @@ class Standard:
     ----------
     scaling : str
         "per-image" if images are matched, and "fixed" if their values are taken as they are.
+    background : str
+        That setting, as it was in the fit.
     reference : Reference
     ground : Ground or None
         The map of what the images showed, if they all showed the same.
@@ -35,6 +37,7 @@ class Standard:
     """
 
     scaling: str
+    background: str
     reference: Reference
     ground: Ground | None = None
     tolerated: float | None = None

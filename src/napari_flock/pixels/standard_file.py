@@ -52,6 +52,7 @@ class StoredStandard(Part):
     """The fields of `Standard`."""
 
     scaling: Literal["per-image", "fixed"]
+    background: Literal["auto", "exclude", "keep"]
     reference: _Reference
     ground: _Ground | None
     tolerated: Size | None
@@ -90,4 +91,4 @@ def standard_from(stored: StoredStandard, counts: Container[int], n_channels: in
         require(map_.cells == sorted(set(map_.cells)), "the cells of its ground are not in order")
         ground = Ground(map_.n_pixels, map_.side, np.array(map_.cells, int), means, map_.place)
     layout = None if stored.layout is None else shaped("layout", stored.layout, count)
-    return Standard(stored.scaling, reference, ground, stored.tolerated, layout)
+    return Standard(stored.scaling, stored.background, reference, ground, stored.tolerated, layout)
