@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 
-from napari_flock.clustering.search import score
+from napari_flock.clustering.search import index_value
 from napari_flock.clustering.validity import bind_index, quantisation_error
 
 
@@ -24,19 +24,19 @@ def test_index_agrees_with_pycvi(name, oracle, count, n_features, monkeypatch):
     rows, _ = make_blobs(600, n_features, centers=3, cluster_std=2, random_state=count)
     means = KMeans(count, n_init=1, tol=0, random_state=0).fit(rows)
     clusters = [np.flatnonzero(means.labels_ == k).tolist() for k in range(count)]
-    assert score(index_of(name, rows), means.cluster_centers_) == pytest.approx(oracle(rows, clusters), rel=1e-3)
+    assert index_value(index_of(name, rows), means.cluster_centers_) == pytest.approx(oracle(rows, clusters), rel=1e-3)
 
 
 @pytest.mark.parametrize(("count", "factor"), [(2, 11.0), (3, 7.0), (4, 2.35), (5, 1.11)])
 def test_turi_counts_against_few_clusters(count, factor):
     rows = np.random.default_rng(0).random((50, 2))
-    ratio = score(index_of("turi", rows, 25), rows[:count]) / score(index_of("turi", rows), rows[:count])
+    ratio = index_value(index_of("turi", rows, 25), rows[:count]) / index_value(index_of("turi", rows), rows[:count])
     assert ratio == pytest.approx(factor, rel=0.01)
 
 
 def test_s_dbw_counts_an_empty_centre_as_density_one():
     rows = np.array([[-11.0], [-9.0], [9.0], [11.0]])  # No point lies within 0.71 of a mean or the midpoint.
-    assert score(index_of("s_dbw", rows), np.array([[-10.0], [10.0]])) == pytest.approx(1 / 101)
+    assert index_value(index_of("s_dbw", rows), np.array([[-10.0], [10.0]])) == pytest.approx(1 / 101)
 
 
 @pytest.mark.parametrize("name", ["turi", "dunn", "s_dbw"])

@@ -1,6 +1,6 @@
 """Gaussian clusters with their own shapes, fitted by EM from a given partition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +9,8 @@ from napari_flock.compilation import kernel
 
 MOST_FEATURES = 8
 _STRIP = 512
-_OWN_SHAPE = 0.5
-_TOLERANCE = 3e-3
+_OWN_SHAPE, _OWN_SHAPE_IF_BALANCED = 0.5, 0.8  # From a quarter to 0.8, agreement with true classes hardly changes.
+_TOLERANCE = 3e-3  # EM ends once fewer than this share of the points change cluster in a step.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,10 @@ class Mixture:
         """Return the mixture that gives each point to its nearest centre."""
         count, size = centres.shape
         return cls(np.full(count, 1 / count), centres, np.tile(variance * np.eye(size), (count, 1, 1)))
+
+    def with_equal_shares(self) -> "Mixture":
+        """Return the mixture in which no component is likelier for being larger."""
+        return replace(self, shares=np.full(len(self), 1 / len(self)))
 
     def take(self, components: np.ndarray) -> "Mixture":
         """Return the mixture of the given components, in that order."""
@@ -88,10 +92,14 @@ class MixtureFitter:
         pooled = (shares[:, None, None] * own).sum(axis=0)
         return Mixture(shares, means, own_shape * own + (1 - own_shape) * pooled + self._floor)
 
-    def fit(self, memberships: np.ndarray, steps: int) -> tuple[Mixture, np.ndarray]:
-        """Run EM from (K, n_points) memberships; return the mixture and its memberships."""
+    def fit(self, memberships: np.ndarray, steps: int, *, balanced: bool = False) -> tuple[Mixture, np.ndarray]:
+        """Run EM from (K, n_points) memberships; return the mixture and its memberships.
+
+        ``balanced`` clusters have equal shares and freer shapes, so that a large one cannot swallow its neighbour.
+        """
         for _ in range(steps):
-            mixture = self.estimate(memberships)
+            mixture = self.estimate(memberships, _OWN_SHAPE_IF_BALANCED if balanced else _OWN_SHAPE)
+            mixture = mixture.with_equal_shares() if balanced else mixture
             previous, memberships = memberships, posteriors(mixture.costs(self.points))
             if np.abs(memberships - previous).sum(axis=0) @ self.weights < _TOLERANCE:
                 break

@@ -49,7 +49,7 @@ def search_by_index(
             return {1: Candidate(pool, np.inf)}
         (subset,) = best_subsets(index(pool), len(pool), swarm, rng, _within(counts, len(pool)), job.check)
         centres, _ = refine(points, weights, pool[subset] if subset.sum() >= 2 else pool)
-        value = score(index, centres)
+        value = index_value(index, centres)
         _keep_better(found, Candidate(centres, value))
         least, stalled = (value, 0) if value < least else (least, stalled + 1)
         if stalled >= round_patience:
@@ -100,12 +100,12 @@ def rate_counts(points: np.ndarray, found: dict[int, Candidate]) -> dict[int, Ca
     for count, candidate in found.items():
         labels, _ = nearest(squared_distances(points, candidate.centres))
         usable = count >= max(floor, 2) and np.bincount(labels).min() >= _LEAST_SHARE * len(labels)
-        value = score(lambda pool: turi(points, weights, pool, c=0), candidate.centres) if usable else np.inf
+        value = index_value(lambda pool: turi(points, weights, pool, c=0), candidate.centres) if usable else np.inf
         rated[count] = Candidate(candidate.centres, value)
     return rated
 
 
-def score(index: Index, centres: np.ndarray) -> float:
+def index_value(index: Index, centres: np.ndarray) -> float:
     """Return the index of the partition that all of ``centres`` make."""
     return float(index(centres)(np.ones((1, len(centres)), bool))[0]) if len(centres) > 1 else np.inf
 

@@ -185,12 +185,15 @@ class PixelModel:
 
     @property
     def firmness(self) -> float:
-        """How firm the choice of count is, from 0 to 1: see `Choice`."""
+        """The share of redrawn samples on which the same count was chosen. It is measured on first use.
+
+        It is NaN for a model of format 1, which never measured it.
+        """
         return self.choice.firmness
 
     @property
     def has_clear_classes(self) -> bool:
-        """False if the image is uniform, noise or a smooth gradient, so that any division of it is arbitrary."""
+        """False if no division scores clearly better than one class, as for noise, a gradient or one material."""
         return self.choice.is_clear
 
     @property

@@ -1,6 +1,7 @@
 """The JSON form of a `PixelModel`, and the checks that a file from anywhere has to pass."""
 
 import json
+import math
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from napari_flock.clustering.mixture import MOST_FEATURES, Mixture
 from napari_flock.errors import InputError
 from napari_flock.pixels.channels import Channels
-from napari_flock.pixels.counting import Choice
+from napari_flock.pixels.counting import Choice, Redraws
 from napari_flock.pixels.edits import Edit, Merge, Split
 from napari_flock.pixels.fitting import Fit
 from napari_flock.pixels.format_1 import Format1
@@ -54,10 +55,17 @@ class _Class(Part):
 class _Normalisation(Part):
     origin: list[float] = Field(min_length=1, max_length=MOST_CHANNELS)
     width: list[Positive]
-    takes_root: bool
+    roots: int = Field(ge=0, le=3)
     basis: list[list[Feature]]
     shift: list[Feature] = Field(min_length=1, max_length=MOST_FEATURES)
     gaps: list[list[float]] | None
+
+
+class _Choice(Part):
+    scores: dict[_Number, float | None]
+    count: _Number
+    is_clear: bool
+    redraws: list[_Number]
 
 
 class _File(Part):
@@ -72,7 +80,7 @@ class _File(Part):
     is_spatial: bool
     count: _Number
     edits: list[_Merge | _Split] = Field(max_length=_MOST_EDITS)
-    choice: Choice
+    choice: _Choice
     partitions: list[_Mixture]
     standard: StoredStandard | None = None
     format_1: StoredFormat1 | None = None
@@ -101,8 +109,8 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     require(space.pop("scaling", None) == ("fixed" if levels is None else "per-image"), "its scaling is not valid")
     return {key: value for key, value in content.items() if key not in gone} | {
         "channels": {"count": len(space.get("origin", ())), "names": old.channels},
-        "normalisation": space,
-        "choice": Choice.of_format_1(scores, old.chosen_count, old.is_clear),
+        "normalisation": {"roots": space.pop("takes_root", None), **space},
+        "choice": {"scores": scores, "count": old.chosen_count, "is_clear": old.is_clear, "redraws": []},
         "partitions": [item.model_dump(exclude={"score"}) for item in old.partitions],
         "format_1": old.reference | {"levels": levels},
     }
@@ -127,7 +135,12 @@ def encode(model: PixelModel) -> str:
             else {"split": edit.number, "halves": asdict(edit.halves)}
             for edit in model.edits
         ],
-        "choice": asdict(model.choice),
+        "choice": {
+            "scores": {count: score if math.isfinite(score) else None for count, score in model.scores.items()},
+            "count": model.chosen_count,
+            "is_clear": model.has_clear_classes,
+            "redraws": model.choice.redraws.counts,
+        },
         "partitions": [asdict(item) for item in model.found.partitions.values()],
         "format_1" if isinstance(model.standard, Format1) else "standard": asdict(model.standard),
     }
@@ -171,7 +184,7 @@ def _model(file: _File) -> PixelModel:
     space = FeatureSpace(
         np.array(scale.origin),
         shaped("width", scale.width, n_channels),
-        scale.takes_root,
+        scale.roots,
         shaped("basis", scale.basis, n_features, n_channels),
         np.array(scale.shift),
         None if scale.gaps is None else shaped("gaps", scale.gaps, 3, n_channels),
@@ -203,12 +216,13 @@ def _model(file: _File) -> PixelModel:
         standard = standard_from(file.standard, partitions, n_channels, n_features)
     else:
         raise ValueError("it has no standard")
+    scores = {number: -math.inf if score is None else score for number, score in file.choice.scores.items()}
     return PixelModel(
         Settings(**file.settings),  # type: ignore[arg-type]
         file.channels,
         file.zero_is_class,
         file.is_spatial,
-        Fit(space, partitions, file.choice),
+        Fit(space, partitions, Choice(scores, file.choice.count, file.choice.is_clear, Redraws(file.choice.redraws))),
         standard,
         file.count,
         tuple(edits),

@@ -8,18 +8,20 @@ from napari_flock.clustering.mixture import MOST_FEATURES
 from napari_flock.compilation import kernel
 from napari_flock.pixels.sampling import Sample
 
-_LEAST_ROOT_GAIN = 0.08
-_LEAST_GROWTH = 1.3
+_LEAST_ROOT_GAIN = 0.08  # In nats. Optical scenes and brains gain less than this from a further root.
+_LEAST_GROWTH = 1.3  # How much rougher the bright part must be; a stair of flat classes is skewed too, but even.
+_ROOTS_FOR_A_LOG = 3  # The eighth root is as good as a logarithm over 40 dB, and square roots vectorise.
+_SPECKLE = 0.3  # Neighbours differ by this share in radar of up to 10 looks, and by under 0.2 in fluorescence.
 _HOT = 100  # A squared step of this many times the variance is a hot pixel, and no measure of noise.
-_WIDEST_GAP = 2.0
-_KNEE = 0.05
+_WIDEST_GAP = 2.0  # Times the range of all other values: what is beyond stays apart, and the rest keep a third.
+_KNEE = 0.05  # Below this share of the spread lies noise about zero, which a root would blow up.
 _KNEE_SLOPE = 0.5 / _KNEE**0.5
 _STRIP = 512
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureSpace:
-    """``features = basis @ f((values - origin) / width) - shift``, where f is the identity or a square root.
+    """``features = basis @ f((values - origin) / width) - shift``, where f takes the square root ``roots`` times.
 
     ``origin`` and ``width`` have shape (n_channels,), ``basis`` (D, n_channels) and ``shift`` (D,).
     ``gaps``, of shape (3, n_channels), are narrowed in the values first: see `_find_gaps`.
@@ -27,7 +29,7 @@ class FeatureSpace:
 
     origin: np.ndarray
     width: np.ndarray
-    takes_root: bool
+    roots: int
     basis: np.ndarray
     shift: np.ndarray
     gaps: np.ndarray | None
@@ -69,7 +71,7 @@ class FeatureSpace:
         n = len(flat) // len(stored)
         strides = (len(stored), 1) if interleaved else (1, n)
         terms = (np.ascontiguousarray(term, np.float32) for term in (slope, intercept, self.basis, self.shift))
-        _project(flat, n, *strides, bool(self.takes_root), np.empty((4, _STRIP), np.float32), out, start, *terms)
+        _project(flat, n, *strides, int(self.roots), np.empty((4, _STRIP), np.float32), out, start, *terms)
 
 
 def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
@@ -83,15 +85,22 @@ def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
     width = np.full_like(width, width.max() or 1.0) if plain else np.where(varies, width, np.abs(origin) + 1)
     origin = origin - _KNEE * width
 
-    def scaled(real: np.ndarray, takes_root: bool) -> np.ndarray:
-        unit = (real - origin[:, None]) / width[:, None]
-        return _root(unit) if takes_root else unit
+    roots = 0
+    if not plain and sample.is_spatial and varies.any():
+        near, middle = patches[:3, varies], values[varies, :4096]
+        if _calls_for_log(near, middle):
+            roots, origin = _ROOTS_FOR_A_LOG, np.zeros_like(origin)
+            width[varies] = _least_positive(middle)[:, 0] / _KNEE
+        else:
+            roots = int(_calls_for_root(*((x - origin[varies, None]) / width[varies, None] for x in (near, middle))))
 
-    takes_root = not plain and sample.is_spatial and varies.any()
-    takes_root = takes_root and _calls_for_root(
-        scaled(patches[:3], False)[:, varies], scaled(values[:, :4096], False)[varies]
-    )
-    unit = scaled(values, takes_root)
+    def scaled(real: np.ndarray) -> np.ndarray:
+        unit = (real - origin[:, None]) / width[:, None]
+        for _ in range(roots):
+            unit = _root(unit)
+        return unit
+
+    unit = scaled(values)
     deviations = np.ones(len(unit)) if plain else np.where(varies, unit.std(axis=1), np.inf)
     variances, directions = np.linalg.eigh(_covariance(unit / deviations[:, None]))
     kept = np.clip(np.sum(variances > 1e-8 * variances[-1]), 1, MOST_FEATURES)
@@ -99,13 +108,13 @@ def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
     basis *= np.where(basis.sum(axis=1, keepdims=True) < 0, -1, 1)
     if sample.is_spatial and not plain and kept > 1:
         # Halfway to whitening the noise: weak but clean directions count, without ruling the rest.
-        centre, *around = (basis @ scaled(patches[at], takes_root) for at in (0, 1, -1))
+        centre, *around = (basis @ scaled(patches[at]) for at in (0, 1, -1))
         steps = np.hstack([other - centre for other in around])
         is_hot = (steps**2).sum(axis=0) > _HOT * variances.sum()
         noise, axes = np.linalg.eigh(_covariance(np.where(is_hot, 0, steps)))
         basis = (axes * np.maximum(noise, 1e-4 * noise[-1] + 1e-12) ** -0.25) @ axes.T @ basis
     basis /= np.sqrt((basis @ unit).var(axis=1).sum()) or 1.0
-    return FeatureSpace(origin, width, bool(takes_root), basis, basis @ unit.mean(axis=1), gaps)
+    return FeatureSpace(origin, width, roots, basis, basis @ unit.mean(axis=1), gaps)
 
 
 def _find_gaps(values: np.ndarray) -> np.ndarray | None:
@@ -148,6 +157,30 @@ def _calls_for_root(patches: np.ndarray, unit: np.ndarray) -> bool:
     )
 
 
+def _calls_for_log(patches: np.ndarray, values: np.ndarray) -> bool:
+    """Return whether values are positive and span decades, as radar's do in linear power.
+
+    A logarithm must beat the root by the Box-Cox criterion. It does so for a few bright cells on a dark ground as
+    well, but there the bright part is both the smaller and smooth.
+    """
+    if (values <= 0).mean(axis=1).max() > 0.01:
+        return False
+    least = _least_positive(values)
+    logs, before, after = (np.log(np.maximum(real, least)) for real in (values, patches[1], patches[2]))
+    root, level = np.exp(logs / 2), logs.mean(axis=0)
+    gain = np.mean(np.log((root.std(axis=1) + 1e-300) / (logs.std(axis=1) + 1e-12)) - np.log(root / 2).mean(axis=1))
+    bright = level > level.mean()
+    if gain < 2 * _LEAST_ROOT_GAIN or not bright.any():
+        return False
+    steps = np.abs(after - before).mean(axis=0)
+    rough, smooth = np.median(steps[bright]), np.median(steps[~bright])
+    return bool(rough > _SPECKLE or (bright.mean() > 0.5 and 2 * rough > smooth))
+
+
+def _least_positive(values: np.ndarray) -> np.ndarray:
+    return np.array([[np.quantile(row[row > 0], 0.001)] for row in values])
+
+
 def _covariance(points: np.ndarray) -> np.ndarray:
     centred = points - points.mean(axis=1, keepdims=True)
     return centred @ centred.T / points.shape[1]
@@ -159,7 +192,7 @@ def _project(
     n_pixels: int,
     pixel_stride: int,
     channel_stride: int,
-    takes_root: bool,
+    roots: int,
     rows: np.ndarray,
     out: np.ndarray,
     first: int,
@@ -184,7 +217,7 @@ def _project(
                 a, b = slope[channel], intercept[channel]
                 for i in range(n):
                     row[i] = source[np.uint64(i * pixel_stride)] * a + b
-                if takes_root:
+                for _ in range(roots):
                     for i in range(n):
                         above = max(row[i], np.float32(_KNEE))
                         row[i] = np.sqrt(above) + (row[i] - above) * np.float32(_KNEE_SLOPE)

@@ -3,20 +3,19 @@
 import numpy as np
 
 from napari_flock.clustering.kmeans import nearest, squared_distances
-from napari_flock.clustering.mixture import MixtureFitter
+from napari_flock.clustering.mixture import Mixture, MixtureFitter
 from napari_flock.clustering.search import renewed_pool
 from napari_flock.pixels.sampling import Sample
-from napari_flock.pixels.shading import polynomial_terms
 from napari_flock.pixels.space import FeatureSpace
 
-_SIZE = 4096
-_ANCHORS = 24
-_MULTISPECTRAL = 4
-_LEAST_VARIANCE = 1e-5
+_SIZE = 4096  # With half of them spread over the regions, a class of 0.1% of the pixels keeps all its sampled ones.
+_ANCHORS = 24  # As many regions as the swarm's pool has centroids.
+_MULTISPECTRAL = 4  # More independent channels than a colour picture has.
+_LEAST_VARIANCE = 1e-5  # Of the image's. It gives a flat colour a width that float32 can still resolve.
 
 
 class Summary:
-    """The points on which classes are fitted.
+    """The points on which classes are fitted: of the whole sample, or of the pixels ``drawn`` from it.
 
     Attributes
     ----------
@@ -26,16 +25,20 @@ class Summary:
         The neighbours' features.
     brightness : ndarray of shape (n,)
         The mean of each pixel's channels.
+    positions : ndarray of shape (n_axes, n)
+        As in the sample.
     """
 
-    def __init__(self, sample: Sample, space: FeatureSpace) -> None:
+    def __init__(self, sample: Sample, space: FeatureSpace, drawn: np.ndarray | None = None) -> None:
         rng = np.random.default_rng(0)
         self.is_spatial, self.is_multispectral = sample.is_spatial, len(space.shift) >= _MULTISPECTRAL
-        chances = _chances(space.project(sample.denoised), rng)
-        kept = np.diff(np.floor(np.cumsum(chances) + 1e-6), prepend=0) > 0
-        weights, denoised, patches = 1 / chances[kept], sample.denoised[:, kept], sample.patches[..., kept]
-        self._positions = sample.positions[:, kept]
-        self.brightness = denoised.mean(axis=0)
+        self.is_rooted = space.roots > 0
+        self._sample, self._space, self._drawn = sample, space, np.arange(len(sample)) if drawn is None else drawn
+        chances = _chances(space.project(sample.denoised).take(self._drawn, axis=1), rng)
+        is_kept = np.diff(np.floor(np.cumsum(chances) + 1e-6), prepend=0) > 0
+        weights, kept = 1 / chances[is_kept], self._drawn[is_kept]
+        denoised, patches = sample.denoised.take(kept, axis=1), sample.patches.take(kept, axis=2)
+        self.positions, self.brightness = sample.positions[:, kept], denoised.mean(axis=0)
 
         # Spread over their rounding step, the grey levels of a quiet background cannot pass for classes.
         dither = sample.rounding[:, None] * rng.uniform(-0.5, 0.5, denoised.shape)
@@ -57,13 +60,17 @@ class Summary:
         self.clean = MixtureFitter(clean, weights, least + self._noise(raw))
         self.raw = MixtureFitter(raw, weights, least)
 
-    @property
-    def is_gradient(self) -> bool:
-        """Whether a smooth function of position explains all but noise, or all but a trace."""
-        terms, points = polynomial_terms(self._positions), self.clean.points
-        residual = points - points @ terms.T @ np.linalg.pinv(terms @ terms.T) @ terms
-        noise = ((self.around - self.raw.points) ** 2).sum(axis=1).mean() / 2
-        return bool((residual**2).sum(axis=0).mean() < max(0.5 * noise, 0.01))
+    def pixels(self, count: int) -> np.ndarray:
+        """Return the (D, count) features of some pixels as they are, each with an equal chance."""
+        return self._space.project(self._sample.values[:, self._drawn[:count]])
+
+    def darkest_first(self, mixture: Mixture) -> Mixture:
+        """Return the mixture with its classes in the order of their points' brightness."""
+        labels, _ = nearest(mixture.costs(self.clean.points))
+        weights = self.clean.weights
+        sums, sizes = (np.bincount(labels, values, len(mixture)) for values in (weights * self.brightness, weights))
+        brightness = np.divide(sums, sizes, out=np.full(len(mixture), np.inf), where=sizes > 0)
+        return mixture.take(np.lexsort([mixture.means[:, 0], brightness]))
 
     def _noise(self, raw: np.ndarray) -> np.ndarray | float:
         """Return the covariance below which a class would be tighter than the image's quietest half."""

@@ -29,7 +29,9 @@ class Panel:
         return self.layer
 
     def counted(self):
-        self.qtbot.waitUntil(lambda: not self.results.editor.is_counting, timeout=60_000)
+        self.qtbot.waitUntil(
+            lambda: not (self.results.editor.is_counting or self.results.redrawer.busy), timeout=60_000
+        )
         return self.layer.features
 
     def press(self, text, *, error=False):

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from qtpy.QtCore import Qt
 
+from napari_flock.pixels.counting import Redraws
 from napari_flock.plugin.classify.plots import boundaries
 
 
@@ -15,12 +18,25 @@ def test_the_plot_marks_the_choice_and_the_verdict_is_shown(classified):
     results, model = classified.results, classified.layer.metadata["model"]
     assert results.score_plot.choice.value() == model.chosen_count
     assert results.score_plot.ring.getData()[0].tolist() == [3]
+    assert results.score_plot.curve.getData()[1].tolist() == list(model.scores.values())
+    classified.counted()
     assert results.verdict.text() == model.verdict
+    assert results.rival_button.isHidden()
     classified.slide_to(2)
     assert (results.score_plot.choice.value(), results.score_plot.ring.getData()[0].tolist()) == (
         model.chosen_count,
         [2],
     )
+
+
+def test_a_close_count_is_one_press_away(classified):
+    model = classified.layer.metadata["model"]
+    close = replace(model.choice, redraws=Redraws([3] * 6 + [2] * 4))
+    classified.widget.apply_model(replace(model, found=replace(model.found, choice=close)))
+    classified.wait()
+    assert "2 classes won 4 of them" in classified.results.verdict.text()
+    assert classified.press("Show 2").data.max() == 2
+    assert classified.press("Show 3").data.max() == 3
 
 
 def test_a_change_of_count_is_one_step_to_undo_names_included(classified, stripes):

@@ -10,6 +10,8 @@ import pyqtgraph as pg
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QWheelEvent
 
+from napari_flock.plugin.background import plain_tooltip
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -17,6 +19,12 @@ if TYPE_CHECKING:
 _INK = "#8a929c"
 _ACCENT = "#2f9be8"
 _MOST_TICKS = 10
+_ABOUT_THE_SCORE = (
+    "How well each count is expected to agree with the classes that a person would draw; the top is chosen. The score "
+    "was learned from labelled images, and includes a prior on the count: few classes, two for bright objects on a "
+    "dark ground, three for a volume, more for many bands. With a validity index, it is minus that index's logarithm. "
+    "Click a count to see it."
+)
 
 
 class _Plot(pg.PlotWidget):
@@ -47,7 +55,9 @@ class ScorePlot(_Plot):
 
     def __init__(self) -> None:
         super().__init__()
-        self.getAxis("left").setStyle(showValues=False, tickLength=0)
+        self.getAxis("left").enableAutoSIPrefix(False)
+        self.getAxis("left").setStyle(maxTickLevel=0)
+        self.setToolTip(plain_tooltip(_ABOUT_THE_SCORE))
         self.getAxis("left").setLabel("score", color=_INK)
         self.curve = self.plot(pen=pg.mkPen(_INK, width=1.5), symbolSize=5, symbolBrush=_INK, symbolPen=None)
         self.ring = pg.ScatterPlotItem(size=12, pen=pg.mkPen(_ACCENT, width=2), brush=None)

@@ -41,6 +41,10 @@ class ResultPanel(QWidget):
         self.editor = Editor(worker, self)
 
         self.verdict = plain_label()
+        self.redrawer = Worker(self)
+        self.redrawer.failed.connect(worker.failed)
+        self.rival_button = button("", "Two counts are close. Go to the other, without a new search.", self._show_rival)
+        self._rival: int | None = None
         self.score_plot, self.signature_plot = ScorePlot(), SignaturePlot()
         self.plots = QTabWidget()
         self.plots.addTab(self.score_plot, "Score by count")
@@ -70,7 +74,7 @@ class ResultPanel(QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(3)
         for part in (
-            self.verdict,
+            row(self.verdict, self.rival_button, stretch=self.verdict),
             self.plots,
             row(self.count, self.slider, stretch=self.slider),
             self.table,
@@ -154,7 +158,7 @@ class ResultPanel(QWidget):
         if session is None:
             return
         model, result = session.classes.model, session.result
-        self.verdict.setText(_verdict(session))
+        self._show_verdict()
         self._counts = sorted(model.scores)
         self.score_plot.show_scores(model.scores, model.chosen_count, model.n_clusters)
         self.slider.blockSignals(True)
@@ -172,6 +176,28 @@ class ResultPanel(QWidget):
         self._draw_signatures()
         self._show_note()
         self._enable()
+
+    def _show_verdict(self) -> None:
+        """Say how the count was chosen. The labels do not wait for the redraws, which take longer than they did."""
+        if (session := self.editor.session) is None:
+            return
+        model = session.classes.model
+        choice, self._rival = model.choice, None
+        if problem := session.view.fit_problem:
+            self.verdict.setText(f"Poor fit. {problem}")
+        elif choice.is_clear and not choice.redraws.are_made:
+            self.verdict.setText(f"{_classes(choice.count)} score best. Redrawing the sample, to see how firmly…")
+            self.redrawer.start(lambda *_: choice.redraws.counts, lambda _: self._show_verdict())
+        else:
+            self.verdict.setText(model.verdict)
+            if choice.is_clear and choice.redraws.counts and choice.rival is not None:
+                self._rival = choice.count if model.count == choice.rival else choice.rival
+        self.rival_button.setText(f"Show {self._rival}")
+        self.rival_button.setVisible(self._rival is not None)
+
+    def _show_rival(self) -> None:
+        if self._rival is not None:
+            self.set_count(self._rival)
 
     def _draw_signatures(self) -> None:
         session = self.editor.session
@@ -205,6 +231,7 @@ class ResultPanel(QWidget):
         can_slide = len(self._counts) > 1 and (is_free or self.editor.is_relabelling)
         self.slider.setEnabled(can_slide)
         self.score_plot.setEnabled(can_slide)
+        self.rival_button.setEnabled(can_slide)
         for control, steps in ((self.undo_button, history.past), (self.redo_button, history.future)):
             control.setEnabled(is_free and bool(steps))
             control.setToolTip(f"{control.text()} the {steps[-1].action}" if steps else "")
@@ -212,12 +239,6 @@ class ResultPanel(QWidget):
 
 def _classes(count: int) -> str:
     return "1 class" if count == 1 else f"{count} classes"
-
-
-def _verdict(session: Session) -> str:
-    if problem := session.view.fit_problem:
-        return f"Poor fit. {problem}"
-    return session.classes.model.verdict
 
 
 def _left_out(session: Session) -> str:
