@@ -62,5 +62,7 @@ def test_a_time_series_has_the_rows_of_each_frame_alone():
     pd.testing.assert_frame_equal(
         repainted(result.table, result.record, where, result.labels[where], painted[where]), table
     )
+    assert list(result.with_model(result.model.renamed(2, "b")).table["name"][1::3]) == ["b"] * 3
+    assert list(result.estimated_table["frame"]) == list(result.table["frame"])
     estimated = of_frame(result.estimated_table, 1)
     np.testing.assert_allclose(estimated["pixels"], of_frame(result.table, 1)["pixels"], rtol=0.15)

@@ -23,7 +23,7 @@ from napari_flock.pixels.misfit import Misfit
 from napari_flock.pixels.model import PixelModel
 from napari_flock.pixels.pooling import Member, Pool
 from napari_flock.pixels.preparation import Prepared, prepare
-from napari_flock.pixels.sampling import real_units
+from napari_flock.pixels.sampling import Sample, real_units
 from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.smoothing import neighbour_pulls
 from napari_flock.pixels.specks import remove_specks, speck_halo
@@ -202,15 +202,17 @@ class Classification:
     def table(self) -> pd.DataFrame:
         """A row for each class: name, colour, pixels, share of the classified pixels, real size, and channel means.
 
-        It is measured on first use, by a pass over the image.
+        A time series has these rows for each ``frame``. It is measured on first use, by a pass over the image.
         """
         return self.measure()
 
     @property
     def estimated_table(self) -> pd.DataFrame:
-        """`table` as a sample suggests it, at once."""
-        from napari_flock.pixels.table import estimate
+        """`table` as a sample suggests it, at once. Of a long time series it has only the frames that were sampled."""
+        from napari_flock.pixels.table import estimate, estimate_frames, frame_count
 
+        if frame_count(self.record) > 1:
+            return estimate_frames(self._prepared, self._labels_of, self.model.names, self.model.colors)
         return estimate(self.record, self._prepared.sample, self._sample_labels, self.model.names, self.model.colors)
 
     def measure(
@@ -298,12 +300,16 @@ class Classification:
         if added and isinstance(added[0], Merge):
             result.labels = added[0].lookup(old.n_clusters)[self.labels]
         elif table is not None:
-            result.__dict__["table"] = table.assign(name=model.names, color=model.colors)
+            at = table["class"] - 1
+            result.__dict__["table"] = table.assign(name=np.take(model.names, at), color=np.take(model.colors, at))
         return result
 
     @cached_property
     def _sample_labels(self) -> np.ndarray:
-        sample = self._prepared.corrected  # The median of a pixel's neighbours stands in for smoothing.
+        return self._labels_of(self._prepared.corrected)
+
+    def _labels_of(self, sample: Sample) -> np.ndarray:
+        # The median of a pixel's neighbours stands in for smoothing.
         return self.model._classes_in(self._prepared.match).of_points(
             self.model.found.space.project(sample.denoised if self.settings.smoothing else sample.values)
         )

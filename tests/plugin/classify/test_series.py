@@ -14,7 +14,7 @@ def test_the_table_follows_the_frame_in_view_and_is_saved_whole(panel, tmp_path)
     for frame, dark in ((2, 900), (0, 300)):
         panel.viewer.dims.set_current_step(0, frame)
         assert list(panel.counted()["pixels"]) == [dark, 1200 - dark]
-        assert list(panel.results.editor.table["frame"]) == [frame] * 2
+        assert (panel.column(2), panel.column(3)) == ([str(frame)] * 2, [str(dark), str(1200 - dark)])
     panel.rename(1, "dark")
     panel.results.outputs.save_table(tmp_path / "table.csv")
     panel.wait()

@@ -169,7 +169,7 @@ class ResultPanel(QWidget):
         self.left_out.setText(_left_out(session))
         self.background_button.setVisible(result.has_zeros)
         self.background_button.setText("Include surround" if result.background_left_out else "Leave out surround")
-        self.table.show_table(session.table, is_estimate=session.is_estimate)
+        self.table.show_table(self.editor.table, is_estimate=session.is_estimate)
         if self.table.selected_classes() != list(self.editor.picked):
             self.table.clearSelection()
         self.plots.setTabText(1, "Signatures" if session.view.histogram is None else "Histogram")
@@ -202,7 +202,7 @@ class ResultPanel(QWidget):
     def _draw_signatures(self) -> None:
         session = self.editor.session
         if session is not None and self.plots.currentWidget() is self.signature_plot:
-            self.signature_plot.show_classes(session.table, session.view.histogram, self.table.selected_classes())
+            self.signature_plot.show_classes(self.editor.table, session.view.histogram, self.table.selected_classes())
 
     def _show_note(self, share_counted: float = 0.0) -> None:
         session = self.editor.session
