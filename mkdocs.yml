@@ -18,6 +18,8 @@ nav:
       - File formats: formats.md
       - Bands, values and sizes: bands.md
       - Masks: masks.md
+      - Shared classes: shared-classes.md
+      - Quality control: quality-control.md
       - Projects: projects.md
       - Features: features.md
       - Clusters: cluster.md

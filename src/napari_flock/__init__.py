@@ -14,22 +14,22 @@ if TYPE_CHECKING:
     from napari_flock.clustering.fixed_count import FixedCountPSO as FixedCountPSO
     from napari_flock.errors import Cancelled as Cancelled
     from napari_flock.errors import FlockError as FlockError
-    from napari_flock.io.masks import read_mask as read_mask
+    from napari_flock.io.image.record import ImageRecord as ImageRecord
+    from napari_flock.io.masks.mask_reading import read_mask as read_mask
     from napari_flock.io.reading import read_image as read_image
-    from napari_flock.io.record import ImageRecord as ImageRecord
     from napari_flock.io.writing import write_labels as write_labels
     from napari_flock.pixels.classification import Classification as Classification
     from napari_flock.pixels.classification import classify as classify
-    from napari_flock.pixels.model import PixelModel as PixelModel
+    from napari_flock.pixels.model.pixel_model import PixelModel as PixelModel
     from napari_flock.pixels.settings import Settings as Settings
     from napari_flock.pixels.synthetic import label_accuracy as label_accuracy
     from napari_flock.pixels.synthetic import synthetic_image as synthetic_image
     from napari_flock.ranking.classifier import HierarchicalClassifier as HierarchicalClassifier
-    from napari_flock.workflows.batch import run_batch as run_batch
+    from napari_flock.workflows.batch.run import run_batch as run_batch
     from napari_flock.workflows.crops import crop_objects as crop_objects
     from napari_flock.workflows.crops import cut_tiles as cut_tiles
     from napari_flock.workflows.crops import labels_from_crops as labels_from_crops
-    from napari_flock.workflows.inputs import find_inputs as find_inputs
+    from napari_flock.workflows.inputs.finding import find_inputs as find_inputs
 
 _MODULES = {
     "Annotator": "annotation.annotator",
@@ -39,18 +39,18 @@ _MODULES = {
     "FixedCountPSO": "clustering.fixed_count",
     "FlockError": "errors",
     "HierarchicalClassifier": "ranking.classifier",
-    "ImageRecord": "io.record",
-    "PixelModel": "pixels.model",
+    "ImageRecord": "io.image.record",
+    "PixelModel": "pixels.model.pixel_model",
     "Settings": "pixels.settings",
     "classify": "pixels.classification",
     "crop_objects": "workflows.crops",
     "cut_tiles": "workflows.crops",
-    "find_inputs": "workflows.inputs",
+    "find_inputs": "workflows.inputs.finding",
     "label_accuracy": "pixels.synthetic",
     "labels_from_crops": "workflows.crops",
     "read_image": "io.reading",
-    "read_mask": "io.masks",
-    "run_batch": "workflows.batch",
+    "read_mask": "io.masks.mask_reading",
+    "run_batch": "workflows.batch.run",
     "synthetic_image": "pixels.synthetic",
     "write_labels": "io.writing",
 }

@@ -20,7 +20,7 @@ from sklearn.mixture import GaussianMixture
 
 from napari_flock import classify
 from napari_flock.clustering.search import Candidate
-from napari_flock.pixels import fitting
+from napari_flock.pixels.fit import fitting
 
 COUNTS = range(2, 13)
 SEEDS = range(3)

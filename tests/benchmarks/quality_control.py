@@ -15,8 +15,8 @@ import tifffile
 from measuring import print_table
 
 from napari_flock import find_inputs, run_batch
-from napari_flock.workflows.checks import reasons_to_look
-from napari_flock.workflows.receipts import Receipts
+from napari_flock.workflows.batch.checks import reasons_to_look
+from napari_flock.workflows.outputs.receipts import Receipts
 
 VOXELS = {"brainweb_t1_2mm": (2, 2, 2), "mni152_t1": (1, 1, 1), "ibsr_01": (0.94, 1.5, 0.94), "ibsr_07": (1, 1.5, 1)}
 DRAWS = 40

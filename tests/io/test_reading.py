@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from napari_flock.errors import InputError
-from napari_flock.io.bands import channel_names, scenes_among
+from napari_flock.io.bands.band_names import channel_names, scenes_among
 from napari_flock.io.reading import read_image
 
 

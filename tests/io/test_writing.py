@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from rasterio.crs import CRS
 
 from napari_flock.errors import Cancelled, InputError, StorageError
-from napari_flock.io.geometry import Geometry, MapGrid
+from napari_flock.io.image.geometry import Geometry, MapGrid
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import read_image
-from napari_flock.io.record import ImageRecord
 from napari_flock.io.writing import write_labels
 
 LABELS = np.random.default_rng(0).integers(0, 4, (600, 700)).astype(np.uint8)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from napari_flock import Cancelled, classify, execution, label_accuracy, synthetic_image
-from napari_flock.pixels import blocks
+from napari_flock.pixels.prepare import blocks
 
 SMALL, TRUTH = synthetic_image(3, shape=(60, 70), n_channels=2)
 WHOLE = np.round(SMALL * 3)

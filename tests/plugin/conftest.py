@@ -14,7 +14,7 @@ if not HAS_DISPLAY:
 
 @pytest.fixture(autouse=True)
 def _no_work_outlives_its_test():
-    from napari_flock.plugin.background import stop_all
+    from napari_flock.plugin.qt.worker import stop_all
 
     yield
     stop_all()

@@ -7,7 +7,7 @@ from npe2 import PluginManifest
 from PIL import Image
 
 from napari_flock.plugin import commands, demo
-from napari_flock.plugin.layers import LayerState, read_layers
+from napari_flock.plugin.layers.sources import LayerState, read_layers
 from napari_flock.samples import sample_path
 
 

@@ -9,9 +9,9 @@ from napari_flock.execution import Job
 from napari_flock.io import reading
 from napari_flock.pixels import classification
 from napari_flock.pixels.settings import Settings
-from napari_flock.workflows.class_tables import write_tables_beside
-from napari_flock.workflows.inputs import find_inputs
-from napari_flock.workflows.overlays import overlay
+from napari_flock.workflows.inputs.finding import find_inputs
+from napari_flock.workflows.outputs.class_tables import write_tables_beside
+from napari_flock.workflows.outputs.overlays import overlay
 from napari_flock.workflows.single import label_image
 from tests.benchmarks.generated import write_scene
 

@@ -35,7 +35,7 @@ def _draw_brain() -> None:
     from napari_flock.io.reading import read_image
     from napari_flock.pixels.classification import classify
     from napari_flock.samples import sample_path
-    from napari_flock.workflows.overlays import overlay
+    from napari_flock.workflows.outputs.overlays import overlay
 
     record = read_image(sample_path("brain"))
     with progress_bar() as progress:

@@ -131,7 +131,7 @@ def import_labels(
     """Add labels from a table, class subfolders or another project. No mark is ever overwritten."""
     from napari_flock.annotation.exchange.label_cells import UnclearTable
     from napari_flock.annotation.project.location import MARKS_NAME
-    from napari_flock.io.spreadsheet import write_csv
+    from napari_flock.io.tables.spreadsheet import write_csv
 
     if report is not None:
         refuse_existing(report, overwrite)

@@ -11,13 +11,13 @@ from napari_flock.cli.options import FILE_OPTIONS, listed, setting_options, with
 from napari_flock.cli.reporting import print_table, progress_bar, refuse_existing, say, warn
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, connected
-from napari_flock.io import formats
+from napari_flock.io import filenames
 from napari_flock.pixels.settings import Settings
 
 if TYPE_CHECKING:
-    from napari_flock.io.record import ImageRecord
-    from napari_flock.pixels.model import PixelModel
-    from napari_flock.workflows.inputs import Input
+    from napari_flock.io.image.record import ImageRecord
+    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.workflows.inputs.finding import Input
 
 _MOST_CHANNELS_SHOWN = 13
 _MOST_FRAMES_SHOWN = 20
@@ -61,7 +61,7 @@ def apply(
 
     Run the same command again to resume.
     """
-    from napari_flock.pixels.model import PixelModel
+    from napari_flock.pixels.model.pixel_model import PixelModel
 
     _run(images, PixelModel.load(model), options, model_path=model)
 
@@ -75,9 +75,9 @@ def _run(
     save_model: Path | None = None,
     shared: bool = True,
 ) -> None:
-    from napari_flock.workflows.discovery import passed_over_lines
-    from napari_flock.workflows.inputs import find_inputs
-    from napari_flock.workflows.masking import parse_values
+    from napari_flock.workflows.inputs.discovery import passed_over_lines
+    from napari_flock.workflows.inputs.finding import find_inputs
+    from napari_flock.workflows.inputs.masking import parse_values
 
     inputs = find_inputs(
         images,
@@ -105,11 +105,11 @@ def _run(
 
 def _is_folder(text: str, inputs: "list[Input]") -> bool:
     output = Path(text)
-    if formats.suffix(output) not in formats.ZARR and (text.endswith(("/", os.sep)) or formats.is_folder(output)):
+    if filenames.suffix(output) not in filenames.ZARR and (text.endswith(("/", os.sep)) or filenames.is_folder(output)):
         return True
     if len(inputs) == 1:
-        return not (output.suffix and formats.checked_label_suffix(output))
-    if formats.suffix(output):
+        return not (output.suffix and filenames.checked_label_suffix(output))
+    if filenames.suffix(output):
         is_one_file = len({each.files for each in inputs}) == 1
         remedy = (
             "Or choose one with --series." if is_one_file else "If they are the channels of one image, add --stack."
@@ -128,7 +128,7 @@ def _check_targets(targets: list[Path], read: list[Path], folder: Path | None) -
 
     refuse_replacing(targets, read)
     for target in targets:
-        if formats.is_folder(target) and not formats.suffix(target):
+        if filenames.is_folder(target) and not filenames.suffix(target):
             raise InputError(f"{target} is a folder; give the name of a file.")
         if folder is None or target.resolve().parent != folder.resolve():
             with replacing(target):
@@ -139,7 +139,7 @@ def _run_one(
     image: "Input", output: Path, rule: "PixelModel | Settings", options: dict[str, Any], save_model: Path | None
 ) -> None:
     record = image.open()
-    from napari_flock.io.spreadsheet import write_csv
+    from napari_flock.io.tables.spreadsheet import write_csv
     from napari_flock.workflows.single import label_image, notes_on
 
     with progress_bar() as progress, connected(options["scheduler"]) as client:
@@ -187,10 +187,10 @@ def _run_many(
     save_model: Path | None,
     shared: bool,
 ) -> None:
-    from napari_flock.pixels.model import PixelModel
-    from napari_flock.workflows.batch import run_batch
-    from napari_flock.workflows.class_tables import MODEL
-    from napari_flock.workflows.fingerprints import holds
+    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.workflows.batch.fingerprints import holds
+    from napari_flock.workflows.batch.run import run_batch
+    from napari_flock.workflows.outputs.class_tables import MODEL
 
     chosen: dict[str, Any] = {"settings": rule, "shared": shared} if isinstance(rule, Settings) else {"model": rule}
     if options["table"] is not None:

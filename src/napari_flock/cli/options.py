@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
-from napari_flock.io.formats import LABEL_SUFFIXES
+from napari_flock.io.filenames import LABEL_SUFFIXES
 from napari_flock.pixels.settings import Settings
 
 _FLAGS = {"n_clusters": "--classes", "max_clusters": "--max-classes", "random_state": "--seed"}

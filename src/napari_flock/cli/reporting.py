@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from napari_flock.execution import Progress
-from napari_flock.io.formats import refuse_existing as refuse_existing
+from napari_flock.io.filenames import refuse_existing as refuse_existing
 
 _SECONDS_BETWEEN_LOG_LINES = 5.0
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

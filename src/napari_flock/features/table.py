@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from napari_flock.errors import InputError
-from napari_flock.io.tables import (
+from napari_flock.io.tables.table_reading import (
     PATH_COLUMNS,
     column_key,
     find_column,

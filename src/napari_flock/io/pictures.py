@@ -16,14 +16,14 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from napari_flock.errors import InputError
-from napari_flock.io import formats
-from napari_flock.io.channels import without_alpha
-from napari_flock.io.opening import companion_files, open_file, series_of
-from napari_flock.io.photos import PILLOW_FORMATS, decode_photo
-from napari_flock.io.record import ImageRecord
-from napari_flock.io.tiffs import decode_tiff, is_evident
+from napari_flock.io import filenames
+from napari_flock.io.formats.opening import companion_files, open_file, series_of
+from napari_flock.io.formats.photos import PILLOW_FORMATS, decode_photo
+from napari_flock.io.formats.tiff.images import decode_tiff, is_evident
+from napari_flock.io.image.channels import without_alpha
+from napari_flock.io.image.record import ImageRecord
 
-SUFFIXES = frozenset({*formats.PHOTO, *formats.TIFF, *formats.MICROSCOPE, ".jp2"}) - set(formats.OME_TIFF)
+SUFFIXES = frozenset({*filenames.PHOTO, *filenames.TIFF, *filenames.MICROSCOPE, ".jp2"}) - set(filenames.OME_TIFF)
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 2**30
 """The most that one picture may take once decoded, and as a file that is read whole."""
@@ -32,7 +32,7 @@ MAX_CHANNELS = 512
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 """A picture's file, or a file for each of its channels."""
 
-_READ_IN_PARTS = (*formats.MICROSCOPE, ".svs")
+_READ_IN_PARTS = (*filenames.MICROSCOPE, ".svs")
 _SAMPLES, _SAMPLE_BYTES = 16, 2**20  # What stands for a large file. Its first and last part hold its own metadata.
 _MOST_SIDE_BY_SIDE = 64  # Each then has 32 pixels of a thumbnail.
 _SAMPLED = b"samples of "
@@ -79,7 +79,7 @@ def read_files(source: Source) -> Contents:
     for path in contents.paths:
         try:
             size = path.stat().st_size
-            most = _SAMPLES * _SAMPLE_BYTES if formats.suffix(path) in _READ_IN_PARTS else MAX_BYTES
+            most = _SAMPLES * _SAMPLE_BYTES if filenames.suffix(path) in _READ_IN_PARTS else MAX_BYTES
             contents.append(path.read_bytes() if size <= most else _sampled(path, size))
         except OSError as error:
             raise InputError(f"Cannot read {path.name}: {error.strerror or error}.") from error
@@ -89,7 +89,7 @@ def read_files(source: Source) -> Contents:
 def _sampled(path: Path, size: int) -> bytes:
     parts = [_SAMPLED, str(size).encode()]
     with path.open("rb") as file:
-        if formats.suffix(path) not in _READ_IN_PARTS and file.read(4) not in _TIFF_SIGNATURES:
+        if filenames.suffix(path) not in _READ_IN_PARTS and file.read(4) not in _TIFF_SIGNATURES:
             raise InputError(f"The file takes {size / 2**30:.1f} GB; the limit for one picture is 1 GB.")
         for start in np.linspace(0, size - _SAMPLE_BYTES, _SAMPLES):
             file.seek(int(start))
@@ -108,7 +108,7 @@ def may_differ_from_format_1(source: Source) -> bool:
     """
     with suppress(Exception):  # Decoding names the damage.
         return any(
-            formats.suffix(path) == ".jp2" or (formats.suffix(path) in formats.TIFF and not is_evident(path))
+            filenames.suffix(path) == ".jp2" or (filenames.suffix(path) in filenames.TIFF and not is_evident(path))
             for path in _paths(source)
         )
     return True
@@ -164,12 +164,12 @@ def _decode(path: Path | None, content: bytes, at_least: int | None) -> np.ndarr
 
 
 def _stack_of_file(path: Path | None, content: bytes, at_least: int | None) -> np.ndarray:
-    suffix = formats.suffix(path or "")
+    suffix = filenames.suffix(path or "")
     if content[:4] in _TIFF_SIGNATURES:
         if suffix != ".svs" and (decoded := decode_tiff(path or Path("picture"), content, MAX_PIXELS, MAX_BYTES)):
             record, has_alpha = decoded
             return _stack(record, alpha=has_alpha and without_alpha(record).n_channels < record.n_channels)
-    elif suffix not in (*formats.MICROSCOPE, ".jp2") and not content.startswith(_SAMPLED):
+    elif suffix not in (*filenames.MICROSCOPE, ".jp2") and not content.startswith(_SAMPLED):
         with Image.open(BytesIO(content), formats=PILLOW_FORMATS) as opened:
             _check_size(opened.height, opened.width, 1, opened.height * opened.width * 4)
             if at_least:
@@ -199,7 +199,7 @@ def _level(record: ImageRecord, at_least: int | None) -> ImageRecord:
     """Return the image itself, or a level of its pyramid if it is a slide or is too large."""
     levels = [record, *(replace(record, data=level, valid=None) for level in record.levels)]
     fitting = [each for each in levels if math.prod(_sides(each)) <= MAX_PIXELS and _n_bytes(each) <= MAX_BYTES]
-    if not fitting or (fitting[0] is record and formats.suffix(record.path or "") != ".svs"):
+    if not fitting or (fitting[0] is record and filenames.suffix(record.path or "") != ".svs"):
         return record
     return next((each for each in reversed(fitting) if at_least and min(_sides(each)) >= at_least), fitting[0])
 

@@ -11,16 +11,17 @@ from pathlib import Path
 import numpy as np
 
 from napari_flock.errors import InputError
-from napari_flock.io import bands, formats, usable
-from napari_flock.io.axes import with_axes
-from napari_flock.io.channels import channel_indices, picked, without_axes
-from napari_flock.io.formats import StrPath
-from napari_flock.io.lazy import reading
-from napari_flock.io.opening import open_file
-from napari_flock.io.products import sensor_of
-from napari_flock.io.record import ImageRecord
-from napari_flock.io.spectra import Band, measures_by_name
-from napari_flock.io.stacking import stacked
+from napari_flock.io import filenames
+from napari_flock.io.bands import band_names, usable
+from napari_flock.io.bands.products import sensor_of
+from napari_flock.io.bands.stacking import stacked
+from napari_flock.io.filenames import StrPath
+from napari_flock.io.formats.opening import open_file
+from napari_flock.io.image.axes import with_axes
+from napari_flock.io.image.channels import channel_indices, picked, without_axes
+from napari_flock.io.image.lazy import reading
+from napari_flock.io.image.record import ImageRecord
+from napari_flock.io.image.spectra import Band, measures_by_name
 
 EAGER_BYTES = 256 << 20
 """An image up to this size is read into memory at once."""
@@ -67,8 +68,8 @@ def read_image(
         raise InputError("No image file was given.")
     origin = paths[0]
     with reading(origin):
-        if single and origin.is_dir() and not formats.is_zarr(origin) and not formats.is_dicom(origin):
-            paths = bands.band_files(origin)
+        if single and origin.is_dir() and not filenames.is_zarr(origin) and not filenames.is_dicom(origin):
+            paths = band_names.band_files(origin)
     if len(paths) > MOST_CHANNELS:
         raise InputError(f"{len(paths):,} files cannot be the channels of one image; the most is {MOST_CHANNELS:,}.")
 
@@ -110,8 +111,8 @@ def _joined(
 
     Files that are not wanted are not opened, and have no say in the grid.
     """
-    names = bands.channel_names(paths)
-    sensors = {sensor_of(path) if bands.band_of(path) else None for path in paths}
+    names = band_names.channel_names(paths)
+    sensors = {sensor_of(path) if band_names.band_of(path) else None for path in paths}
     measures = measures_by_name(names, sensors.pop() if len(sensors) == 1 else None)
     known, wanted, left_out = list(map(Band, measures)), list(range(len(paths))), []
     if channels and not any(str(channel).strip().isdecimal() and str(channel) not in names for channel in channels):

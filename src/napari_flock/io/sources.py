@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from napari_flock.errors import InputError
-from napari_flock.io import bands, formats
-from napari_flock.io.formats import StrPath
-from napari_flock.io.opening import companion_files
-from napari_flock.io.record import ImageRecord
+from napari_flock.io import filenames
+from napari_flock.io.bands import band_names
+from napari_flock.io.filenames import StrPath
+from napari_flock.io.formats.opening import companion_files
+from napari_flock.io.image.record import ImageRecord
 
 _ADDED_ENDINGS = (".aux.xml", ".ovr", ".msk", ".msk.ovr")
 # Beside the world files, whose suffix follows the image's: ESRI's, MapInfo's and RPC files, which GDAL reads too.
@@ -29,7 +30,7 @@ def source_files(path: Path) -> list[Path]:
         if (real := os.path.realpath(each)) in seen:
             continue
         seen.add(real)
-        if not formats.is_folder(each):
+        if not filenames.is_folder(each):
             found[each] = None
         with suppress(InputError, OSError):
             waiting += _images_within(each)
@@ -41,14 +42,14 @@ def source_files(path: Path) -> list[Path]:
 
 def _images_within(path: Path) -> list[Path]:
     """Return the images that ``path`` is put together from, which have parts of their own."""
-    if formats.is_folder(path):
-        return [] if formats.is_zarr(path) or formats.is_dicom(path) else bands.band_files(path)
-    if formats.suffix(path) == ".hdr":
+    if filenames.is_folder(path):
+        return [] if filenames.is_zarr(path) or filenames.is_dicom(path) else band_names.band_files(path)
+    if filenames.suffix(path) == ".hdr":
         return [file for file in path.parent.iterdir() if path.stem in (file.name, file.stem) and _is_raw(file)]
-    if formats.suffix(path) == ".vrt":
+    if filenames.suffix(path) == ".vrt":
         import rasterio
 
-        from napari_flock.io import rasters  # noqa: F401 (it quiets the warning about a raster without a place)
+        from napari_flock.io.formats import rasters  # noqa: F401 (it quiets the warning about a raster without a place)
 
         with rasterio.open(path) as dataset:
             return [Path(name) for name in dataset.files if os.path.exists(name)]  # noqa: PTH110
@@ -56,21 +57,21 @@ def _images_within(path: Path) -> list[Path]:
 
 
 def _is_raw(path: Path) -> bool:
-    return formats.suffix(path) in (*formats.RAW, "") and formats.is_image_file(path)
+    return filenames.suffix(path) in (*filenames.RAW, "") and filenames.is_image_file(path)
 
 
 def _parts(path: Path) -> Iterator[Path]:
-    if formats.is_zarr(path):
+    if filenames.is_zarr(path):
         for folder, folders, files in os.walk(path, followlinks=True):
             # OME-Zarr keeps the labels of an image in the image's own folder.
             folders[:] = sorted(name for name in folders if name != "labels" and not name.startswith("."))
             yield from (Path(folder, name) for name in sorted(files) if name[0] != "." or name.startswith(".z"))
         return
-    if not formats.is_folder(path):
+    if not filenames.is_folder(path):
         yield from side_files(path)
-        if formats.suffix(path) in (*formats.RAW, "") and (header := formats.header_beside(path)):
+        if filenames.suffix(path) in (*filenames.RAW, "") and (header := filenames.header_beside(path)):
             yield header
-    yield from bands.product_files(path)
+    yield from band_names.product_files(path)
     yield from companion_files(path)
 
 
@@ -99,9 +100,9 @@ def refuse_replacing(
     """
     written: dict[str, Path] = {}
     for target in map(Path, targets):
-        beside = [Path(f"{target}.aux.xml")] if formats.suffix(target) in formats.TIFF else []
+        beside = [Path(f"{target}.aux.xml")] if filenames.suffix(target) in filenames.TIFF else []
         for path in (target, *beside):
-            if (name := formats.folded(os.path.realpath(path))) in written:
+            if (name := filenames.folded(os.path.realpath(path))) in written:
                 raise InputError(f"Two outputs have one name, {path}, and one would replace the other.")
             written[name] = path
     for name, path in written.items():
@@ -111,7 +112,7 @@ def refuse_replacing(
     existing = {identity: path for path in written.values() if (identity := _identity(path))}
     if not existing:
         return
-    replaces_folder = any(map(formats.is_folder, existing.values()))
+    replaces_folder = any(map(filenames.is_folder, existing.values()))
     for source in dict.fromkeys(opened):
         for file in (source, *files_of(source)):
             for holder in (file, *(file.resolve().parents if replaces_folder else ())):

@@ -16,11 +16,11 @@ import numpy as np
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.io import formats
+from napari_flock.io import filenames
 from napari_flock.io.atomic import replacing
-from napari_flock.io.formats import StrPath
-from napari_flock.io.lazy import BLOCK, rearranged
-from napari_flock.io.record import ImageRecord, Window, load
+from napari_flock.io.filenames import StrPath
+from napari_flock.io.image.lazy import BLOCK, rearranged
+from napari_flock.io.image.record import ImageRecord, Window, load
 from napari_flock.io.sources import opened_for, refuse_replacing
 
 MOST_PIXELS_IN_ONE_PIECE = 1 << 33
@@ -67,17 +67,17 @@ def write_labels(
     names = [_NOT_IN_XML.sub(" ", name) for name in names] + [f"Class {n + 1}" for n in range(len(names), count)]
     palette = _palette(colors, count)
     legend = "\n".join(f"{value}: {name}" for value, name in enumerate(names, 1))
-    labels, like = _in_file_order(labels, like, keep_order=suffix in formats.TIFF)
+    labels, like = _in_file_order(labels, like, keep_order=suffix in filenames.TIFF)
 
     with replacing(path) as temporary, closing(_slabs(labels, dtype, job)) as slabs:  # type: ignore[type-var]
-        if suffix in formats.ZARR:
-            from napari_flock.io.zarrs import write_zarr
+        if suffix in filenames.ZARR:
+            from napari_flock.io.formats.zarrs import write_zarr
 
             write_zarr(temporary, slabs, like, dtype, names, palette)
-        elif suffix in formats.TIFF:
-            from napari_flock.io.tiff_labels import write_geotiff, write_ome_tiff
+        elif suffix in filenames.TIFF:
+            from napari_flock.io.formats.tiff.labels import write_geotiff, write_ome_tiff
 
-            if like.geometry.map is not None and suffix not in formats.OME_TIFF:
+            if like.geometry.map is not None and suffix not in filenames.OME_TIFF:
                 write_geotiff(temporary, slabs, like, dtype, names, palette)
             else:
                 write_ome_tiff(temporary, slabs, like, dtype, legend, palette)
@@ -86,11 +86,11 @@ def write_labels(
             for window, slab in slabs:
                 whole[window] = slab
             if suffix == ".png":
-                from napari_flock.io.photos import write_png
+                from napari_flock.io.formats.photos import write_png
 
                 write_png(temporary, whole.reshape(like.shape[-2:]), palette, legend, like.geometry)
             else:
-                from napari_flock.io.volumes import write_nifti
+                from napari_flock.io.formats.nifti import write_nifti
 
                 missing = [position for position, axis in enumerate("TZ") if axis not in like.axes]
                 write_nifti(temporary, np.expand_dims(whole, missing), like.geometry, count)
@@ -103,14 +103,16 @@ def suffix_for(like: ImageRecord) -> str:
         return ".nii.gz"
     if like.geometry.map is not None:
         return ".tif"
-    return formats.label_suffix(like.path) if like.path is not None else ".ome.tif"
+    return filenames.label_suffix(like.path) if like.path is not None else ".ome.tif"
 
 
 def check_target(path: Path, like: ImageRecord) -> str:
     """Refuse a path that cannot take the labels of ``like``, before any work is spent on them; return its suffix."""
-    suffix = formats.checked_label_suffix(path)
+    suffix = filenames.checked_label_suffix(path)
     refuse_replacing([path], opened_for(like))
-    if formats.is_folder(path) and not (suffix in formats.ZARR and (formats.is_zarr(path) or not any(path.iterdir()))):
+    if filenames.is_folder(path) and not (
+        suffix in filenames.ZARR and (filenames.is_zarr(path) or not any(path.iterdir()))
+    ):
         raise InputError(f"{path} is a folder, which the labels would replace. Give them another name.")
     if not {"Y", "X"} <= set(like.axes):
         raise InputError(f"Labels with axes {like.pixel_axes} cannot be written as an image: it needs Y and X.")
@@ -118,7 +120,7 @@ def check_target(path: Path, like: ImageRecord) -> str:
         size > 1 for size, axis in zip(like.shape, like.pixel_axes, strict=True) if axis in "TZ"
     ):
         raise InputError(f"A PNG holds one plane, and these labels have shape {like.shape}. Save .ome.tif or .nii.gz.")
-    if suffix in (".png", *formats.NIFTI) and math.prod(like.shape) > MOST_PIXELS_IN_ONE_PIECE:
+    if suffix in (".png", *filenames.NIFTI) and math.prod(like.shape) > MOST_PIXELS_IN_ONE_PIECE:
         raise InputError(
             f"{math.prod(like.shape):,} labels are too many for {suffix}, which takes {MOST_PIXELS_IN_ONE_PIECE:,}. "
             "Save .tif or .ome.zarr."

@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_flock.execution import Job, Progress
-from napari_flock.io.record import UNSET, ImageRecord, Unset, as_record
-from napari_flock.io.usable import without_unusable
-from napari_flock.pixels.blocks import Block, blocks_of, spatial_axes
-from napari_flock.pixels.edits import Merge
-from napari_flock.pixels.labelling import Labeller, assemble
-from napari_flock.pixels.lazy import coarser_records, lazily
-from napari_flock.pixels.misfit import Misfit
-from napari_flock.pixels.model import PixelModel
-from napari_flock.pixels.pooling import Member, Pool
-from napari_flock.pixels.preparation import Prepared, prepare
-from napari_flock.pixels.sampling import Sample, real_units
+from napari_flock.io.bands.usable import without_unusable
+from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record
+from napari_flock.pixels.apply.labelling import Labeller, assemble
+from napari_flock.pixels.apply.lazy import coarser_records, lazily
+from napari_flock.pixels.apply.smoothing import neighbour_pulls
+from napari_flock.pixels.apply.specks import remove_specks, speck_halo
+from napari_flock.pixels.fit.pooling import Member, Pool
+from napari_flock.pixels.match.misfit import Misfit
+from napari_flock.pixels.match.standard import Standard
+from napari_flock.pixels.model.edits import Merge
+from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.prepare.blocks import Block, blocks_of, spatial_axes
+from napari_flock.pixels.prepare.preparation import Prepared, prepare
+from napari_flock.pixels.prepare.sampling import Sample, real_units
 from napari_flock.pixels.settings import Settings
-from napari_flock.pixels.smoothing import neighbour_pulls
-from napari_flock.pixels.specks import remove_specks, speck_halo
-from napari_flock.pixels.standard import Standard
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -209,7 +209,7 @@ class Classification:
     @property
     def estimated_table(self) -> pd.DataFrame:
         """`table` as a sample suggests it, at once. Of a long time series it has only the frames that were sampled."""
-        from napari_flock.pixels.table import estimate, estimate_frames, frame_count
+        from napari_flock.pixels.apply.table import estimate, estimate_frames, frame_count
 
         if frame_count(self.record) > 1:
             return estimate_frames(self._prepared, self._labels_of, self.model.names, self.model.colors)
@@ -227,7 +227,7 @@ class Classification:
 
         Without ``means`` it has no channel means, and the image is not read.
         """
-        from napari_flock.pixels.table import measure
+        from napari_flock.pixels.apply.table import measure
 
         job = Job(progress, cancel, self._scheduler)
         table = measure(

@@ -11,15 +11,15 @@ from napari.utils.notifications import show_error, show_info
 from napari_builtins.io import napari_write_labels
 
 from napari_flock.errors import FlockError
-from napari_flock.io import formats
+from napari_flock.io import filenames
+from napari_flock.io.image.record import as_record
 from napari_flock.io.reading import read_image
-from napari_flock.io.record import as_record
 from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.writing import suffix_for
-from napari_flock.plugin import underlay
-from napari_flock.plugin.display import LayerData, image_layers
-from napari_flock.plugin.layers import LayerState
-from napari_flock.plugin.saving import LabelsOnScreen, files_shown
+from napari_flock.plugin.layers import underlay
+from napari_flock.plugin.layers.display import LayerData, image_layers
+from napari_flock.plugin.layers.saving import LabelsOnScreen, files_shown
+from napari_flock.plugin.layers.sources import LayerState
 from napari_flock.samples import sample_path
 
 CLASSIFY_WIDGET = "Classify pixels (DCPSO)"
@@ -39,10 +39,10 @@ def write_labels(path: str, data: Any, options: dict[str, Any]) -> list[str]:
     layer, viewer = LayerState.from_data(data, options), napari.current_viewer()
     is_shown = viewer is not None and any(each.name == layer.name for each in viewer.layers)
     layers = list(viewer.layers) if viewer is not None and is_shown else []
-    is_tiff = formats.suffix(path) in formats.TIFF
+    is_tiff = filenames.suffix(path) in filenames.TIFF
     if layer.origin is None:
         images = underlay.among(layers, open_files=not is_tiff) if is_shown else underlay.without_window(layer)
-        layer = underlay.laid_on(layer, images, is_for_scanner=formats.suffix(path) in formats.NIFTI) or layer
+        layer = underlay.laid_on(layer, images, is_for_scanner=filenames.suffix(path) in filenames.NIFTI) or layer
     if layer.origin is None and is_tiff:
         return list(filter(None, [napari_write_labels(path, data, options)]))
     refuse_replacing([path], files_shown(layers))
@@ -58,7 +58,7 @@ def save_on_image() -> None:
         return
     from qtpy.QtWidgets import QApplication
 
-    from napari_flock.plugin.dialogs import LABEL_FILES, ask_target
+    from napari_flock.plugin.qt.dialogs import LABEL_FILES, ask_target
 
     labels = LabelsOnScreen.of(*selected.as_layer_data_tuple()[:2])
     try:
@@ -110,4 +110,4 @@ def sample_synthetic() -> list[LayerData]:
 
 def _read(path: str | list[str]) -> list[LayerData]:
     first = path if isinstance(path, str) else path[0]
-    return image_layers(read_image(path), formats.stem(first))
+    return image_layers(read_image(path), filenames.stem(first))

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_flock.execution import Job
-from napari_flock.io import formats
+from napari_flock.io import filenames
+from napari_flock.io.bands.usable import LEFT_OUT
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import read_image
-from napari_flock.io.record import ImageRecord
-from napari_flock.io.usable import LEFT_OUT
 from napari_flock.io.writing import check_target, write_labels
 from napari_flock.pixels.classification import Classification, classify
-from napari_flock.pixels.model import PixelModel
+from napari_flock.pixels.model.pixel_model import PixelModel
 from napari_flock.pixels.settings import Settings
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def label_image(
         target, result.labels, record, names=model.names, colors=model.colors, **job.part(0.8, 0.95).keywords()
     )
     labels = result.labels
-    if not isinstance(labels, np.ndarray) and formats.suffix(target) in (*formats.TIFF, *formats.ZARR):
+    if not isinstance(labels, np.ndarray) and filenames.suffix(target) in (*filenames.TIFF, *filenames.ZARR):
         # Reading them back is far cheaper than working them out again.
         written = read_image(target, lazy=True)
         labels = written.data if tuple(written.data.shape) == record.shape else labels

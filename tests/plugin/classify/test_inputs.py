@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from napari_flock.io.reading import read_image
-from napari_flock.plugin.display import image_layers
+from napari_flock.plugin.layers.display import image_layers
 
 
 def choose(panel, text):

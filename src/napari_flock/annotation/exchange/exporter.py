@@ -18,7 +18,7 @@ from napari_flock.annotation.suggester import Suggester
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.pictures import SUFFIXES
-from napari_flock.io.spreadsheet import write_csv
+from napari_flock.io.tables.spreadsheet import write_csv
 
 
 class Exporter:

@@ -17,7 +17,7 @@ from napari_flock.annotation.project.labelling import MAX_LABELS, Labelling, lab
 from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
-from napari_flock.io.tables import listed
+from napari_flock.io.tables.table_reading import listed
 
 _OTHER_CONTENT = 1
 """A digest that no file has, for a mark that was flagged when it was exported."""

@@ -11,8 +11,8 @@ import pandas as pd
 
 from napari_flock.annotation.exchange.label_cells import UnclearTable, split_cells
 from napari_flock.errors import InputError
-from napari_flock.io.spreadsheet import unguard
-from napari_flock.io.tables import (
+from napari_flock.io.tables.spreadsheet import unguard
+from napari_flock.io.tables.table_reading import (
     NAMELESS,
     PATH_COLUMNS,
     column_key,

@@ -16,7 +16,7 @@ import numpy as np
 from napari_flock.annotation.folder.catalogue import path_keys, positions
 from napari_flock.annotation.folder.scanning import Listing
 from napari_flock.io.pictures import SUFFIXES
-from napari_flock.io.tables import names_a_picture
+from napari_flock.io.tables.table_reading import names_a_picture
 
 NO_IMAGE, SEVERAL_IMAGES, ELSEWHERE = -1, -2, -3
 

@@ -21,7 +21,7 @@ from napari_flock.annotation.project.project import PathLike, Project
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.extractor import KINDS, SAMPLE_SIZE, Extractor
-from napari_flock.io.tables import listed
+from napari_flock.io.tables.table_reading import listed
 
 
 def check_features(features: PathLike | None) -> None:

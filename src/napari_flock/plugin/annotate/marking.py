@@ -18,7 +18,7 @@ from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
 from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.annotate.views.grid import Grid
-from napari_flock.plugin.background import Worker, explain
+from napari_flock.plugin.qt.worker import Worker, explain
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator

@@ -9,7 +9,6 @@ from qtpy.QtCore import QEvent, QSize, Qt
 from qtpy.QtGui import QHideEvent, QKeyEvent, QKeySequence
 from qtpy.QtWidgets import QComboBox, QMenu, QPushButton, QSizePolicy, QTabBar, QVBoxLayout, QWidget
 
-from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.marking import Marking
 from napari_flock.plugin.annotate.menus.cropping import Cropping
 from napari_flock.plugin.annotate.menus.folder_menu import FEATURES, FolderMenu
@@ -28,8 +27,9 @@ from napari_flock.plugin.annotate.views.label_bar import LabelBar
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
 from napari_flock.plugin.annotate.views.notice import Notice
 from napari_flock.plugin.annotate.views.settings import ViewSettings
-from napari_flock.plugin.background import StatusRow, plain_label, plain_tooltip
-from napari_flock.plugin.controls import button, let_shrink, row
+from napari_flock.plugin.qt import dialogs
+from napari_flock.plugin.qt.controls import button, let_shrink, row
+from napari_flock.plugin.qt.worker import StatusRow, plain_label, plain_tooltip
 
 _WELCOME = (
     "Label a folder of images without looking at them all.\n\n"

@@ -8,7 +8,7 @@ from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt, Signal
 from qtpy.QtGui import QColor, QKeyEvent
 from qtpy.QtWidgets import QAbstractItemView, QTableView
 
-from napari_flock.plugin.background import plain_tooltip
+from napari_flock.plugin.qt.worker import plain_tooltip
 
 if TYPE_CHECKING:
     import pandas as pd

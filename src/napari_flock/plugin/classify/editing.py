@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from napari_flock.pixels.classification import Classification
-    from napari_flock.pixels.model import PixelModel
+    from napari_flock.pixels.model.pixel_model import PixelModel
 
 _PAINTED_COLORS = ("#d9d9d9", "#ff3d7f", "#7a5cff", "#b4ff3d", "#5c4033")
 _LARGEST_LABEL = 255
@@ -123,7 +123,7 @@ class Partition:
 
     def table(self, shown: Any, job: Job) -> pd.DataFrame:
         """Return the exact table of ``shown``. Only the first call takes a pass over the image."""
-        from napari_flock.pixels.table import repainted
+        from napari_flock.pixels.apply.table import repainted
 
         if not self._measured:
             self._measured.append(self.result.measure(progress=job.report, cancel=job.cancel))

@@ -11,15 +11,15 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_flock.errors import FlockError
 from napari_flock.execution import Job, Progress
-from napari_flock.plugin.background import Worker
 from napari_flock.plugin.classify.editing import Classes, Step
 from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.qt.worker import Worker
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from napari_flock.pixels.classification import Classification
-    from napari_flock.pixels.model import PixelModel
+    from napari_flock.pixels.model.pixel_model import PixelModel
 
 _RECOUNT_MILLISECONDS = 100
 
@@ -61,7 +61,7 @@ class Editor(QObject):
     @property
     def table(self) -> pd.DataFrame:
         """The table with a row for each class: of a time series, for the frame that is in view."""
-        from napari_flock.pixels.table import of_frame
+        from napari_flock.pixels.apply.table import of_frame
 
         assert self.session is not None
         return of_frame(self.session.table, self._frame())

@@ -18,18 +18,18 @@ from qtpy.QtWidgets import QDialog, QPlainTextEdit, QPushButton, QVBoxLayout, QW
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.pixels.settings import Settings
-from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
 from napari_flock.plugin.classify.running import view_of
 from napari_flock.plugin.classify.session import Session, View
-from napari_flock.plugin.controls import button, form
-from napari_flock.plugin.dialogs import MODEL_FILES
-from napari_flock.plugin.display import LayerData, image_layers
-from napari_flock.workflows.discovery import passed_over_lines
-from napari_flock.workflows.inputs import Inputs, find_inputs
-from napari_flock.workflows.masking import masks_from
+from napari_flock.plugin.layers.display import LayerData, image_layers
+from napari_flock.plugin.qt.controls import button, form
+from napari_flock.plugin.qt.dialogs import MODEL_FILES
+from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
+from napari_flock.workflows.inputs.discovery import passed_over_lines
+from napari_flock.workflows.inputs.finding import Inputs, find_inputs
+from napari_flock.workflows.inputs.masking import masks_from
 
 if TYPE_CHECKING:
-    from napari_flock.workflows.batch import BatchReport
+    from napari_flock.workflows.batch.run import BatchReport
 
 _PREVIEW_MILLISECONDS = 300
 _MOST_LISTED = 200
@@ -188,8 +188,8 @@ class FolderDialog(QDialog):
         shown = session.classes.model if session else None
 
         def work(progress: Progress, cancel: Event) -> BatchReport:
-            from napari_flock.pixels.model import PixelModel
-            from napari_flock.workflows.batch import run_batch
+            from napari_flock.pixels.model.pixel_model import PixelModel
+            from napari_flock.workflows.batch.run import run_batch
 
             model = shown if saved == Path() else PixelModel.load(saved)
             return run_batch(

@@ -13,17 +13,17 @@ from qtpy.QtWidgets import QGridLayout, QVBoxLayout, QWidget
 from superqt import QCollapsible
 
 from napari_flock.errors import FlockError, InputError
-from napari_flock.io.masks import named_band
-from napari_flock.io.quality import CLOUDS, layer_named
-from napari_flock.io.record import ImageRecord
-from napari_flock.plugin.axes import ROLES
-from napari_flock.plugin.background import Worker, plain_label, plain_tooltip
+from napari_flock.io.bands.quality import CLOUDS, layer_named
+from napari_flock.io.image.record import ImageRecord
+from napari_flock.io.masks.mask_reading import named_band
 from napari_flock.plugin.classify.mask_rows import MaskRows, Offer
 from napari_flock.plugin.classify.settings_form import setting_widgets
-from napari_flock.plugin.controls import form, let_shrink
-from napari_flock.plugin.layers import LayerState, Source, detect_roles, read_layers
-from napari_flock.plugin.masks import Band, MaskChoice
-from napari_flock.plugin.origins import ORIGIN_KEY
+from napari_flock.plugin.layers.axes import ROLES
+from napari_flock.plugin.layers.masks import Band, MaskChoice
+from napari_flock.plugin.layers.origins import ORIGIN_KEY
+from napari_flock.plugin.layers.sources import LayerState, Source, detect_roles, read_layers
+from napari_flock.plugin.qt.controls import form, let_shrink
+from napari_flock.plugin.qt.worker import Worker, plain_label, plain_tooltip
 
 _MOST_ROWS = 3
 _LETTERS_IN_A_THIRD = 10

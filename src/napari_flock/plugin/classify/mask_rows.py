@@ -8,15 +8,15 @@ from napari.layers import Image, Labels, Shapes
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QLineEdit, QVBoxLayout, QWidget
 
-from napari_flock.io.quality import layer_named
-from napari_flock.plugin.background import plain_tooltip
-from napari_flock.plugin.controls import button, let_shrink, row
-from napari_flock.plugin.dialogs import MASK_FILES, ask_file
-from napari_flock.plugin.layers import LayerState
-from napari_flock.plugin.masks import Band, MaskChoice
-from napari_flock.plugin.origins import ORIGIN_KEY
-from napari_flock.plugin.outlines import Outlines
-from napari_flock.workflows.masking import parse_values
+from napari_flock.io.bands.quality import layer_named
+from napari_flock.plugin.layers.masks import Band, MaskChoice
+from napari_flock.plugin.layers.origins import ORIGIN_KEY
+from napari_flock.plugin.layers.outlines import Outlines
+from napari_flock.plugin.layers.sources import LayerState
+from napari_flock.plugin.qt.controls import button, let_shrink, row
+from napari_flock.plugin.qt.dialogs import MASK_FILES, ask_file
+from napari_flock.plugin.qt.worker import plain_tooltip
+from napari_flock.workflows.inputs.masking import parse_values
 
 Offer = tuple[str, Hashable]
 """A mask's text in the list, and its key: a layer's unique id, a `Band` or a path."""

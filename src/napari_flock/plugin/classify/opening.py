@@ -8,12 +8,13 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
 
 from napari_flock.execution import Job, Progress
-from napari_flock.io import bands, formats
-from napari_flock.io.opening import series_of
+from napari_flock.io import filenames
+from napari_flock.io.bands import band_names
+from napari_flock.io.formats.opening import series_of
 from napari_flock.io.reading import read_image
-from napari_flock.plugin.background import StatusRow, Worker, plain_tooltip
-from napari_flock.plugin.controls import let_shrink, row
-from napari_flock.plugin.display import LayerData, image_layers
+from napari_flock.plugin.layers.display import LayerData, image_layers
+from napari_flock.plugin.qt.controls import let_shrink, row
+from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_tooltip
 
 
 class Opener(QWidget):
@@ -58,7 +59,7 @@ class Opener(QWidget):
         self.series.clear()
         self.series.addItems([f"{number}: {name}" for number, name in enumerate(names, 1)])
         self.show()
-        if series is None and formats.is_dicom(self._paths[0]):  # A study's first series is seldom the wanted one.
+        if series is None and filenames.is_dicom(self._paths[0]):  # A study's first series is seldom the wanted one.
             self.series.setCurrentIndex(-1)
             self._status.show_message(f"The study holds {len(names)} series. Choose one beside Series.")
         else:
@@ -80,7 +81,7 @@ class Opener(QWidget):
 
 def _image_name(paths: Sequence[Path]) -> str:
     """Return what the files' names have in common, or else the name of their folder."""
-    stems = [formats.stem(path) for path in paths]
+    stems = [filenames.stem(path) for path in paths]
     if len(stems) == 1:
         return stems[0]
-    return stems[0].partition(bands.differing_parts(stems)[0])[0].strip("_-. ") or paths[0].parent.name
+    return stems[0].partition(band_names.differing_parts(stems)[0])[0].strip("_-. ") or paths[0].parent.name

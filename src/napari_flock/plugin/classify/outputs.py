@@ -13,16 +13,16 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.sources import refuse_replacing
-from napari_flock.io.spreadsheet import write_csv
+from napari_flock.io.tables.spreadsheet import write_csv
 from napari_flock.io.writing import suffix_for
-from napari_flock.plugin.background import StatusRow, Worker
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.session import Session
-from napari_flock.plugin.controls import button, row
-from napari_flock.plugin.dialogs import LABEL_FILES, MODEL_FILES, ask_target, ask_yes_no
-from napari_flock.plugin.origins import ORIGIN_KEY
-from napari_flock.plugin.saving import LabelsOnScreen, files_shown
-from napari_flock.workflows.class_tables import table_name, tables_beside, write_tables_beside
+from napari_flock.plugin.layers.origins import ORIGIN_KEY
+from napari_flock.plugin.layers.saving import LabelsOnScreen, files_shown
+from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.dialogs import LABEL_FILES, MODEL_FILES, ask_target, ask_yes_no
+from napari_flock.plugin.qt.worker import StatusRow, Worker
+from napari_flock.workflows.outputs.class_tables import table_name, tables_beside, write_tables_beside
 
 _LARGEST_LAZY_PLANE = 2048
 

@@ -10,7 +10,7 @@ import pyqtgraph as pg
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QWheelEvent
 
-from napari_flock.plugin.background import plain_tooltip
+from napari_flock.plugin.qt.worker import plain_tooltip
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,13 +10,13 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QColor, QKeySequence, QShortcut
 from qtpy.QtWidgets import QColorDialog, QLabel, QSlider, QTabWidget, QVBoxLayout, QWidget
 
-from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
 from napari_flock.plugin.classify.class_table import ClassTable
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.outputs import Outputs
 from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
 from napari_flock.plugin.classify.session import Session
-from napari_flock.plugin.controls import button, row
+from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 
 _PLOT_HEIGHT = 128
 

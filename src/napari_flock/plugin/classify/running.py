@@ -12,14 +12,14 @@ import psutil
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.io.record import ImageRecord
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.plugin.classify.editing import Partition
 from napari_flock.plugin.classify.inputs import Request
 from napari_flock.plugin.classify.session import View
-from napari_flock.plugin.layers import Source
+from napari_flock.plugin.layers.sources import Source
 
 if TYPE_CHECKING:
-    from napari_flock.pixels.model import PixelModel
+    from napari_flock.pixels.model.pixel_model import PixelModel
 
 _LARGEST_TEXTURE = 16384
 _COPIES_OF_LABELS = 4
@@ -28,7 +28,7 @@ _COPIES_OF_LABELS = 4
 
 def label(request: Request, model: PixelModel | Path | None, progress: Progress, cancel: Event) -> tuple[Source, View]:
     """Classify the layers of ``request``, or apply ``model`` to them."""
-    from napari_flock.pixels.model import PixelModel
+    from napari_flock.pixels.model.pixel_model import PixelModel
 
     source, record = request.read()
     model = PixelModel.load(model) if isinstance(model, Path) else model

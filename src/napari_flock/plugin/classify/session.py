@@ -13,7 +13,7 @@ from napari.utils import CyclicLabelColormap
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.plugin.classify.editing import Classes, History, Partition
-from napari_flock.plugin.layers import Source
+from napari_flock.plugin.layers.sources import Source
 
 if TYPE_CHECKING:
     import pandas as pd

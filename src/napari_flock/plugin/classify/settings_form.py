@@ -6,7 +6,7 @@ from typing import Any
 from magicgui.widgets import ComboBox, FloatSpinBox, SpinBox
 
 from napari_flock.pixels.settings import Settings
-from napari_flock.plugin.background import plain_tooltip
+from napari_flock.plugin.qt.worker import plain_tooltip
 
 
 def setting_widgets() -> dict[str, Any]:

@@ -20,19 +20,19 @@ from qtpy.QtWidgets import QFrame, QMenu, QScrollArea, QSizePolicy, QVBoxLayout,
 
 from napari_flock.errors import FlockError
 from napari_flock.execution import Job, Progress
-from napari_flock.plugin.background import StatusRow, Worker, plain_label, plain_tooltip
-from napari_flock.plugin.canvas import remove_layers
 from napari_flock.plugin.classify import running
 from napari_flock.plugin.classify.inputs import InputForm, Request
 from napari_flock.plugin.classify.opening import Opener
 from napari_flock.plugin.classify.session import Session, View
-from napari_flock.plugin.controls import button, row
-from napari_flock.plugin.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, ask_files, ask_folder
-from napari_flock.plugin.display import LayerData, contrast_of_all_channels
-from napari_flock.plugin.layers import LayerState, Source, bring_channels_forward, read_layers
+from napari_flock.plugin.layers.display import LayerData, contrast_of_all_channels
+from napari_flock.plugin.layers.sources import LayerState, Source, bring_channels_forward, read_layers
+from napari_flock.plugin.qt.canvas import remove_layers
+from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, ask_files, ask_folder
+from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 
 if TYPE_CHECKING:
-    from napari_flock.pixels.model import PixelModel
+    from napari_flock.pixels.model.pixel_model import PixelModel
     from napari_flock.plugin.classify.folder import FolderDialog
     from napari_flock.plugin.classify.results import ResultPanel
 

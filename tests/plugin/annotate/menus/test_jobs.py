@@ -6,8 +6,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
 from napari_flock.annotation.project import location
-from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.forms import Form, Report
+from napari_flock.plugin.qt import dialogs
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import tifffile
 from qtpy.QtCore import Qt
 
 from napari_flock import Annotator
-from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.reading_forms import ChannelsForm, ColumnsForm
 from napari_flock.plugin.annotate.widget import AnnotateWidget
+from napari_flock.plugin.qt import dialogs
 
 
 def take_offer(person, text):

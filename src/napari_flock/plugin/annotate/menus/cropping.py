@@ -11,12 +11,12 @@ from napari.layers import Image, Labels
 from qtpy.QtWidgets import QWidget
 
 from napari_flock.errors import InputError
-from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.forms import Form
 from napari_flock.plugin.annotate.menus.transfer import new_folder
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.views.follower import Follower, is_preview
-from napari_flock.plugin.layers import LayerState, Source, read_layers
+from napari_flock.plugin.layers.sources import LayerState, Source, read_layers
+from napari_flock.plugin.qt import dialogs
 
 _TILES = "Square tiles"
 

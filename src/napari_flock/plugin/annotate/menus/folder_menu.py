@@ -10,14 +10,14 @@ from qtpy.QtWidgets import QMenu, QWidget
 
 from napari_flock.annotation.folder.channel_files import EXAMPLE
 from napari_flock.annotation.project.location import PROJECT_NAME, is_private, remember_project
-from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.forms import Report
 from napari_flock.plugin.annotate.menus.reading_forms import ChannelsForm
 from napari_flock.plugin.annotate.menus.transfer import Transfer
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.views.label_bar import menu_text
 from napari_flock.plugin.annotate.views.notice import Notice, Offer
-from napari_flock.plugin.background import Worker
+from napari_flock.plugin.qt import dialogs
+from napari_flock.plugin.qt.worker import Worker
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator

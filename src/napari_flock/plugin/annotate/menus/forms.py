@@ -10,9 +10,9 @@ from qtpy.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QVBoxLayou
 
 from napari_flock.annotation.folder.patterns import path_fields
 from napari_flock.errors import InputError
-from napari_flock.io.spreadsheet import write_csv
-from napari_flock.plugin import dialogs
-from napari_flock.plugin.background import Worker, plain_label
+from napari_flock.io.tables.spreadsheet import write_csv
+from napari_flock.plugin.qt import dialogs
+from napari_flock.plugin.qt.worker import Worker, plain_label
 
 CSV_FILES = "CSV tables (*.csv *.CSV *.tsv *.txt);;All files (*)"
 

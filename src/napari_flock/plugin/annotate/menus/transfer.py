@@ -12,10 +12,10 @@ from qtpy.QtWidgets import QMenu, QWidget
 from napari_flock.annotation.exchange.label_cells import UnclearTable
 from napari_flock.annotation.exchange.label_tables import Columns, guess_columns, read_label_table
 from napari_flock.annotation.folder.patterns import guess_pattern
-from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.menus.forms import CSV_FILES, PatternForm, Report
 from napari_flock.plugin.annotate.menus.reading_forms import ColumnsForm
 from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.qt import dialogs
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator

@@ -16,7 +16,7 @@ from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job, Progress
 from napari_flock.plugin.annotate.state.page import Tick
 from napari_flock.plugin.annotate.state.waiting_ticks import Ticks, WaitingTicks
-from napari_flock.plugin.background import Worker
+from napari_flock.plugin.qt.worker import Worker
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator

@@ -9,13 +9,13 @@ from qtpy.QtWidgets import QMenu
 
 from napari_flock.errors import InputError
 from napari_flock.io.pictures import MAX_PIXELS, SUFFIXES, shrunk
-from napari_flock.plugin import dialogs
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
-from napari_flock.plugin.background import plain_tooltip
-from napari_flock.plugin.controls import button, row
-from napari_flock.plugin.layers import LayerState, read_layers
+from napari_flock.plugin.layers.sources import LayerState, read_layers
+from napari_flock.plugin.qt import dialogs
+from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.worker import plain_tooltip
 
 _MODES = [
     ("Likeliest", "likeliest"),

@@ -10,8 +10,8 @@ from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
-from napari_flock.plugin.background import plain_label
-from napari_flock.plugin.controls import button, row
+from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.worker import plain_label
 
 if TYPE_CHECKING:
     from napari_flock.annotation.results import AuditSample

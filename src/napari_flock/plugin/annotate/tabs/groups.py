@@ -12,7 +12,7 @@ from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.annotate.views.loader import Look, ThumbnailLoader, render, to_pixmap
-from napari_flock.plugin.controls import button
+from napari_flock.plugin.qt.controls import button
 
 if TYPE_CHECKING:
     from napari_flock.annotation.results import Group

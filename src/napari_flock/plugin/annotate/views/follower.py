@@ -9,8 +9,8 @@ from qtpy.QtCore import QObject, QTimer
 from qtpy.QtWidgets import QWidget
 
 from napari_flock.io.pictures import load_stack
-from napari_flock.plugin.background import Worker
-from napari_flock.plugin.canvas import remove_layers
+from napari_flock.plugin.qt.canvas import remove_layers
+from napari_flock.plugin.qt.worker import Worker
 
 if TYPE_CHECKING:
     from napari_flock.features.scale import IntensityScale

@@ -8,7 +8,7 @@ from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
 from napari_flock.plugin.annotate.views.tile import describe, draw_tile
-from napari_flock.plugin.background import plain_tooltip
+from napari_flock.plugin.qt.worker import plain_tooltip
 
 # Ticks are made, and copied for undo, on the GUI thread, which more would stall.
 MOST_TICKED_AT_ONCE = 20_000

@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QComboBox, QLineEdit, QMenu, QWidget
 
 from napari_flock.annotation.project.labelling import MAX_NAME_LENGTH, label_name
 from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
-from napari_flock.plugin.controls import button, row
+from napari_flock.plugin.qt.controls import button, row
 
 
 def menu_text(text: str) -> str:

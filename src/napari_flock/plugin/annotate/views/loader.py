@@ -11,7 +11,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtGui import QImage, QPixmap
 
 from napari_flock.execution import Job
-from napari_flock.plugin.background import Worker, explain
+from napari_flock.plugin.qt.worker import Worker, explain
 
 if TYPE_CHECKING:
     from napari_flock.annotation.index.thumbnails import Thumbnails

@@ -5,8 +5,8 @@ from functools import partial
 
 from qtpy.QtWidgets import QPushButton, QWidget
 
-from napari_flock.plugin.background import plain_label
-from napari_flock.plugin.controls import button, row
+from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.worker import plain_label
 
 Offer = tuple[str, Callable[[], object]]
 

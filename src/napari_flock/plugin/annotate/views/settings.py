@@ -5,7 +5,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QMenu, QVBoxLayout, QWidget
 
 from napari_flock.plugin.annotate.views.loader import Look
-from napari_flock.plugin.controls import button, row
+from napari_flock.plugin.qt.controls import button, row
 
 _PAGE_SIZES = (10, 20, 30, 50, 100, 200, 500)
 

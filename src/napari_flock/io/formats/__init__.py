@@ -1,0 +1,1 @@
+"""A reader for each format, and a writer for those that take labels."""

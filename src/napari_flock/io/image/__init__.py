@@ -1,0 +1,1 @@
+"""An image in memory or read lazily: its record, axes, channels and place."""

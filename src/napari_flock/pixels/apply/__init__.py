@@ -1,0 +1,1 @@
+"""Labelling and measuring an image block by block."""

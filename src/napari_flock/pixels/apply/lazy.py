@@ -1,0 +1,75 @@
+"""Results that are computed only where they are looked at, for images larger than memory."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.pixels.prepare.blocks import Block, block_in_cell, block_shape
+
+_COARSEST_EDGE = 512
+
+
+def lazily(
+    function: Callable[[Block], np.ndarray], record: ImageRecord, halo: int, dtype: type, leading: tuple[int, ...] = ()
+) -> Any:
+    """Return the dask array of ``function`` of each block; each result has the ``leading`` axes first."""
+    import dask.array as da
+
+    chunks = da.core.normalize_chunks((*leading, *block_shape(record, halo)), (*leading, *record.shape))
+    meta: np.ndarray = np.empty((0,) * len(chunks), dtype)
+    return da.map_blocks(
+        _Chunk(function, record, halo), name=f"flock-{uuid.uuid4().hex}", chunks=chunks, dtype=dtype, meta=meta
+    )
+
+
+class _Chunk:
+    """Not a dataclass, in which dask would find a dask image and make every chunk depend on all of it."""
+
+    def __init__(self, function: Callable[[Block], np.ndarray], record: ImageRecord, halo: int) -> None:
+        self.function, self.record, self.halo = function, record, halo
+
+    def __call__(self, block_id: tuple[int, ...] = ()) -> np.ndarray:
+        cell = block_id[-len(self.record.shape) :]
+        return self.function(block_in_cell(self.record, cell, block_shape(self.record, self.halo), self.halo))
+
+    def __dask_tokenize__(self) -> str:
+        return uuid.uuid4().hex  # Else dask would hash the whole image.
+
+
+def coarser_records(record: ImageRecord) -> list[ImageRecord]:
+    """Return the image at ever lower resolution: the source's own levels, or else every 2nd, 4th... pixel."""
+    levels = list(record.levels)
+    shape = tuple(record.data.shape)
+    while (
+        not record.levels
+        and max(size for size, axis in zip(shape, record.axes, strict=True) if axis in "YX") > _COARSEST_EDGE
+    ):
+        shape = tuple(-(-size // 2) if axis in "YX" else size for size, axis in zip(shape, record.axes, strict=True))
+        levels.append(_Strided(record.data, shape, record.data.dtype))
+    coarser = [replace(record, data=level, levels=()) for level in levels]
+    if record.valid is None:
+        return coarser
+    return [replace(level, valid=_Strided(record.valid, level.shape, np.dtype(bool))) for level in coarser]
+
+
+@dataclass(frozen=True, eq=False)
+class _Strided:
+    """An array seen at a smaller shape."""
+
+    source: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, window: Window) -> np.ndarray:
+        cuts, sizes = [], []
+        for part, size, full in zip(window, self.shape, self.source.shape, strict=True):
+            start, stop, _ = part.indices(size)
+            step = round(full / size)
+            cuts.append(slice(min(start * step, full - 1), stop * step, step))
+            sizes.append(stop - start)
+        found = load(self.source[tuple(cuts)])
+        return np.pad(found, [(0, size - got) for size, got in zip(sizes, found.shape, strict=True)], "edge")

@@ -1,0 +1,1 @@
+"""Finding classes and their count in one or many samples."""

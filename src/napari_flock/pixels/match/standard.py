@@ -1,0 +1,84 @@
+"""What a model keeps of the images that it was fitted on, to bring every other image to its classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_flock.execution import Job, one_blas_thread
+from napari_flock.pixels.fit.fitting import Fit
+from napari_flock.pixels.match.gains import Match
+from napari_flock.pixels.match.ground import Ground, Place
+from napari_flock.pixels.match.matching import Matcher, Reference
+from napari_flock.pixels.match.misfit import Misfit, layout, misfit_of
+from napari_flock.pixels.match.profile import Probe
+from napari_flock.pixels.prepare.preparation import Prepared
+from napari_flock.pixels.prepare.sampling import Sample
+
+_SAME = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Standard:
+    """The rule by which a model meets images.
+
+    Attributes
+    ----------
+    scaling : str
+        "per-image" if images are matched, and "fixed" if their values are taken as they are.
+    background : str
+        That setting, as it was in the fit.
+    reference : Reference
+    ground : Ground or None
+        The map of what the images showed, if they all showed the same.
+    tolerated : float or None
+        The unlikeness up to which an image is left as it is; None where the images' own scales meant nothing.
+    layout : ndarray of shape (K,) or None
+        How far out each class lies, where images are bodies of one build, as brains are.
+    """
+
+    scaling: str
+    background: str
+    reference: Reference
+    ground: Ground | None = None
+    tolerated: float | None = None
+    layout: np.ndarray | None = None
+
+    def matcher(self, found: Fit) -> Matcher:
+        """Return what matches images to the partition that the fit chose, whichever is in use now."""
+        return Matcher(found.space, found.partitions[len(self.reference.profile.shares)], self.reference)
+
+    def match(self, sample: Sample, place: Place | None, found: Fit) -> Match:
+        """Return the match of one image or frame."""
+        if self.scaling == "fixed":
+            return Match.none(len(sample.values))
+        if self.ground is None or (match := self.ground.match(sample, place)) is None:
+            return self.matcher(found).match(Probe.of(sample), self.tolerated)
+        # On the same ground the classes do not move, or their moves would pass for change.
+        ends = self.reference.ends.T
+        is_same = (np.abs(match.of(ends) - ends) <= _SAME * np.ptp(ends, axis=1, keepdims=True)).all()
+        return Match.none(len(ends)) if is_same else match
+
+    def matched(self, image: Prepared, found: Fit, job: Job) -> Prepared:
+        """Return an image with its match. A time series has a gain and an offset for each frame."""
+        place = Place.of(image.record)
+        with one_blas_thread:
+            if not image.frames or self.scaling == "fixed":
+                return replace(image, match=self.match(image.shaded, place, found))
+            matches = []
+            for done, sample in enumerate(image.frames.values()):
+                job.report(done / len(image.frames), "Matching frames")
+                matches.append(self.match(sample, place, found))
+        frames = np.arange(image.record.shape[image.record.pixel_axes.index("T")])
+        gain, offset = (
+            np.transpose([np.interp(frames, list(image.frames), channel) for channel in np.transpose(terms)])
+            for terms in ([match.gain for match in matches], [match.offset for match in matches])
+        )
+        bases = [match.basis for match in matches if match.basis != "nothing"] or ["nothing"]
+        return replace(image, match=Match(gain, offset, max(bases, key=bases.count)))
+
+    def misfit(self, image: Prepared, found: Fit) -> Misfit:
+        """Return how badly the classes suit a matched image."""
+        matcher, probe = self.matcher(found), Probe.of(image.corrected)
+        trial = matcher.trial(probe, Match.none(len(probe.values)))
+        strayed = None if self.layout is None or len(probe.positions) != 3 else layout(probe, matcher) - self.layout
+        return misfit_of(trial, self.reference.profile, strayed, is_fixed=self.scaling == "fixed")

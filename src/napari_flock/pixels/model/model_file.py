@@ -1,0 +1,237 @@
+"""The JSON form of a `PixelModel`, and the checks that a file from anywhere has to pass."""
+
+import json
+import math
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from napari_flock.clustering.mixture import MOST_FEATURES, Mixture
+from napari_flock.errors import InputError
+from napari_flock.pixels.fit.fitting import Fit
+from napari_flock.pixels.match.format_1 import Format1
+from napari_flock.pixels.match.standard import Standard
+from napari_flock.pixels.model.choice import Choice, Redraws
+from napari_flock.pixels.model.edits import Edit, Merge, Split
+from napari_flock.pixels.model.legend import Entry
+from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.model.standard_file import StoredFormat1, StoredStandard, format_1_from, standard_from
+from napari_flock.pixels.model.stored import Feature, Part, Positive, require, shaped
+from napari_flock.pixels.prepare.channels import Channels
+from napari_flock.pixels.prepare.preparation import MOST_CHANNELS
+from napari_flock.pixels.prepare.space import FeatureSpace
+from napari_flock.pixels.settings import MOST_CLASSES, Settings
+
+FORMAT = "napari-flock pixel model"
+FORMAT_VERSION = 2
+MOST_BYTES = 16_000_000
+_MOST_EDITS = 256
+
+_Number = Annotated[int, Field(ge=1, le=MOST_CLASSES)]
+
+
+class _Mixture(Part):
+    shares: list[Annotated[float, Field(gt=0, le=1.001)]] = Field(min_length=1, max_length=MOST_CLASSES)
+    means: list[list[Feature]]
+    covariances: list[list[list[Feature]]]
+
+
+class _Merge(Part):
+    merge: list[_Number] = Field(min_length=2)
+
+
+class _Split(Part):
+    split: _Number
+    halves: _Mixture
+
+
+class _Class(Part):
+    name: str | None
+    color: str
+
+
+class _Normalisation(Part):
+    origin: list[float] = Field(min_length=1, max_length=MOST_CHANNELS)
+    width: list[Positive]
+    roots: int = Field(ge=0, le=3)
+    basis: list[list[Feature]]
+    shift: list[Feature] = Field(min_length=1, max_length=MOST_FEATURES)
+    gaps: list[list[float]] | None
+
+
+class _Choice(Part):
+    scores: dict[_Number, float | None]
+    count: _Number
+    is_clear: bool
+    redraws: list[_Number]
+
+
+class _File(Part):
+    format: str
+    format_version: int
+    written_by: str
+    classes: list[_Class]
+    channels: Channels
+    settings: dict[str, int | float | str | None]
+    normalisation: _Normalisation
+    zero_is_class: bool
+    is_spatial: bool
+    count: _Number
+    edits: list[_Merge | _Split] = Field(max_length=_MOST_EDITS)
+    choice: _Choice
+    partitions: list[_Mixture]
+    standard: StoredStandard | None = None
+    format_1: StoredFormat1 | None = None
+
+
+class _Scored(_Mixture):
+    score: float
+
+
+class _ChangedSinceFormat1(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+    channels: list[str] | None
+    normalisation: dict[str, Any]
+    reference: dict[str, Any]
+    chosen_count: _Number
+    is_clear: bool
+    partitions: list[_Scored]
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of a file of format 1 in today's form."""
+    old = _ChangedSinceFormat1.model_validate(content)
+    scores = {len(item.shares): item.score for item in old.partitions}
+    space, gone = old.normalisation, ("chosen_count", "firmness", "is_clear", "reference")
+    levels = space.pop("levels", None)
+    require(space.pop("scaling", None) == ("fixed" if levels is None else "per-image"), "its scaling is not valid")
+    return {key: value for key, value in content.items() if key not in gone} | {
+        "channels": {"count": len(space.get("origin", ())), "names": old.channels},
+        "normalisation": {"roots": space.pop("takes_root", None), **space},
+        "choice": {"scores": scores, "count": old.chosen_count, "is_clear": old.is_clear, "redraws": []},
+        "partitions": [item.model_dump(exclude={"score"}) for item in old.partitions],
+        "format_1": old.reference | {"levels": levels},
+    }
+
+
+def encode(model: PixelModel) -> str:
+    """Return a model as JSON, a line for each top-level key."""
+    content = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": model.version,
+        "classes": [asdict(entry) for entry in model.legend],
+        "channels": asdict(model.channels),
+        "settings": asdict(model.settings),
+        "normalisation": asdict(model.found.space),
+        "zero_is_class": model.zero_is_class,
+        "is_spatial": model.is_spatial,
+        "count": model.count,
+        "edits": [
+            {"merge": edit.classes}
+            if isinstance(edit, Merge)
+            else {"split": edit.number, "halves": asdict(edit.halves)}
+            for edit in model.edits
+        ],
+        "choice": {
+            "scores": {count: score if math.isfinite(score) else None for count, score in model.scores.items()},
+            "count": model.chosen_count,
+            "is_clear": model.has_clear_classes,
+            "redraws": model.choice.redraws.counts,
+        },
+        "partitions": [asdict(item) for item in model.found.partitions.values()],
+        "format_1" if isinstance(model.standard, Format1) else "standard": asdict(model.standard),
+    }
+    lines = (f'"{key}": {json.dumps(value, default=_plain, ensure_ascii=False)}' for key, value in content.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _plain(value: np.ndarray | np.generic) -> Any:
+    return value.tolist()
+
+
+def decode(text: str | bytes) -> PixelModel:
+    """Return the model in ``text``, or raise an `InputError` that says what is wrong with it."""
+    if len(text) > MOST_BYTES:
+        raise InputError(f"A pixel model is at most {MOST_BYTES // 10**6} MB, and this is larger.")
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"This is not a pixel model, for it is not valid JSON: {error}.") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InputError(f'This is not a pixel model: it lacks "format": "{FORMAT}".')
+    if (version := content.get("format_version")) not in (1, FORMAT_VERSION):
+        raise InputError(
+            f"The model has format version {version!r:.20}, and this napari-flock reads up to {FORMAT_VERSION}. "
+            "If a newer release wrote it, upgrade napari-flock."
+        )
+    try:
+        model = _model(_File.model_validate(_from_format_1(content) if version == 1 else content))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"The model is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The model is damaged: {str(error).rstrip('.')}.") from error
+    object.__setattr__(model, "stored_text", text if isinstance(text, str) else text.decode(errors="replace"))
+    return model
+
+
+def _model(file: _File) -> PixelModel:
+    scale = file.normalisation
+    n_channels, n_features = len(scale.origin), len(scale.shift)
+    space = FeatureSpace(
+        np.array(scale.origin),
+        shaped("width", scale.width, n_channels),
+        scale.roots,
+        shaped("basis", scale.basis, n_features, n_channels),
+        np.array(scale.shift),
+        None if scale.gaps is None else shaped("gaps", scale.gaps, 3, n_channels),
+    )
+    partitions = {len(item.shares): _mixture(item, len(item.shares), n_features) for item in file.partitions}
+    require({file.count, file.choice.count} <= set(partitions), "it has no partition for its count")
+    require(set(file.choice.scores) == set(partitions), "its scores and partitions disagree")
+    require(not file.choice.is_clear or len(partitions) > 1, "it has only one partition")
+    count, *about = (value for key, value in asdict(file.channels).items() if key != "left_out")
+    is_described = count == n_channels and all(each is None or len(each) == count for each in about)
+    require(is_described, f"it does not describe {n_channels} channels")
+
+    count, edits = file.count, list[Edit]()
+    for edit in file.edits:
+        if isinstance(edit, _Merge):
+            require(edit.merge == sorted(set(edit.merge)) and edit.merge[-1] <= count, f"it cannot merge {edit.merge}")
+            edits.append(Merge(tuple(edit.merge)))
+            count -= len(edit.merge) - 1
+        else:
+            require(edit.split <= count < MOST_CLASSES, f"it cannot split class {edit.split}")
+            edits.append(Split(edit.split, _mixture(edit.halves, 2, n_features)))
+            count += 1
+    require(len(file.classes) == count, f"it has {count} classes, but names {len(file.classes)}")
+
+    standard: Standard | Format1
+    if file.format_1 is not None:
+        standard = format_1_from(file.format_1, n_channels, n_features)
+    elif file.standard is not None:
+        standard = standard_from(file.standard, partitions, n_channels, n_features)
+    else:
+        raise ValueError("it has no standard")
+    scores = {number: -math.inf if score is None else score for number, score in file.choice.scores.items()}
+    return PixelModel(
+        Settings(**file.settings),  # type: ignore[arg-type]
+        file.channels,
+        file.zero_is_class,
+        file.is_spatial,
+        Fit(space, partitions, Choice(scores, file.choice.count, file.choice.is_clear, Redraws(file.choice.redraws))),
+        standard,
+        file.count,
+        tuple(edits),
+        tuple(Entry(item.color, item.name) for item in file.classes),
+        file.written_by,
+    )
+
+
+def _mixture(part: _Mixture, count: int, n_features: int) -> Mixture:
+    covariances = shaped("covariances", part.covariances, count, n_features, n_features)
+    require(np.linalg.eigvalsh(covariances).min() > 1e-12, "a covariance is not positive definite")
+    return Mixture(shaped("shares", part.shares, count), shaped("means", part.means, count, n_features), covariances)

@@ -1,0 +1,69 @@
+"""Saving a Labels layer as it is on screen, for the widget and for napari's own Save."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+
+from napari_flock.errors import InputError
+from napari_flock.io.sources import refuse_replacing
+from napari_flock.io.writing import write_labels
+from napari_flock.plugin.layers.axes import guess_roles, role_of_name
+from napari_flock.plugin.layers.sources import LayerState, read_layers
+
+_MOST_NAMED = 255
+
+
+@dataclass(frozen=True, eq=False)
+class LabelsOnScreen:
+    """A Labels layer's data, with the name and colour of each of its classes."""
+
+    layer: LayerState
+    names: list[str]
+    colors: list[str]
+
+    @classmethod
+    def of(cls, data: Any, options: dict[str, Any]) -> "LabelsOnScreen":
+        """Read a layer's data and options. The names are those in the columns index and name of its features."""
+        layer, features = LayerState.from_data(data, options), options["features"]
+        named = dict(zip(features["index"], features["name"], strict=True)) if {"index", "name"} <= {*features} else {}
+        count = int(max(named, default=0))
+        if isinstance(layer.levels[0], np.ndarray) and not named:
+            count = int(layer.levels[0].max())
+        labels = np.arange(1, min(count, _MOST_NAMED) + 1, dtype=np.int32)
+        colormap = options["colormap"]
+        lookup = getattr(colormap, "color_dict", None)
+        if lookup is None:
+            colors = colormap.model_copy(update={"use_selection": False}).map(labels.astype(np.uint8))
+        else:
+            colors = [lookup.get(label, lookup.get(None, (0, 0, 0))) for label in labels.tolist()]
+        return cls(
+            layer,
+            [str(named.get(label, f"Class {label}")) for label in labels.tolist()],
+            ["#{:02x}{:02x}{:02x}".format(*(round(255 * float(part)) for part in color[:3])) for color in colors],
+        )
+
+    def write(self, path: Path, **control: Any) -> None:
+        """Write the labels on the grid of the image that they came from, or else on the layer's own."""
+        layer, roles = self.layer, None
+        if layer.origin is None:
+            if len(layer.shape) > 4:
+                raise InputError(
+                    f"“{layer.name}” has {len(layer.shape)} axes; a label file has time and three of space."
+                )
+            known = ["time" if role_of_name(name) == "time" else None for name in layer.transform["axis_labels"]]
+            roles = guess_roles(layer.shape, known, is_one_channel=True)
+        source = read_layers([replace(layer, levels=layer.levels[:1])], roles)
+        labels = layer.levels[0]
+        if "C" in source.axes:
+            labels = labels[(slice(None),) * source.axes.index("C") + (0,)]
+        refuse_replacing([path], source.files)
+        write_labels(path, labels, source.record, names=self.names, colors=self.colors, **control)
+
+
+def files_shown(layers: Iterable[Any]) -> list[Path]:
+    """Return the files that the image and Labels layers among ``layers`` were read from."""
+    return [file for layer in layers if isinstance(layer, Image | Labels) for file in LayerState.of(layer).files]

@@ -1,0 +1,1 @@
+"""What both panels are built from: the worker, controls and dialogs."""

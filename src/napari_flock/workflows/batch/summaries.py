@@ -1,0 +1,119 @@
+"""The model, tables and pages of overlays that sum up a batch's folder. They are made from the receipts alone."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from napari_flock.io.tables.spreadsheet import write_csv
+from napari_flock.pixels.apply.table import FRAME, TIME
+from napari_flock.workflows.batch.checks import reasons_to_look
+from napari_flock.workflows.batch.fingerprints import holds
+from napari_flock.workflows.batch.report import BatchReport
+from napari_flock.workflows.outputs import overlays
+from napari_flock.workflows.outputs.class_tables import AREAS, LOOKUP, MODEL, VOLUMES, lookup_table
+from napari_flock.workflows.outputs.own_files import SOFTWARE
+from napari_flock.workflows.outputs.receipts import Receipt, Receipts
+
+_COLUMNS_OF_AN_IMAGE = ("misfit", "poor_fit", "edited", "what_to_check")
+"""The facts of a receipt that follow the class sizes in each of an image's rows."""
+
+
+def names(folder: Path) -> list[str]:
+    """Return the names that summaries may take in ``folder``."""
+    pages = [path.name for path in folder.glob("overlays-*.png") if re.fullmatch(r"overlays-\d+\.png", path.name)]
+    return [MODEL, LOOKUP, VOLUMES, AREAS, _page_name(1), *sorted(pages)]
+
+
+def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], key: str) -> None:
+    """Write the summaries of the ``counted`` label files, and fill in the report."""
+    if not counted:
+        return
+    # Flags depend on the other images, so they are worked out on every run and never stored.
+    reasons = reasons_to_look([receipt.facts for receipt in counted], shared=report.model is not None)
+    counted = [
+        replace(receipt, facts=receipt.facts | {"poor_fit": bool(reason), "what_to_check": reason})
+        for receipt, reason in zip(counted, reasons, strict=True)
+    ]
+    earlier, images = receipts.read(), [receipt.facts for receipt in counted]
+    report.reasons = {each["image"]: each["what_to_check"] for each in images if each["poor_fit"]}
+    report.poor_fits, report.edited = list(report.reasons), [each["image"] for each in images if each["edited"]]
+    report.notes = {each["image"]: each["notes"] for each in images if each.get("notes")}
+    report.table = _sizes(images)
+    tables = {
+        name: _sizes([each for each in images if each["table"] == name])
+        for name in sorted({each["table"] for each in images})
+    }
+    legend = []
+    if (model := report.model) is not None:
+        if not holds(receipts.folder / MODEL, model):
+            with receipts.writing(MODEL, {"rule": key}) as path:
+                model.save(path)
+        else:  # It may be the very file that is being applied.
+            facts = earlier[MODEL].facts if MODEL in earlier and earlier[MODEL].facts["rule"] == key else {"rule": key}
+            receipts.save(replace(receipts.as_it_is(MODEL), facts=facts))
+        report.summaries.append(report.folder / MODEL)
+        legend = list(zip(model.names, model.colors, strict=True))
+        tables[LOOKUP] = lookup_table(model.names, model.colors)
+    for name, table in tables.items():
+        with receipts.writing(name, {"rule": key}) as path:
+            write_csv(table, path)
+        report.summaries.append(report.folder / name)
+    report.summaries += [report.folder / name for name in _write_pages(receipts, counted, legend, key)]
+
+    # An untouched summary of other classes would be taken for this run's.
+    for name, receipt in earlier.items():
+        if not receipt.is_labels and report.folder / name not in report.summaries and receipts.describes(receipt):
+            (receipts.folder / name).unlink()
+
+
+def withdraw(receipts: Receipts, before: dict[str, Receipt]) -> None:
+    """Remove the tables of a run that stops after it has changed label files, of which they are no longer true."""
+    with suppress(OSError):
+        now = receipts.read()
+        labels = [{name: each.checksum for name, each in state.items() if each.is_labels} for state in (before, now)]
+        for name in (VOLUMES, AREAS) if labels[0] != labels[1] else ():
+            if name in now and receipts.describes(now[name]):
+                (receipts.folder / name).unlink()
+
+
+def _sizes(images: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    sizes = pd.DataFrame({"image": facts["image"], **row} for facts in images for row in facts["rows"])
+    if FRAME in sizes:  # An image without time, among series, is their frame 0.
+        sizes[FRAME] = sizes[FRAME].fillna(0).astype(int)
+        sizes = sizes[sorted(sizes.columns, key=lambda name: name not in ("image", FRAME, TIME))]
+    return sizes.assign(
+        **{name: [facts[name] for facts in images for _ in facts["rows"]] for name in _COLUMNS_OF_AN_IMAGE}
+    )
+
+
+def _write_pages(receipts: Receipts, counted: Sequence[Receipt], legend: list[tuple[str, str]], key: str) -> list[str]:
+    worst_first, written = sorted(counted, key=lambda receipt: not receipt.facts["poor_fit"]), []
+    signature = PngInfo()
+    signature.add_text("Software", SOFTWARE)
+    for number, start in enumerate(range(0, len(counted), overlays.TILES_ON_A_PAGE), 1):
+        tiles = [_tile(receipts, receipt) for receipt in worst_first[start : start + overlays.TILES_ON_A_PAGE]]
+        with receipts.writing(_page_name(number), {"rule": key}) as path:
+            overlays.overlay_page(tiles, legend).save(path, compress_level=3, pnginfo=signature)
+        written.append(_page_name(number))
+    return written
+
+
+def _page_name(number: int) -> str:
+    return "overlays.png" if number == 1 else f"overlays-{number}.png"
+
+
+def _tile(receipts: Receipts, receipt: Receipt) -> overlays.Tile:
+    try:
+        with Image.open(receipts.thumbnail(receipt.name)) as stored:
+            picture = stored.convert("RGB")
+    except OSError:
+        picture = Image.new("RGB", (overlays.TILE_SIZE,) * 2)
+    facts = receipt.facts
+    return overlays.Tile(facts["image"] + " (edited)" * facts["edited"], picture, facts["what_to_check"])

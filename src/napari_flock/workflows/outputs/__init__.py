@@ -1,0 +1,1 @@
+"""What goes with label files: tables, overlays and receipts."""
