@@ -1,7 +1,7 @@
-"""The default on changed copies of the labelled images, and across seeds: python pixel_robustness.py DATA"""
+"""The default on changed copies of the images, and whether its firmness is true: python pixel_robustness.py DATA"""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,11 @@ def variants(family, image, valid, labels, rng):
         yield "40% bias field", image * bias[..., None], valid, labels
 
 
+def mirrored(array, number):
+    """One of the eight ways to lay an image down, by its first two axes."""
+    return np.rot90(array if number < 4 else array[::-1], number)
+
+
 def scores(image, valid, labels, rng):
     """The default's ARI and count, and the ARI of k-means told the true count."""
     scored = rng.choice(np.flatnonzero(valid & (labels > 0)), 50_000)
@@ -55,19 +60,31 @@ def scores(image, valid, labels, rng):
 
 
 if __name__ == "__main__":
-    rng, rows, steady = np.random.default_rng(2027), defaultdict(list), []
+    rng, rows, held = np.random.default_rng(2027), defaultdict(list), []
     for path in sorted(Path(sys.argv[1], "pixels").glob("*.npz")):
         case, family = np.load(path), path.stem.split("_")[0]
+        if "needs_examples" in case:
+            continue
         image, valid, labels = case["image"], case["valid"], case["labels"]
+        model = classify(image, channel_axis=-1, mask=valid, lazy=True).model
+        # Another sample and another seed each time: mirroring the image moves every pixel that is drawn.
         counts = [
-            classify(image, channel_axis=-1, mask=valid, lazy=True, random_state=seed).n_clusters for seed in range(10)
+            classify(
+                mirrored(image, seed), mask=mirrored(valid, seed), channel_axis=-1, lazy=True, random_state=seed
+            ).n_clusters
+            for seed in range(1, 7)
         ]
-        steady.append(max(Counter(counts).values()) >= 9)
-        print(f"  {path.stem:34} counts by seed {counts}", flush=True)
+        held.append((model.firmness, counts.count(model.n_clusters) / len(counts)))
+        print(f"  {path.stem:34} {model.n_clusters} classes, firmness {model.firmness}, again {counts}", flush=True)
         for name, *changed in variants(family, image, valid, labels, rng):
             rows[family, name].append(scores(*changed, rng))
-    print(f"\nThe count agrees on at least 9 of 10 seeds for {sum(steady)} of {len(steady)} images.")
+    firmness, again = np.transpose(held)
+    bands = {"1": firmness == 1, "0.7 to 0.9": (firmness < 1) & (firmness > 0.65), "0.6 or less": firmness < 0.65}
     print_table(
-        ["Family", "Change", "Default", "k-means told the count", "Counts found"],
-        ([*key, *np.mean(found, axis=0)[:2], " ".join(str(row[2]) for row in found)] for key, found in rows.items()),
+        ["Firmness", "Images", "Same count on another sample"],
+        ([name, band.sum(), again[band].mean()] for name, band in bands.items() if band.any()),
+    )
+    print_table(
+        ["Family", "Change", "Default", "k-means told the count", "Median count"],
+        ([*key, *np.mean(found, axis=0)[:2], int(np.median(found, axis=0)[2])] for key, found in rows.items()),
     )
