@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from napari_flock.errors import InputError
@@ -55,3 +56,12 @@ def test_bands_are_grouped_by_product_and_put_in_order():
     scenes = scenes_among(files)
     assert list(scenes) == ["june", "july"]
     assert channel_names(scenes["july"]) == ["B08", "B8A", "B09", "B11"]
+
+
+def test_ranges_of_channels(tmp_path):
+    for number in range(1, 18):
+        tifffile.imwrite(tmp_path / f"scene_B{number}.tif", np.arange(20, dtype=np.uint8).reshape(4, 5) + number)
+    for wanted, numbers in [(["1-6"], range(1, 7)), (["b2 - B4", 9], [2, 3, 4, 9]), (["3–1"], [3, 2, 1])]:
+        assert read_image(tmp_path, channels=wanted).data[:, 0, 0].tolist() == list(numbers)
+    with pytest.raises(InputError, match="no channel 1-18"):
+        read_image(tmp_path, channels=["1-18"])

@@ -18,7 +18,7 @@ from napari_flock.io.bands.stacking import stacked
 from napari_flock.io.filenames import StrPath
 from napari_flock.io.formats.opening import open_file
 from napari_flock.io.image.axes import with_axes
-from napari_flock.io.image.channels import channel_indices, picked, without_axes
+from napari_flock.io.image.channels import NUMBERS, channel_indices, picked, without_axes
 from napari_flock.io.image.lazy import reading
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.image.spectra import Band, measures_by_name
@@ -49,8 +49,9 @@ def read_image(
     axes : str, optional
         A letter of TCZYX for each axis, in place of those that the file gives.
     channels : list of str or int, optional
-        The channels to keep, by name, by what they measure (``"red"``, ``"nir"``) or by number from 1. By default,
-        all but cloud layers, and a whole product's thermal, panchromatic and cirrus files.
+        The channels to keep, by name, by what they measure (``"red"``, ``"nir"``) or by number from 1, or ranges
+        such as ``"1-6"`` and ``"B2-B5"``. By default, all but cloud layers, and a whole product's thermal,
+        panchromatic and cirrus files.
     series : int, optional
         Which image to read from a file that holds several, counted from 1.
     lazy : bool, optional
@@ -115,7 +116,7 @@ def _joined(
     sensors = {sensor_of(path) if band_names.band_of(path) else None for path in paths}
     measures = measures_by_name(names, sensors.pop() if len(sensors) == 1 else None)
     known, wanted, left_out = list(map(Band, measures)), list(range(len(paths))), []
-    if channels and not any(str(channel).strip().isdecimal() and str(channel) not in names for channel in channels):
+    if channels and not any(NUMBERS.fullmatch(str(channel)) and str(channel) not in names for channel in channels):
         with suppress(InputError):  # They may be channels within the files.
             wanted, channels = channel_indices(names, len(names), channels, origin, known), None
     elif not (channels or every_band):

@@ -1,5 +1,6 @@
 """Choosing among an image's channels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,8 @@ from napari_flock.io.image.spectra import Band, measures_by_name, plain_name, po
 
 PER_CHANNEL = ("channel_names", "nodata", "value_scale", "value_offset", "bands")
 """The fields of a record that hold a value for each channel."""
+NUMBERS = re.compile(r"\s*\d+(?:\s*[-–]\s*\d+)?\s*")
+"""Matches a channel's number, or a range of them."""
 
 
 def true_colour(names: Sequence[str] | None, bands: Sequence[Band] | None = None) -> list[int] | None:
@@ -65,17 +68,37 @@ def channel_indices(
     source: object,
     bands: Sequence[Band] | None = None,
 ) -> list[int]:
-    """Return the positions of channels that are given by name, by what they measure, or by number from 1."""
-    known = {str(number): number - 1 for number in range(1, count + 1)}
-    known |= positions([band.measures for band in bands or ()]) | positions([plain_name(name) for name in names or ()])
+    """Return the positions of channels that are given by name, by what they measure, or by number from 1.
+
+    Two of those with a dash between them, such as ``1-6`` or ``B2-B5``, stand for all from one to the other.
+    """
+    meanings = positions([band.measures for band in bands or ()]) | positions(
+        [plain_name(name) for name in names or ()]
+    )
+    known = {str(number): number - 1 for number in range(1, count + 1)} | meanings
     known |= {name.casefold(): index for index, name in enumerate(names or ())}
-    keys = [key if (key := str(channel).strip().casefold()) in known else plain_name(key) for channel in wanted]
-    if missing := [str(channel) for channel, key in zip(wanted, keys, strict=True) if key not in known]:
+
+    def position(text: str) -> int | None:
+        key = text.strip().casefold()
+        return known.get(key, None if NUMBERS.fullmatch(key) else known.get(plain_name(key)))
+
+    def span(text: str) -> Sequence[int]:
+        if (index := position(text)) is not None:
+            return [index]
+        for dash in re.finditer("[-–]", text):
+            first, last = position(text[: dash.start()]), position(text[dash.end() :])
+            if first is not None and last is not None:
+                return range(first, last + 1) if first <= last else range(first, last - 1, -1)
+        return []
+
+    spans = [span(str(channel)) for channel in wanted]
+    if missing := [str(channel) for channel, found in zip(wanted, spans, strict=True) if not found]:
         held = with_meanings(names, [band.measures for band in bands or ()]) if names else f"numbered 1 to {count}"
         raise InputError(f"{source} has no channel {', '.join(missing)}; its channels are {held}.")
-    if len({known[key] for key in keys}) < len(keys):
+    indices = [index for found in spans for index in found]
+    if len(set(indices)) < len(indices):
         raise InputError(f"A channel is named twice in {', '.join(map(str, wanted))}.")
-    return [known[key] for key in keys]
+    return indices
 
 
 def with_meanings(names: Sequence[str], measures: Sequence[str | None] | None) -> str:
