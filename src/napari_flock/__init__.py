@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from napari_flock.errors import Cancelled as Cancelled
     from napari_flock.errors import FlockError as FlockError
     from napari_flock.io.image.record import ImageRecord as ImageRecord
+    from napari_flock.io.labels.label_reading import is_label_file as is_label_file
+    from napari_flock.io.labels.label_reading import read_labels as read_labels
     from napari_flock.io.masks.mask_reading import read_mask as read_mask
     from napari_flock.io.reading import read_image as read_image
     from napari_flock.io.writing import write_labels as write_labels
@@ -46,9 +48,11 @@ _MODULES = {
     "crop_objects": "workflows.crops",
     "cut_tiles": "workflows.crops",
     "find_inputs": "workflows.inputs.finding",
+    "is_label_file": "io.labels.label_reading",
     "label_accuracy": "pixels.synthetic",
     "labels_from_crops": "workflows.crops",
     "read_image": "io.reading",
+    "read_labels": "io.labels.label_reading",
     "read_mask": "io.masks.mask_reading",
     "run_batch": "workflows.batch.run",
     "synthetic_image": "pixels.synthetic",

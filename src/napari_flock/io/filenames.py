@@ -19,6 +19,7 @@ RAW = (".img", ".hdr", ".dat", ".bsq", ".bil", ".bip")
 DICOM = (".dcm", ".ima")
 MICROSCOPE = (".nd2", ".czi", ".lif")
 IMAGE_SUFFIXES = (*NIFTI, *TIFF, *ZARR, *PHOTO, *RAW, *DICOM, *MICROSCOPE, ".jp2", ".vrt")
+PICTURE_SUFFIXES = frozenset({*PHOTO, *TIFF, *MICROSCOPE, ".jp2"}) - set(OME_TIFF)
 LABEL_SUFFIXES = (*NIFTI, *OME_TIFF, ".tiff", ".tif", *ZARR, ".png")
 
 _DICOM_INDEXES = ("DICOMDIR", "DIRFILE")

@@ -23,7 +23,6 @@ from napari_flock.io.formats.tiff.images import decode_tiff, is_evident
 from napari_flock.io.image.channels import without_alpha
 from napari_flock.io.image.record import ImageRecord
 
-SUFFIXES = frozenset({*filenames.PHOTO, *filenames.TIFF, *filenames.MICROSCOPE, ".jp2"}) - set(filenames.OME_TIFF)
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 2**30
 """The most that one picture may take once decoded, and as a file that is read whole."""

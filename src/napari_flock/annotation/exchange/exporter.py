@@ -17,7 +17,7 @@ from napari_flock.annotation.project.project import PathLike
 from napari_flock.annotation.suggester import Suggester
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.io.pictures import SUFFIXES
+from napari_flock.io.filenames import PICTURE_SUFFIXES
 from napari_flock.io.tables.spreadsheet import write_csv
 
 
@@ -103,5 +103,10 @@ class Exporter:
     def _check_target(self, path: Path) -> None:
         target = path.resolve()
         own = target.parent == self.project.location and target.name.startswith(MARKS_NAME)
-        if own or target.suffix.lower() in SUFFIXES or target == Path(self.index.features).resolve() or target.is_dir():
+        if (
+            own
+            or target.suffix.lower() in PICTURE_SUFFIXES
+            or target == Path(self.index.features).resolve()
+            or target.is_dir()
+        ):
             raise InputError(f"{path} is a folder, an image or one of the project's own files. Choose another name.")

@@ -15,7 +15,7 @@ import numpy as np
 
 from napari_flock.annotation.folder.catalogue import path_keys, positions
 from napari_flock.annotation.folder.scanning import Listing
-from napari_flock.io.pictures import SUFFIXES
+from napari_flock.io.filenames import PICTURE_SUFFIXES
 from napari_flock.io.tables.table_reading import names_a_picture
 
 NO_IMAGE, SEVERAL_IMAGES, ELSEWHERE = -1, -2, -3
@@ -137,7 +137,7 @@ def _endings(path: str) -> list[str]:
     parts = path.split("/")
     endings = ["/".join(parts[start:]) for start in range(len(parts))]
     suffix = path[path.rfind(".") :]
-    return endings + [ending.removesuffix(suffix) for ending in endings if suffix in SUFFIXES]
+    return endings + [ending.removesuffix(suffix) for ending in endings if suffix in PICTURE_SUFFIXES]
 
 
 def _lookup(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:

@@ -15,7 +15,7 @@ import xxhash
 from napari_flock.annotation.folder.channel_files import group_channel_files
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
-from napari_flock.io.pictures import SUFFIXES
+from napari_flock.io.filenames import PICTURE_SUFFIXES
 
 # Every path is held in memory. This is five times the largest folder that is benchmarked.
 MAX_IMAGES = 5_000_000
@@ -133,17 +133,17 @@ def _inspect(
         if entry.is_dir():
             if name.lower() not in _SYSTEM_FOLDERS:
                 below.append((f"{prefix}{name}/", entry.is_symlink()))
-        elif suffix in SUFFIXES:
+        elif suffix in PICTURE_SUFFIXES:
             status = entry.stat()
             if entry.is_file() and not getattr(status, "st_file_attributes", 0) & _WINDOWS_HIDDEN:
                 return status
         elif suffix in _OTHER_IMAGE_SUFFIXES:
             problems[prefix + name] = f"{suffix} files are not read here. Convert them to TIFF or PNG."
     except UnicodeEncodeError:
-        if suffix in SUFFIXES or entry.is_dir():
+        if suffix in PICTURE_SUFFIXES or entry.is_dir():
             problems[prefix + name.encode(errors="replace").decode()] = "Its name is not valid text. Rename it."
     except OSError as error:
-        if suffix in SUFFIXES:
+        if suffix in PICTURE_SUFFIXES:
             problems[prefix + name] = f"Cannot read the file: {error.strerror}."
     return None
 

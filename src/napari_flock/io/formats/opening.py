@@ -39,20 +39,31 @@ def open_file(path: Path, series: int | None, *, indexed: bool = False) -> Image
             from napari_flock.io.formats.microscopes.acquisitions import read_microscope
 
             return read_microscope(path, series)
-        if suffix in filenames.TIFF:
-            from napari_flock.io.formats.tiff.images import is_for_gdal, read_tiff
+        if is_gdal_raster(path):
+            from napari_flock.io.formats.rasters import read_raster
 
-            if not is_for_gdal(path) and not _has_world_file(path):
-                return read_tiff(path, series, indexed=indexed)
-        elif suffix in filenames.PHOTO and not _has_world_file(path):
+            return read_raster(path)
+        if suffix in filenames.TIFF:
+            from napari_flock.io.formats.tiff.images import read_tiff
+
+            return read_tiff(path, series, indexed=indexed)
+        if suffix in filenames.PHOTO:
             from napari_flock.io.formats.photos import read_photo
 
             return read_photo(path, indexed=indexed)
-        elif not suffix and filenames.header_beside(path) is None:
-            raise InputError(f"{path} is not in a format that can be read: {', '.join(filenames.IMAGE_SUFFIXES)}.")
-        from napari_flock.io.formats.rasters import read_raster
+        raise InputError(f"{path} is not in a format that can be read: {', '.join(filenames.IMAGE_SUFFIXES)}.")
 
-        return read_raster(path)
+
+def is_gdal_raster(path: Path) -> bool:
+    """Whether a file that is no NIfTI is read by GDAL: a TIFF or photo on a map, or a format that only GDAL knows."""
+    suffix = filenames.suffix(path)
+    if suffix in filenames.TIFF:
+        from napari_flock.io.formats.tiff.images import is_for_gdal
+
+        return is_for_gdal(path) or _has_world_file(path)
+    if suffix in filenames.PHOTO:
+        return _has_world_file(path)
+    return suffix in (*filenames.RAW, ".jp2", ".vrt") if suffix else filenames.header_beside(path) is not None
 
 
 def series_of(path: Path) -> list[str]:
@@ -74,11 +85,10 @@ def series_of(path: Path) -> list[str]:
             from napari_flock.io.formats.microscopes.acquisitions import microscope_series
 
             return microscope_series(path)
-        if filenames.suffix(path) in filenames.TIFF:
-            from napari_flock.io.formats.tiff.images import is_for_gdal, tiff_series
+        if filenames.suffix(path) in filenames.TIFF and not is_gdal_raster(path):
+            from napari_flock.io.formats.tiff.images import tiff_series
 
-            if not is_for_gdal(path) and not _has_world_file(path):
-                return tiff_series(path)
+            return tiff_series(path)
     return [path.name]
 
 

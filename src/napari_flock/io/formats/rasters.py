@@ -36,7 +36,7 @@ warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 def read_raster(path: Path) -> ImageRecord:
     """Open a raster lazily, with axes CYX, or YX if it has one unnamed band."""
-    path = _data_file(path) if filenames.suffix(path) == ".hdr" else path
+    path = data_file(path)
     with rasterio.open(path.absolute()) as dataset:
         if dataset.count == 0:
             raise InputError(f"{path} is a container of several rasters. Export the bands that you need as GeoTIFF.")
@@ -65,7 +65,10 @@ def read_raster(path: Path) -> ImageRecord:
         return without_alpha(record) if dataset.colorinterp[-1] == ColorInterp.alpha else record
 
 
-def _data_file(header: Path) -> Path:
+def data_file(header: Path) -> Path:
+    """Return the file that GDAL opens: for an ENVI header the data beside it, and else the file itself."""
+    if filenames.suffix(header) != ".hdr":
+        return header
     for sibling in filenames.visible_children(header.parent):
         raw = filenames.suffix(sibling) in (*filenames.RAW, "")
         if header.stem in (sibling.name, sibling.stem) and raw and filenames.is_image_file(sibling):

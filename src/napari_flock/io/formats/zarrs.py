@@ -84,6 +84,11 @@ def zarr_series(path: Path) -> list[str]:
     return [_attributes(image).get("multiscales", [{}])[0].get("name") or "unnamed" for image in images]
 
 
+def label_metadata(path: Path) -> dict[str, Any] | None:
+    """Return what an OME-Zarr label image says of its classes; None for any other image."""
+    return _attributes(zarr.open(path.absolute(), mode="r")).get("image-label")
+
+
 def _attributes(node: Any) -> dict[str, Any]:
     return dict(node.attrs.get("ome", node.attrs))
 

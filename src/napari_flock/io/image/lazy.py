@@ -10,7 +10,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -302,12 +302,22 @@ class Stacked(LazyArray):
 
 
 class Derived(LazyArray):
-    """A mask worked out window by window by a picklable function, which is given the window."""
+    """An array, by default a mask, worked out window by window by a picklable function, which is given the window."""
 
-    def __init__(self, shape: Sequence[int], function: Callable[[Window], np.ndarray]) -> None:
-        super().__init__(shape, bool)
+    def __init__(self, shape: Sequence[int], function: Callable[[Window], np.ndarray], dtype: Any = bool) -> None:
+        super().__init__(shape, dtype)
         self._function = function
 
     def fill(self, window: Window, out: np.ndarray) -> None:
         """Copy a window into ``out``."""
         out[...] = self._function(window)
+
+
+def repeated(array: Any, axis: int, count: int) -> Derived:
+    """Return a view with a new axis, along which the array is the same ``count`` times."""
+    shape = (*array.shape[:axis], count, *array.shape[axis:])
+    return Derived(shape, partial(_with_new_axis, array, axis), array.dtype)
+
+
+def _with_new_axis(array: Any, axis: int, window: Window) -> np.ndarray:
+    return np.expand_dims(load(array[window[:axis] + window[axis + 1 :]]), axis)

@@ -177,7 +177,7 @@ def _channel(record: ImageRecord, name: str) -> tuple[ImageRecord, str] | None:
         name = next((layers[layer] for layer in quality.CODES if layer in layers), name)
     try:
         (index,) = channel_indices(names, record.n_channels, [name], record.path, record.bands)
-    except InputError:
+    except ValueError:  # No such channel, or a range of several.
         return None
     return without_axes(picked(replace(record, levels=()), [index]), "C"), names[index] if names else f"band {name}"
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyogrio
 import shapely
+from pandas.api.types import is_numeric_dtype
 from pyproj import CRS
 
 from napari_flock.errors import InputError
@@ -14,6 +15,7 @@ from napari_flock.io.image.geometry import MapGrid
 from napari_flock.io.image.grids import bounds_text, crs_text, same_crs
 from napari_flock.io.image.lazy import LazyArray, reading
 from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.masks.class_fields import class_field, tidied
 from napari_flock.io.masks.warping import transformer
 
 Box = tuple[float, float, float, float]
@@ -49,13 +51,11 @@ class Features:
         return self.where(shapely.get_dimensions(self.shapes) == 2)
 
     def class_numbers(self) -> np.ndarray:
-        """Return the field of numbers that is called class, or else the only one."""
-        numeric = [name for name, values in self.fields.items() if values.dtype.kind in "iuf"]
-        named = [name for name in numeric if name.casefold() == "class"] or numeric
-        if len(named) != 1:
-            held = f"the fields {', '.join(numeric)}" if numeric else "no field of numbers"
-            raise InputError(f"{self.path} has {held}. To pick shapes by value, name their field of numbers “class”.")
-        return self.fields[named[0]]
+        """Return each shape's number in the field of classes."""
+        numeric = {name: column for name, values in self.fields.items() if is_numeric_dtype(column := tidied(values))}
+        if (chosen := class_field(self.path, numeric)) is None:
+            raise InputError(f"{self.path} has no field of numbers. To pick shapes by value, add one named “class”.")
+        return numeric[chosen].to_numpy()
 
 
 def read_features(path: Path, like: ImageRecord, *, layer: str | None = None) -> Features:
@@ -89,6 +89,13 @@ def read_features(path: Path, like: ImageRecord, *, layer: str | None = None) ->
         parts, owners = shapely.get_parts(features.shapes, return_index=True)
         features = replace(features.where(owners), shapes=parts)
     return features.where(shapely.intersects(features.shapes, shapely.box(0, 0, *grid.shape[::-1])))
+
+
+def read_fields(path: Path, layer: str | None = None) -> dict[str, np.ndarray]:
+    """Return each attribute's value for every shape of a file, wherever it lies."""
+    with reading(path):
+        meta, _, _, columns = pyogrio.raw.read(path, layer=layer or _only_layer(path), read_geometry=False)
+    return dict(zip(meta["fields"], columns, strict=True))
 
 
 def elsewhere(path: Path, like: ImageRecord) -> InputError:

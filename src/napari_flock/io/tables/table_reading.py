@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import pandas as pd
 
 from napari_flock.errors import InputError
-from napari_flock.io.pictures import SUFFIXES
+from napari_flock.io.filenames import PICTURE_SUFFIXES
 from napari_flock.io.tables.numbers import as_numbers, has_decimal_commas
 
 PATH_COLUMNS = ("path", "relativepath", "filepath", "imagepath", "file", "filename", "image", "imagename", "name")
@@ -27,7 +27,7 @@ _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _CELLPROFILER_FILE = re.compile(r"(image_)?filename_.+", re.IGNORECASE)
 _FOLDER_COLUMNS = ("folder", "subfolder", "directory", "dir", "pathname", "plate", "metadataplate", "plateid")
-_PICTURE = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})(?:\?.*)?$")
+_PICTURE = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, sorted(PICTURE_SUFFIXES)))})(?:\?.*)?$")
 
 
 def column_key(name: object) -> str:
@@ -43,7 +43,7 @@ def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
 
 def names_a_picture(text: str) -> bool:
     """Tell whether a cell ends like a picture's file."""
-    return text[text.rfind(".") :].lower() in SUFFIXES
+    return text[text.rfind(".") :].lower() in PICTURE_SUFFIXES
 
 
 def find_path_column(table: pd.DataFrame, names: Collection[str]) -> str | None:

@@ -8,7 +8,8 @@ from magicgui.widgets import ComboBox
 from qtpy.QtWidgets import QMenu
 
 from napari_flock.errors import InputError
-from napari_flock.io.pictures import MAX_PIXELS, SUFFIXES, shrunk
+from napari_flock.io.filenames import PICTURE_SUFFIXES
+from napari_flock.io.pictures import MAX_PIXELS, shrunk
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
@@ -72,7 +73,7 @@ class FindTab(Tab):
 
     def like_file(self) -> None:
         """Take any file as the example."""
-        kinds = f"Images ({' '.join(f'*{end} *{end.upper()}' for end in sorted(SUFFIXES))})"
+        kinds = f"Images ({' '.join(f'*{end} *{end.upper()}' for end in sorted(PICTURE_SUFFIXES))})"
         if path := dialogs.ask_file(self, "Find images like this one", kinds):
             self.like(path)
 

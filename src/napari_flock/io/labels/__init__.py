@@ -1,0 +1,1 @@
+"""Reading labels back with their names and colours: from label files, and from shapes with a class."""

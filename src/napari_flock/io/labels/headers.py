@@ -1,0 +1,113 @@
+"""What a label file itself says of its classes. No pixels are read."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from napari_flock.io import filenames
+from napari_flock.io.formats.opening import is_gdal_raster
+from napari_flock.io.image.lazy import reading
+from napari_flock.io.labels.lookup_tables import ClassKey, hex_color, key_of_rows
+
+_LEGEND_LINE = re.compile(r"(\d+): (.*)")
+# GDAL's codes for what a column of an attribute table is used for.
+_USES = {"2": "name", "5": "index", "6": "red", "7": "green", "8": "blue"}
+
+
+def stated_classes(path: Path) -> tuple[ClassKey, bool]:
+    """Return the names and colours in a file, and whether it says that its values are classes."""
+    suffix = filenames.suffix(path)
+    with reading(path):
+        if filenames.is_zarr(path):
+            return _of_zarr(path)
+        if filenames.is_nifti(path):
+            import nibabel
+
+            header: Any = nibabel.load(path).header
+            return ClassKey(), hasattr(header, "get_intent") and header.get_intent()[0] in ("label", "neuroname")
+        if is_gdal_raster(path):
+            key = _of_raster(path)
+            return key, bool(key.names or key.colors)
+        key = _of_tiff(path) if suffix in filenames.TIFF else _of_photo(path) if suffix in filenames.PHOTO else None
+        if key is not None and os.path.isfile(f"{path}.aux.xml"):  # noqa: PTH113 (a name may be too long)
+            key = _of_raster(path).over(key)
+        return key or ClassKey(), bool(key and key.names)
+
+
+def _of_zarr(path: Path) -> tuple[ClassKey, bool]:
+    from napari_flock.io.formats.zarrs import label_metadata
+
+    if (stated := label_metadata(path)) is None:
+        return ClassKey(), False
+    names = key_of_rows({**entry, "index": entry.get("label-value")} for entry in stated.get("properties", ())).names
+    colors = {int(each["label-value"]): hex_color(each["rgba"]) for each in stated.get("colors", ()) if "rgba" in each}
+    return ClassKey(names, colors), True
+
+
+def _of_tiff(path: Path) -> ClassKey:
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        xml, palette = tiff.ome_metadata, tiff.pages.first.colormap
+    names = _listed(ElementTree.fromstring(xml).findtext("{*}Image/{*}Description") or "") if xml else {}
+    if palette is None:
+        return ClassKey(names)
+    return _with_palette(names, (palette >> 8 if palette.max() > 255 else palette).T)
+
+
+def _of_photo(path: Path) -> ClassKey:
+    from PIL import Image
+
+    from napari_flock.io.formats.photos import PILLOW_FORMATS
+
+    with Image.open(path, formats=PILLOW_FORMATS) as picture:
+        palette = picture.palette if picture.mode == "P" else None  # getpalette would decode the pixels.
+        if palette is None:
+            return ClassKey()
+        entries = np.frombuffer(bytes(palette.palette), np.uint8).reshape(-1, len(order := palette.rawmode or "RGB"))
+        return _with_palette(_listed(picture.info.get("Description", "")), entries[:, [*map(order.index, "RGB")]])
+
+
+def _listed(description: str) -> dict[int, str]:
+    """Read the lines ``1: name`` with which `write_labels` describes a file."""
+    lines = [_LEGEND_LINE.fullmatch(line) for line in description.split("\n")]
+    return {int(line[1]): line[2] for line in lines if line} if all(lines) else {}
+
+
+def _of_raster(path: Path) -> ClassKey:
+    """Read the first band's categories, attribute table, tags and palette, which rasterio shows only in a VRT."""
+    import rasterio.shutil
+
+    from napari_flock.io.formats.rasters import data_file
+
+    with rasterio.open(data_file(path).absolute()) as dataset, rasterio.MemoryFile(ext=".vrt") as memory:
+        rasterio.shutil.copy(dataset, memory.name, driver="VRT")
+        band = ElementTree.fromstring(memory.read().decode(errors="replace")).find("VRTRasterBand")
+    if band is None:
+        return ClassKey()
+    tags = ((re.fullmatch(r"CLASS_(\d+)", tag.get("key", "")), tag.text) for tag in band.iterfind("Metadata/MDI"))
+    names = {int(found[1]): text for found, text in tags if found and text}
+    names |= {code: each.text for code, each in enumerate(band.iterfind("CategoryNames/Category")) if each.text}
+    columns = [_USES.get(each.findtext("Usage", ""), each.findtext("Name", "")) for each in band.iter("FieldDefn")]
+    # A table with no column of values has a row for each, from 0.
+    table = key_of_rows(
+        {"number": row.get("index"), **dict(zip(columns, (cell.text for cell in row), strict=False))}
+        for row in band.iter("Row")
+    )
+    palette = [[int(entry.get(part, 0)) for part in ("c1", "c2", "c3")] for entry in band.iterfind("ColorTable/Entry")]
+    return table.over(_with_palette(names | table.names, palette))
+
+
+def _with_palette(names: dict[int, str], entries: np.ndarray | Sequence[Sequence[int]]) -> ClassKey:
+    """Return the colours of the named classes, or else all but the black with which palettes are filled up."""
+    palette = np.array(entries, int).reshape(-1, 3)
+    if names:
+        return ClassKey(names, {code: hex_color(palette[code]) for code in names if code < len(palette)})
+    if (np.diff(palette, axis=0) >= 0).all():  # One that only brightens is a tint, and tells no classes apart.
+        return ClassKey()
+    return ClassKey({}, {code: hex_color(palette[code]) for code in np.flatnonzero(palette.any(axis=1)).tolist()})
