@@ -10,7 +10,8 @@ import rasterio
 import napari_flock as flock
 from napari_flock.errors import InputError
 from napari_flock.io.bands.band_names import product_files
-from napari_flock.io.image.channels import as_stored, true_colour
+from napari_flock.io.format_1 import as_stored
+from napari_flock.io.image.channels import true_colour
 from napari_flock.io.reading import read_image
 from napari_flock.workflows.single import notes_on
 

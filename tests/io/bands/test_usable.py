@@ -5,7 +5,8 @@ import tifffile
 
 import napari_flock as flock
 from napari_flock.errors import InputError
-from napari_flock.io.image.channels import as_stored, true_colour
+from napari_flock.io.format_1 import as_stored
+from napari_flock.io.image.channels import true_colour
 from napari_flock.io.reading import read_image
 
 COVER = np.digitize(np.arange(60), (20, 40)) + np.zeros((48, 1), int)

@@ -36,7 +36,7 @@ def open_file(path: Path, series: int | None, *, indexed: bool = False) -> Image
 
             return read_nifti(path)
         if suffix in filenames.MICROSCOPE:
-            from napari_flock.io.formats.microscopes.acquisitions import read_microscope
+            from napari_flock.io.formats.microscopes.images import read_microscope
 
             return read_microscope(path, series)
         if is_gdal_raster(path):
@@ -82,7 +82,7 @@ def series_of(path: Path) -> list[str]:
 
             return dicom_series(path)
         if filenames.suffix(path) in filenames.MICROSCOPE:
-            from napari_flock.io.formats.microscopes.acquisitions import microscope_series
+            from napari_flock.io.formats.microscopes.images import microscope_series
 
             return microscope_series(path)
         if filenames.suffix(path) in filenames.TIFF and not is_gdal_raster(path):

@@ -49,7 +49,7 @@ def picked(record: ImageRecord, indices: Sequence[int]) -> ImageRecord:
         if record.nodata and any(band.is_colour for at, band in enumerate(record.each_band) if at not in indices):
             # Only all the colours together tell a missing pixel from a dark one.
             record = record.masked(Derived(record.shape, partial(_has_colour, replace(record, valid=None))))
-            stored = _stored_terms(record)
+            stored = stored_terms(record)
             fields["bands"] = tuple(replace(record.each_band[at], as_stored=stored[at]) for at in indices)
             fields["nodata"] = None
     levels = tuple(Resampled(level, picks) for level in record.levels)
@@ -150,20 +150,7 @@ def _shows(alpha: ImageRecord, window: Window) -> np.ndarray:
     return alpha.read(window)[0][0] != 0
 
 
-def as_stored(record: ImageRecord) -> ImageRecord:
-    """Return the image as a model of format 1 knows it: every band, by its number, without a product's scale."""
-    from napari_flock.io.formats.tiff.colours import turned_back
-
-    record = turned_back(with_bands_back(record) if record.left_out else record)
-    if (grid := record.geometry.map) and grid.rpcs and not (grid.crs or grid.control_points or grid.is_rectified):
-        record = replace(record, kind=None)  # Which decides on background and shading.
-    if not any(band.as_stored for band in record.each_band):
-        return replace(record, bands=None) if record.bands else record
-    scale, offset, nodata = zip(*_stored_terms(record), strict=True)
-    return replace(record, value_scale=scale, value_offset=offset, nodata=nodata, bands=None)
-
-
-def _stored_terms(record: ImageRecord) -> list[tuple[float, float, float | None]]:
+def stored_terms(record: ImageRecord) -> list[tuple[float, float, float | None]]:
     """Return each channel's scale, offset and nodata as the tags of its file give them."""
     count = record.n_channels
     own = record.value_scale or (1.0,) * count, record.value_offset or (0.0,) * count, record.nodata or (None,) * count

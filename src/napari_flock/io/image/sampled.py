@@ -2,18 +2,30 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from napari_flock.io.image.record import ImageRecord
-
-_SIDE = 128
-_PLACES = (0.5, 0.1, 0.9, 0.3, 0.7)
+_SIDE = 128  # 25 such windows are 400,000 pixels, and each lies within few of a file's tiles.
+_PLACES = (0.5, 0.1, 0.9, 0.3, 0.7)  # The middle of each fifth of a side.
 
 
-def sampled_parts(record: "ImageRecord") -> Iterator[np.ndarray]:
+class Sampleable(Protocol):
+    """What is needed of an `ImageRecord`, which itself samples its gaps' stand-ins."""
+
+    @property
+    def pixel_axes(self) -> str:
+        """The axes without the channel."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape without the channel."""
+
+    def stored(self, window: tuple[slice, ...]) -> np.ndarray:
+        """Return a window, of shape (n_channels, ...)."""
+
+
+def sampled_parts(record: Sampleable) -> Iterator[np.ndarray]:
     """Yield the stored values, of shape (n_channels, n), in up to 25 windows over the image, the middle one first."""
     seen = set()
     for down, across in itertools.product(_PLACES, repeat=2):
@@ -24,10 +36,11 @@ def sampled_parts(record: "ImageRecord") -> Iterator[np.ndarray]:
             window.append((start, start + side))
         if tuple(window) not in seen:
             seen.add(tuple(window))
-            yield np.asarray(record.stored(tuple(slice(*ends) for ends in window))).reshape(record.n_channels, -1)
+            stored = np.asarray(record.stored(tuple(slice(*ends) for ends in window)))
+            yield stored.reshape(len(stored), -1)
 
 
-def sampled_values(record: "ImageRecord") -> np.ndarray:
+def sampled_values(record: Sampleable) -> np.ndarray:
     """Return the stored values of all those windows, of shape (n_channels, n)."""
     return np.hstack(list(sampled_parts(record)))
 

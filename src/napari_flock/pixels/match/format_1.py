@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_flock.execution import Job
-from napari_flock.io.image.channels import as_stored
+from napari_flock.io.format_1 import as_stored
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.fit.fitting import Fit
 from napari_flock.pixels.match.gains import Match
