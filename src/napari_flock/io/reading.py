@@ -17,8 +17,7 @@ from napari_flock.io.bands.products import sensor_of
 from napari_flock.io.bands.stacking import stacked
 from napari_flock.io.filenames import StrPath
 from napari_flock.io.formats.opening import open_file
-from napari_flock.io.image.axes import with_axes
-from napari_flock.io.image.channels import NUMBERS, channel_indices, picked, without_axes
+from napari_flock.io.image.channels import NUMBERS, channel_indices, picked, with_axes, without_axes
 from napari_flock.io.image.lazy import reading
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.image.spectra import Band, measures_by_name

@@ -1,7 +1,8 @@
 import pytest
 
 from napari_flock.errors import InputError
-from napari_flock.plugin.layers.axes import guess_roles, letters_of
+from napari_flock.io.image.axes import guess_roles
+from napari_flock.plugin.layers.axes import letters_of
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,19 @@
-"""Saying what each axis of an image is. Every guess about an axis that a file leaves unnamed is made here."""
+"""Saying what each axis of a file, array or layer is. Every guess about an axis that is left unnamed is made here."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+
+import numpy as np
 
 from napari_flock.errors import InputError
-from napari_flock.io.image.channels import PER_CHANNEL, without_axes
-from napari_flock.io.image.geometry import Geometry
-from napari_flock.io.image.record import ImageRecord
 
 MOST_GUESSED_CHANNELS = 16
 """Multispectral sensors and sets of contrasts have up to this many; most stacks of slices have more."""
+
+_NAMES = {
+    "channel": {"c", "ch", "channel", "channels", "band", "bands", "wavelength", "rgb"},
+    "time": {"t", "time", "frame", "frames", "date"},
+    "space": {"x", "y", "z", "depth", "plane", "slice", "row", "col", "column", "lat", "lon", "latitude", "longitude"},
+}
 
 
 def named_axes(source: object, stored: str, shape: Sequence[int]) -> str:
@@ -44,38 +47,44 @@ def volumes_are_channels(count: int) -> bool:
     return count <= MOST_GUESSED_CHANNELS
 
 
-def with_axes(record: ImageRecord, axes: str) -> ImageRecord:
-    """Return the record with a letter of TCZYX for each axis, in place of those that its file gave."""
-    record = without_axes(record, "" if len(axes) == len(record.axes) else "C")
-    if len(axes) != len(record.axes) or len(set(axes) & set("TCZYX")) != len(axes) or not {"Y", "X"} <= set(axes):
+def evident_channel_axis(shape: tuple[int, ...], dtype: np.dtype, time_axis: int | None) -> int | None:
+    """Return the channel axis of a bare array, if it has one. A script cannot be asked, so doubt is an error."""
+    if len(shape) >= 3 and shape[-1] == 3 and dtype == np.uint8:
+        return -1
+    if len(shape) == 3 and time_axis is None and 0 < min(shape[0], shape[-1]) <= MOST_GUESSED_CHANNELS:
+        axis = -1 if shape[-1] <= shape[0] else 0
         raise InputError(
-            f"Axes {axes} do not fit {record.path}, which was read as {record.axes} of shape {record.data.shape}: "
-            "give each axis its own letter of TCZYX, Y and X among them."
+            f"An array of shape {shape} could be a volume or an image with {shape[axis]} channels. "
+            f"Pass channel_axis={axis} for channels, or channel_axis=None for a volume."
         )
-    changed: dict[str, Any] = {}
-    if axes.find("C") != record.axes.find("C"):
-        count = record.data.shape[axes.index("C")] if "C" in axes else 1
-        for name in PER_CHANNEL:
-            old = getattr(record, name)
-            changed[name] = old[:1] * count if old and len(set(old)) == 1 and name != "channel_names" else None
-        changed["valid"] = None
-    if [axis in "ZYX" and axis for axis in axes] != [axis in "ZYX" and axis for axis in record.axes]:
-        if record.geometry.scanner is not None or (record.geometry.map is not None and not axes.endswith("YX")):
-            raise InputError(
-                f"{record.path} says where its spatial axes are; only the others of {record.axes} can change."
-            )
-        sizes = dict(
-            zip(
-                (at for at, axis in enumerate(record.axes) if axis in "ZYX"),
-                record.geometry.spacing or (),
-                strict=False,
-            )
-        )
-        spatial = [position for position, axis in enumerate(axes) if axis in "ZYX"]
-        known = set(spatial) <= set(sizes)
-        changed["geometry"] = (
-            replace(record.geometry, spacing=tuple(sizes[position] for position in spatial), origin=None)
-            if known
-            else Geometry(map=record.geometry.map)
-        )
-    return replace(record, axes=axes, **changed)
+    return None
+
+
+def role_of_name(name: object) -> str | None:
+    """Return the role that an axis's name stands for, if any."""
+    return next((role for role, names in _NAMES.items() if str(name).lower() in names), None)
+
+
+def guess_roles(shape: Sequence[int], known: Sequence[str | None], *, is_one_channel: bool = False) -> tuple[str, ...]:
+    """Fill the gaps in ``known`` from the shape.
+
+    A short last axis is the channel, or else the shortest of the short axes before the picture's two.
+    ``is_one_channel`` says that the layer is itself a channel, so that a short axis is rather depth.
+    Of the others, the last three are space and a fourth is time.
+    """
+    roles = list(known)
+    if "channel" not in roles and len(shape) > 2 and not (is_one_channel and len(shape) < 5):
+        short = [axis for axis, size in enumerate(shape) if roles[axis] is None and 1 < size <= MOST_GUESSED_CHANNELS]
+        leading = [axis for axis in short if axis < len(shape) - 2]
+        if len(shape) - 1 in short and shape[-1] < shape[-2]:
+            roles[-1] = "channel"
+        elif len(shape) == 5 and roles[1:3] == [None, None]:
+            # OME's order, TCZYX, unless the lengths speak for ImageJ's, TZCYX.
+            is_imagej = shape[2] < shape[1] and (shape[1] > MOST_GUESSED_CHANNELS or 1 < shape[2] <= 4 < shape[1])
+            roles[2 if is_imagej else 1] = "channel"
+        elif leading:
+            roles[min(leading, key=lambda axis: shape[axis])] = "channel"
+    for axis in reversed(range(len(shape))):
+        if roles[axis] is None:
+            roles[axis] = "space" if roles.count("space") < 3 else "time"
+    return tuple(str(role) for role in roles)

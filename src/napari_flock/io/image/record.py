@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from napari_flock.errors import InputError
+from napari_flock.io.image.axes import evident_channel_axis
 from napari_flock.io.image.gaps import StandIns
 from napari_flock.io.image.geometry import Geometry
 from napari_flock.io.image.sampled import has_data, sampled_values
@@ -17,8 +18,6 @@ from napari_flock.io.image.spectra import Band
 
 Window = tuple[slice, ...]
 """A slice for each axis of an image but its channels."""
-
-_LONGEST_AMBIGUOUS_AXIS = 16
 
 
 class Unset(enum.Enum):
@@ -232,7 +231,7 @@ def as_record(image: Any, *, channel_axis: int | Unset | None = UNSET, time_axis
     data = image if hasattr(image, "shape") else np.asarray(image)
     shape = tuple(data.shape)
     if channel_axis is UNSET:
-        channel_axis = _evident_channel_axis(shape, np.dtype(data.dtype), time_axis)
+        channel_axis = evident_channel_axis(shape, np.dtype(data.dtype), time_axis)
     letters: dict[int, str] = {}
     for letter, name, axis in (("C", "channel_axis", channel_axis), ("T", "time_axis", time_axis)):
         if axis is None:
@@ -245,15 +244,3 @@ def as_record(image: Any, *, channel_axis: int | Unset | None = UNSET, time_axis
         raise InputError(f"An image has 1 to 3 spatial axes, beside time and channels; this one has shape {shape}.")
     spatial = iter(rest[-n_rest:])
     return ImageRecord(data, "".join(letters.get(axis) or next(spatial) for axis in range(len(shape))))
-
-
-def _evident_channel_axis(shape: tuple[int, ...], dtype: np.dtype, time_axis: int | None) -> int | None:
-    if len(shape) >= 3 and shape[-1] == 3 and dtype == np.uint8:
-        return -1
-    if len(shape) == 3 and time_axis is None and 0 < min(shape[0], shape[-1]) <= _LONGEST_AMBIGUOUS_AXIS:
-        axis = -1 if shape[-1] <= shape[0] else 0
-        raise InputError(
-            f"An array of shape {shape} could be a volume or an image with {shape[axis]} channels. "
-            f"Pass channel_axis={axis} for channels, or channel_axis=None for a volume."
-        )
-    return None

@@ -15,8 +15,7 @@ from napari_flock.errors import InputError
 from napari_flock.io import filenames
 from napari_flock.io.filenames import StrPath
 from napari_flock.io.formats.opening import open_file
-from napari_flock.io.image.axes import with_axes
-from napari_flock.io.image.channels import without_axes
+from napari_flock.io.image.channels import with_axes, without_axes
 from napari_flock.io.image.grids import mismatch, size_text
 from napari_flock.io.image.lazy import Derived, reading, rearranged, repeated
 from napari_flock.io.image.record import ImageRecord, Window

@@ -9,9 +9,9 @@ import numpy as np
 from napari.layers import Image, Labels
 
 from napari_flock.errors import InputError
+from napari_flock.io.image.axes import guess_roles, role_of_name
 from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.writing import write_labels
-from napari_flock.plugin.layers.axes import guess_roles, role_of_name
 from napari_flock.plugin.layers.sources import LayerState, read_layers
 
 _MOST_NAMED = 255

@@ -15,12 +15,13 @@ import numpy as np
 from napari_flock.errors import InputError
 from napari_flock.io.bands import band_names, usable
 from napari_flock.io.bands.stacking import stacked
+from napari_flock.io.image.axes import guess_roles, role_of_name
 from napari_flock.io.image.channels import PER_CHANNEL, picked
 from napari_flock.io.image.geometry import METRES, Geometry, length_unit
 from napari_flock.io.image.lazy import rearranged
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.sources import opened_for
-from napari_flock.plugin.layers.axes import guess_roles, letters_of, role_of_name, roles_of
+from napari_flock.plugin.layers.axes import letters_of, roles_of
 from napari_flock.plugin.layers.origins import ORIGIN_KEY, Origin, recover_origin
 from napari_flock.plugin.layers.placement import TRANSFORM_KEYS, Placement, select_dims, world_matrix
 
