@@ -19,8 +19,8 @@ from napari_flock.execution import Job, Progress
 from napari_flock.io import filenames
 from napari_flock.io.atomic import replacing
 from napari_flock.io.filenames import StrPath
-from napari_flock.io.image.lazy import BLOCK, rearranged
-from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.io.image.lazy import BLOCK, Window, load, rearranged
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.sources import opened_for, refuse_replacing
 
 MOST_PIXELS_IN_ONE_PIECE = 1 << 33

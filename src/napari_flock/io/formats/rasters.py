@@ -18,8 +18,8 @@ from napari_flock.io import filenames
 from napari_flock.io.formats.raster_bands import described
 from napari_flock.io.image.channels import without_alpha
 from napari_flock.io.image.geometry import Geometry, MapGrid
-from napari_flock.io.image.lazy import BLOCK, Chunked, Decoder, rearranged, require_size, truncated
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import BLOCK, Chunked, Decoder, Window, rearranged, require_size, truncated
+from napari_flock.io.image.record import ImageRecord
 
 # GDAL keeps every block that a dataset has decoded, up to a limit that the whole process shares.
 # Closing the dataset after this many bytes frees them without touching that limit.

@@ -13,8 +13,8 @@ from zarr.storage import LocalStore
 from napari_flock.errors import InputError
 from napari_flock.io.filenames import chosen_series
 from napari_flock.io.image.geometry import SECONDS, UNIT_NAMES, Geometry, calibration, length_unit
-from napari_flock.io.image.lazy import BLOCK, Chunked, rearranged, truncated
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import BLOCK, Chunked, Window, rearranged, truncated
+from napari_flock.io.image.record import ImageRecord
 
 
 def read_zarr(path: Path, series: int | None = None) -> ImageRecord:

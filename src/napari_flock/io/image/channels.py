@@ -11,8 +11,8 @@ import numpy as np
 from napari_flock.errors import InputError
 from napari_flock.io.image.geometry import Geometry
 from napari_flock.io.image.grids import on_grid
-from napari_flock.io.image.lazy import BLOCK, Derived, Resampled, rearranged
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import BLOCK, Derived, Resampled, Window, rearranged
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.image.spectra import Band, measures_by_name, plain_name, positions
 
 PER_CHANNEL = ("channel_names", "nodata", "value_scale", "value_offset", "bands")

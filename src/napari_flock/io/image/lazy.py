@@ -17,12 +17,19 @@ from typing import Any, Protocol
 import numpy as np
 
 from napari_flock.errors import FlockError, InputError
-from napari_flock.io.image.record import Window, load
+
+Window = tuple[slice, ...]
+"""A slice for each axis of an image but its channels."""
 
 BLOCK = 512
 """The side of the windows in which images are usually read."""
 
 _MOST_CACHED_BYTES = 512 << 20
+
+
+def load(array: Any) -> np.ndarray:
+    """Return a slice of any kind of array as a NumPy array, computed on the calling thread."""
+    return np.asanyarray(array.compute(scheduler="synchronous") if hasattr(array, "compute") else array)
 
 
 @contextmanager
@@ -275,6 +282,18 @@ class Resampled(LazyArray):
             part = part.take(picks, axis, out if last else None, mode="clip")
         if part is not out:
             out[...] = part
+
+
+def entry(array: Any, axis: int, index: int) -> Any:
+    """Return a view of one entry along an axis, without that axis."""
+    if is_sliced_freely(array):
+        return array[(slice(None),) * axis + (index,)]
+    return rearranged(Resampled(array, {axis: np.array([index])}), [at for at in range(len(array.shape)) if at != axis])
+
+
+def is_sliced_freely(array: Any) -> bool:
+    """Whether a slice of ``array`` reads and copies nothing, as in NumPy and dask. It also keeps a masked one's mask."""
+    return isinstance(array, np.ndarray) or hasattr(array, "dask")
 
 
 class Stacked(LazyArray):

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,11 +13,11 @@ from napari_flock.errors import InputError
 from napari_flock.io.image.axes import evident_channel_axis
 from napari_flock.io.image.gaps import StandIns
 from napari_flock.io.image.geometry import Geometry
+from napari_flock.io.image.lazy import Derived, repeated
+from napari_flock.io.image.lazy import Window as Window
+from napari_flock.io.image.lazy import load as load
 from napari_flock.io.image.sampled import has_data, sampled_values
 from napari_flock.io.image.spectra import Band
-
-Window = tuple[slice, ...]
-"""A slice for each axis of an image but its channels."""
 
 
 class Unset(enum.Enum):
@@ -196,32 +196,17 @@ class ImageRecord:
         frame = tuple(size for size, axis in zip(self.shape, self.pixel_axes, strict=True) if axis != "T")
         if tuple(mask.shape) not in (self.shape, frame):
             raise InputError(f"The mask has shape {tuple(mask.shape)}, but the image's pixels have {self.shape}.")
-        return replace(self, valid=_Both(self.valid, mask, self.shape, self.pixel_axes.find("T")))
+        if len(mask.shape) < len(self.shape):
+            at = self.pixel_axes.index("T")
+            mask = repeated(Derived(frame, partial(_in_both, None, mask)), at, self.shape[at])
+        return replace(self, valid=Derived(self.shape, partial(_in_both, self.valid, mask)))
 
 
-@dataclass(frozen=True, eq=False)
-class _Both:
-    """Two masks joined window by window, so that neither is read or copied whole."""
-
-    first: Any
-    second: Any
-    shape: tuple[int, ...]
-    time_axis: int
-
-    def __getitem__(self, window: Window) -> np.ndarray:
-        if len(self.second.shape) == len(self.shape):
-            part = load(self.second[window])
-        else:
-            frame = load(self.second[window[: self.time_axis] + window[self.time_axis + 1 :]])
-            frames = len(range(*window[self.time_axis].indices(self.shape[self.time_axis])))
-            part = np.repeat(np.expand_dims(frame, self.time_axis), frames, self.time_axis)
-        counts = np.asarray((part != 0) & (part == part))  # NaN is outside the mask.
-        return counts if self.first is None else counts & (load(self.first[window]) != 0)
-
-
-def load(array: Any) -> np.ndarray:
-    """Return a slice of any kind of array as a NumPy array, computed on the calling thread."""
-    return np.asanyarray(array.compute(scheduler="synchronous") if hasattr(array, "compute") else array)
+def _in_both(first: Any, second: Any, window: Window) -> np.ndarray:
+    """Join two masks within a window, so that neither is read or copied whole."""
+    part = load(second[window])
+    counts = np.asarray((part != 0) & (part == part))  # NaN is outside the mask.
+    return counts if first is None else counts & (load(first[window]) != 0)
 
 
 def as_record(image: Any, *, channel_axis: int | Unset | None = UNSET, time_axis: int | None = None) -> ImageRecord:

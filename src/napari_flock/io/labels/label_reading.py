@@ -17,8 +17,8 @@ from napari_flock.io.filenames import StrPath
 from napari_flock.io.formats.opening import open_file
 from napari_flock.io.image.channels import with_axes, without_axes
 from napari_flock.io.image.grids import mismatch, size_text
-from napari_flock.io.image.lazy import Derived, reading, rearranged, repeated
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import Derived, Window, reading, rearranged, repeated
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.labels.headers import stated_classes
 from napari_flock.io.labels.lookup_tables import ClassKey, own_tables, read_lookup, shared_tables
 from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES, mask_files

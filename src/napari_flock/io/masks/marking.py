@@ -10,8 +10,8 @@ import numpy as np
 from napari_flock.errors import InputError
 from napari_flock.io.bands import quality
 from napari_flock.io.image.channels import picked
-from napari_flock.io.image.lazy import BLOCK, LazyArray
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import BLOCK, LazyArray, Window
+from napari_flock.io.image.record import ImageRecord
 
 UNMARKED, MARKED, NO_DATA, BEYOND = range(4)
 """What a mask says of a pixel. `BEYOND` is for one that it does not reach."""

@@ -17,8 +17,8 @@ from napari_flock.io.bands import quality
 from napari_flock.io.filenames import StrPath
 from napari_flock.io.formats.opening import open_file
 from napari_flock.io.image.channels import channel_indices, picked, with_axes, without_axes
-from napari_flock.io.image.lazy import Derived, reading
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import Derived, Window, reading
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.masks import marking
 from napari_flock.io.masks.warping import Warped, grid_shape, placed
 

@@ -13,8 +13,8 @@ from pyproj import CRS
 from napari_flock.errors import InputError
 from napari_flock.io.image.geometry import MapGrid
 from napari_flock.io.image.grids import bounds_text, crs_text, same_crs
-from napari_flock.io.image.lazy import LazyArray, reading
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import LazyArray, Window, reading
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.masks.class_fields import class_field, tidied
 from napari_flock.io.masks.warping import transformer
 

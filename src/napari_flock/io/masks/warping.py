@@ -16,8 +16,8 @@ from napari_flock.errors import InputError
 from napari_flock.io import filenames
 from napari_flock.io.image.geometry import METRES, Geometry
 from napari_flock.io.image.grids import bounds_text, crs_text, map_matrix, mismatch, on_grid, same_crs, size_text
-from napari_flock.io.image.lazy import LazyArray, reading
-from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.io.image.lazy import LazyArray, Window, load, reading
+from napari_flock.io.image.record import ImageRecord
 
 Locator = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 """From the indices along each axis of one grid to their positions in another, as arrays that broadcast together."""

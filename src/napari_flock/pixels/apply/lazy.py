@@ -2,12 +2,13 @@
 
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.io.image.pyramids import pyramid, shrunk_to
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.prepare.blocks import Block, block_in_cell, block_shape
 
 _COARSEST_EDGE = 512
@@ -42,34 +43,11 @@ class _Chunk:
 
 def coarser_records(record: ImageRecord) -> list[ImageRecord]:
     """Return the image at ever lower resolution: the source's own levels, or else every 2nd, 4th... pixel."""
-    levels = list(record.levels)
-    shape = tuple(record.data.shape)
-    while (
-        not record.levels
-        and max(size for size, axis in zip(shape, record.axes, strict=True) if axis in "YX") > _COARSEST_EDGE
-    ):
-        shape = tuple(-(-size // 2) if axis in "YX" else size for size, axis in zip(shape, record.axes, strict=True))
-        levels.append(_Strided(record.data, shape, record.data.dtype))
+    levels = record.levels or pyramid([record.data], record.axes, _COARSEST_EDGE)[1:]
     coarser = [replace(record, data=level, levels=()) for level in levels]
     if record.valid is None:
         return coarser
-    return [replace(level, valid=_Strided(record.valid, level.shape, np.dtype(bool))) for level in coarser]
-
-
-@dataclass(frozen=True, eq=False)
-class _Strided:
-    """An array seen at a smaller shape."""
-
-    source: Any
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def __getitem__(self, window: Window) -> np.ndarray:
-        cuts, sizes = [], []
-        for part, size, full in zip(window, self.shape, self.source.shape, strict=True):
-            start, stop, _ = part.indices(size)
-            step = round(full / size)
-            cuts.append(slice(min(start * step, full - 1), stop * step, step))
-            sizes.append(stop - start)
-        found = load(self.source[tuple(cuts)])
-        return np.pad(found, [(0, size - got) for size, got in zip(sizes, found.shape, strict=True)], "edge")
+    if record.levels:
+        return [replace(level, valid=shrunk_to(record.valid, level.shape)) for level in coarser]
+    masks = pyramid([record.valid], record.pixel_axes, _COARSEST_EDGE)[1:]
+    return [replace(level, valid=mask) for level, mask in zip(coarser, masks, strict=True)]

@@ -1,13 +1,13 @@
 """Sampling the frames of a time series one by one, so that each can be matched as an image of its own."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from napari_flock.execution import Job
-from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.io.image.lazy import entry
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.prepare.sampling import NoPixelsError, Sample, draw_sample, in_real_units, kept_of_each
 from napari_flock.pixels.prepare.surround import Surround
 
@@ -27,9 +27,9 @@ def sample_frames(record: ImageRecord, surround: Surround | None, job: Job) -> d
     for done, index in enumerate(np.linspace(0, count - 1, wanted).round().astype(int).tolist()):
         frame = replace(
             record,
-            data=_Frame.of(record.data, record.axes.index("T"), index),
+            data=entry(record.data, record.axes.index("T"), index),
             axes=record.axes.replace("T", ""),
-            valid=None if record.valid is None else _Frame.of(record.valid, at, index),
+            valid=None if record.valid is None else entry(record.valid, at, index),
             levels=(),
         )
         try:
@@ -38,24 +38,3 @@ def sample_frames(record: ImageRecord, surround: Surround | None, job: Job) -> d
             continue
         samples[index] = in_real_units(stored.take(np.arange(min(size, len(stored)))), record)
     return samples
-
-
-@dataclass(frozen=True, eq=False)
-class _Frame:
-    """One entry along an axis of an array, read window by window."""
-
-    source: Any
-    axis: int
-    index: int
-    shape: tuple[int, ...]
-    dtype: Any
-
-    @classmethod
-    def of(cls, source: Any, axis: int, index: int) -> "_Frame":
-        return cls(
-            source, axis, index, (*source.shape[:axis], *source.shape[axis + 1 :]), getattr(source, "dtype", bool)
-        )
-
-    def __getitem__(self, window: Window) -> np.ndarray:
-        cut = (*window[: self.axis], slice(self.index, self.index + 1), *window[self.axis :])
-        return load(self.source[cut]).squeeze(self.axis)

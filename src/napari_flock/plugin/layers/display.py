@@ -1,9 +1,7 @@
 """From a record to image layers that show it well."""
 
 import itertools
-import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,9 @@ import numpy as np
 from napari_flock.execution import Job
 from napari_flock.io.image.channels import picked, true_colour, without_axes
 from napari_flock.io.image.geometry import UNIT_NAMES
-from napari_flock.io.image.lazy import BLOCK, Resampled, rearranged
-from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.io.image.lazy import rearranged
+from napari_flock.io.image.pyramids import pyramid
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.plugin.layers import ground
 from napari_flock.plugin.layers.origins import ORIGIN_KEY, Origin
 from napari_flock.plugin.layers.sources import CHANNEL_MARK
@@ -23,7 +22,6 @@ MOST_CHANNEL_LAYERS = 13
 """An image with more channels than a Sentinel-2 scene gets one layer, with a slider for them."""
 
 _COARSEST_SIDE = 1500
-_OVERVIEW_VALUES = 1 << 27
 _CONTRAST_SIDE = 256
 _STAINS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
@@ -33,7 +31,7 @@ def image_layers(record: ImageRecord, name: str, job: Job | None = None) -> list
 
     A large image gets a pyramid, for which it is read once if its file has none.
     """
-    levels = _pyramid(record, job or Job())
+    levels = _levels(record, job or Job())
     record = replace(record, levels=tuple(levels[1:]))  # Lazy labels get their own overview from these.
     limits = _contrast(record, levels[-1])
     axes, geometry = record.pixel_axes, record.geometry
@@ -111,42 +109,12 @@ def _view(array: Any, axes: str, wanted: str, channel: int | None) -> Any:
     return without_axes(picked(ImageRecord(array, axes), [channel]), "C").data
 
 
-def _pyramid(record: ImageRecord, job: Job) -> list[Any]:
+def _levels(record: ImageRecord, job: Job) -> list[Any]:
     """Return ever coarser levels of a lazy image with large planes. The last of a single plane is in memory."""
-    levels = [record.data, *record.levels]
     if isinstance(record.data, np.ndarray) or not {"Y", "X"} <= set(record.axes):
-        return levels[:1]
-    plane = [record.axes.index(axis) for axis in "YX"]
+        return [record.data]
     is_flat = record.pixel_axes == "YX" and record.n_channels <= MOST_CHANNEL_LAYERS
-    finest, step = levels[-1], 1
-    while True:
-        is_last = max(levels[-1].shape[axis] for axis in plane) <= _COARSEST_SIDE
-        is_cheap = len(levels) > 1 and math.prod(levels[-1].shape) <= _OVERVIEW_VALUES
-        if is_flat and (is_last or (step > 1 and is_cheap)) and not isinstance(levels[-1], np.ndarray):
-            # napari reads on the GUI thread, and a strided view of a file decodes all that it spans.
-            finest = levels[-1] = _loaded(levels[-1], plane[0], max(1, BLOCK // step), job)
-            step = 1
-        if is_last:
-            return levels
-        step *= 2
-        if isinstance(finest, np.ndarray):
-            levels.append(finest[tuple(slice(None, None, step if a in plane else 1) for a in range(finest.ndim))])
-        else:
-            levels.append(Resampled(finest, {axis: np.arange(0, finest.shape[axis], step) for axis in plane}))
-
-
-def _loaded(array: Any, row_axis: int, n_rows: int, job: Job) -> np.ndarray:
-    windows = [
-        (slice(None),) * row_axis + (slice(start, start + n_rows),) for start in range(0, array.shape[row_axis], n_rows)
-    ]
-    loaded = np.empty(array.shape, array.dtype)
-    for window, part in zip(windows, job.map(partial(_read, array), windows, "Making an overview"), strict=True):
-        loaded[window] = part
-    return loaded
-
-
-def _read(array: Any, window: Window) -> np.ndarray:
-    return load(array[window])
+    return pyramid([record.data, *record.levels], record.axes, _COARSEST_SIDE, overview=job if is_flat else None)
 
 
 def _contrast(record: ImageRecord, coarsest: Any) -> list[tuple[float, float]]:

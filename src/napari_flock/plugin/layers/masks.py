@@ -12,7 +12,8 @@ from napari_flock.errors import InputError
 from napari_flock.io.bands import quality
 from napari_flock.io.image.geometry import Geometry
 from napari_flock.io.image.grids import map_matrix
-from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.io.image.lazy import LazyArray, Window, load
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.masks import marking
 from napari_flock.io.masks.mask_reading import mask_files, named_band, raster_mask, read_mask, unmatched
 from napari_flock.io.masks.warping import locator
@@ -118,21 +119,25 @@ def _with_dims(matrix: np.ndarray, n_dims: int) -> np.ndarray:
     return grown[-n_dims - 1 :, -n_dims - 1 :]
 
 
-@dataclass(frozen=True, eq=False)
-class _SeenLabels:
+class _SeenLabels(LazyArray):
     """Labels seen from an image's pixels: ``matrix`` takes a pixel's indices to those of the nearest label.
 
     ``pooled`` are the labels' axes that the image lacks; the highest value along them counts.
     """
 
-    shape: tuple[int, ...]
-    labels: Any
-    matrix: np.ndarray
-    pooled: tuple[int, ...]
-    convert: Callable[[np.ndarray], np.ndarray]
-    invert: bool
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        labels: Any,
+        matrix: np.ndarray,
+        pooled: tuple[int, ...],
+        convert: Callable[[np.ndarray], np.ndarray],
+        invert: bool,
+    ) -> None:
+        super().__init__(shape, convert(np.zeros(1, labels.dtype)).dtype)
+        self.labels, self.matrix, self.pooled, self.convert, self.invert = labels, matrix, pooled, convert, invert
 
-    def __getitem__(self, window: Window) -> np.ndarray:
+    def fill(self, window: Window, out: np.ndarray) -> None:
         ranges = [range(size)[part] for part, size in zip(window, self.shape, strict=True)]
         grids = np.ix_(*ranges)
         box, picks = [], []
@@ -148,10 +153,9 @@ class _SeenLabels:
             picks.append(index - index.min())
         inside = self.convert(load(self.labels[tuple(box)]))
         inside = np.asarray(inside.max(axis=self.pooled)) if self.pooled else inside
-        shape = tuple(len(indices) for indices in ranges)
-        if not (inside.shape == shape and np.array_equal(self.matrix[:, :-1], np.eye(len(shape)))):
-            inside = np.broadcast_to(inside[tuple(picks)], shape)
-        return ~inside if self.invert else inside
+        if not (inside.shape == out.shape and np.array_equal(self.matrix[:, :-1], np.eye(self.ndim))):
+            inside = inside[tuple(picks)]
+        out[...] = ~inside if self.invert else inside
 
 
 def seen_from(

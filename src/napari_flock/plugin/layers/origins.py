@@ -11,8 +11,8 @@ import numpy as np
 from napari_flock.errors import FlockError
 from napari_flock.io.formats.opening import open_file
 from napari_flock.io.image.channels import without_axes
-from napari_flock.io.image.lazy import rearranged
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import Window, rearranged
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import read_image
 
 ORIGIN_KEY = "napari_flock_origin"

@@ -1,12 +1,14 @@
 """The shapes of a Shapes layer as a mask on an image's grid, drawn window by window."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from napari_flock.errors import InputError
-from napari_flock.io.image.record import Window
+from napari_flock.io.image.lazy import Derived, Window
 from napari_flock.plugin.layers.placement import TRANSFORM_KEYS, world_matrix
 from napari_flock.plugin.layers.sources import Source
 
@@ -29,7 +31,7 @@ class Outlines:
         polygons = [
             _ellipse(corners) if kind == "ellipse" else np.asarray(corners, float)
             for corners, kind in zip(data, options["shape_type"], strict=True)
-            if kind not in ("line", "path")
+            if kind not in ("line", "path") and len(corners) > 2
         ]
         if not polygons:
             raise InputError(f"The mask “{layer.name}” is empty. Draw a rectangle, an ellipse or a polygon on it.")
@@ -51,38 +53,38 @@ class _Polygon:
     held: dict[int, int]
 
 
-@dataclass(frozen=True, eq=False)
-class _DrawnMask:
-    shape: tuple[int, ...]
-    polygons: tuple[_Polygon, ...]
-    exclude: bool
+def _mask_of(polygons: list[_Polygon], shape: tuple[int, ...], exclude: bool) -> Derived:
+    """Draw the polygons of each slice together, as those of a file are drawn."""
+    import shapely
 
-    def __getitem__(self, window: Window) -> np.ndarray:
-        from rasterio import Affine
-        from rasterio.features import geometry_mask
+    from napari_flock.io.masks.polygons import Burnt
 
-        ranges = [range(size)[part] for part, size in zip(window, self.shape, strict=True)]
-        inside = np.zeros([len(indices) for indices in ranges], bool)
-        for polygon in self.polygons:
-            rows, columns = (ranges[axis] for axis in polygon.plane)
-            is_near = (polygon.corners.max(axis=0) >= (rows.start, columns.start)).all() and (
-                polygon.corners.min(axis=0) <= (rows.stop, columns.stop)
-            ).all()
-            if not (inside.size and is_near and all(at in ranges[axis] for axis, at in polygon.held.items())):
-                continue
-            ring = [*polygon.corners[:, ::-1].tolist(), polygon.corners[0, ::-1].tolist()]
-            grid = Affine(columns.step, 0, columns.start - columns.step / 2, 0, rows.step, rows.start - rows.step / 2)
-            plane = geometry_mask(
-                [{"type": "Polygon", "coordinates": [ring]}], (len(rows), len(columns)), grid, invert=True
-            )
+    slices = defaultdict(list)
+    for polygon in polygons:
+        # A layer counts from the first pixel's centre, and `Burnt` from its corner.
+        slices[polygon.plane, tuple(polygon.held.items())].append(shapely.Polygon(polygon.corners[:, ::-1] + 0.5))
+    planes = []
+    for (plane, held), outlines in slices.items():
+        parts = shapely.get_parts(shapely.get_parts(shapely.make_valid(outlines)))  # A lasso may cross itself.
+        parts = parts[shapely.get_dimensions(parts) == 2]
+        planes.append((plane, dict(held), Burnt(parts, np.ones(len(parts), np.uint8), tuple(shape[a] for a in plane))))
+    return Derived(shape, partial(_inside, planes, exclude))
+
+
+def _inside(planes: list[tuple[tuple[int, int], dict[int, int], Any]], exclude: bool, window: Window) -> np.ndarray:
+    ranges = [range(part.start, part.stop, part.step) for part in window]
+    inside = np.zeros([len(indices) for indices in ranges], bool)
+    for plane, held, burnt in planes:
+        if all(at in ranges[axis] for axis, at in held.items()):
             where = [slice(None)] * inside.ndim
-            for axis, at in polygon.held.items():
+            for axis, at in held.items():
                 where[axis] = slice(ranges[axis].index(at), ranges[axis].index(at) + 1)
-            inside[tuple(where)] |= np.expand_dims(plane, [a for a in range(inside.ndim) if a not in polygon.plane])
-        return inside != self.exclude
+            marked = burnt[window[plane[0]], window[plane[1]]] != 0
+            inside[tuple(where)] |= np.expand_dims(marked, [axis for axis in range(inside.ndim) if axis not in plane])
+    return inside != exclude
 
 
-def drawn(outlines: Outlines, source: Source, exclude: bool) -> _DrawnMask:
+def drawn(outlines: Outlines, source: Source, exclude: bool) -> Derived:
     """Place the shapes. Drawn on one slice or frame they go through all; drawn on several, each keeps to its own."""
     to_pixels = np.linalg.inv(world_matrix(source.placement.transform))
     n_dims, polygons = len(to_pixels) - 1, []
@@ -107,4 +109,4 @@ def drawn(outlines: Outlines, source: Source, exclude: bool) -> _DrawnMask:
         if len({polygon.held.get(axis) for polygon in polygons} - {None}) == 1:
             for polygon in polygons:
                 polygon.held.pop(axis, None)
-    return _DrawnMask(source.record.shape, tuple(polygons), exclude)
+    return _mask_of(polygons, source.record.shape, exclude)

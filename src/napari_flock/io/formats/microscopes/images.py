@@ -12,8 +12,8 @@ from napari_flock.io.filenames import chosen_series, suffix
 from napari_flock.io.formats.microscopes.acquisitions import Acquisition, Place
 from napari_flock.io.image.channels import without_axes
 from napari_flock.io.image.geometry import calibration
-from napari_flock.io.image.lazy import Chunked
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import Chunked, Window
+from napari_flock.io.image.record import ImageRecord
 
 # Each of these modules has `opened`, which takes a path, and `acquisitions`, which takes the open file.
 _READERS = {".nd2": "nikon", ".czi": "zeiss", ".lif": "leica"}

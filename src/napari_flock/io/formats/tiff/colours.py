@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from tifffile import PHOTOMETRIC
 
-from napari_flock.io.image.lazy import LazyArray, rearranged
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import LazyArray, Window, rearranged
+from napari_flock.io.image.record import ImageRecord
 
 
 def has_colours(tiff: Any, series: Any) -> bool:

@@ -21,8 +21,8 @@ from napari_flock.io.formats.tiff.colours import has_colours, in_light, in_palet
 from napari_flock.io.formats.tiff.metadata import description, named_files
 from napari_flock.io.image.axes import MOST_GUESSED_CHANNELS, named_axes
 from napari_flock.io.image.channels import without_alpha
-from napari_flock.io.image.lazy import BLOCK, Chunked, Mapped, rearranged, truncated
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import BLOCK, Chunked, Mapped, Window, rearranged, truncated
+from napari_flock.io.image.record import ImageRecord
 
 GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844, 42112, 42113)
 """GeoTIFF's tags, that for RPCs, then GDAL's for metadata and nodata."""

@@ -16,8 +16,8 @@ import tifffile
 from napari_flock.execution import core_count
 from napari_flock.io.formats.tiff.images import GEO_TAGS
 from napari_flock.io.image.geometry import METRES, MapGrid, length_unit
-from napari_flock.io.image.lazy import BLOCK
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import BLOCK, Window
+from napari_flock.io.image.record import ImageRecord
 
 Slabs = Iterator[tuple[Window, np.ndarray]]
 _MOST_OVERVIEW_PIXELS = 1 << 26
