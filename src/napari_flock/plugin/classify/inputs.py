@@ -19,7 +19,7 @@ from napari_flock.io.masks.mask_reading import named_band
 from napari_flock.plugin.classify.mask_rows import MaskRows, Offer
 from napari_flock.plugin.classify.settings_form import setting_widgets
 from napari_flock.plugin.layers.axes import ROLES
-from napari_flock.plugin.layers.masks import Band, MaskChoice
+from napari_flock.plugin.layers.masks import MaskBand, MaskChoice
 from napari_flock.plugin.layers.origins import ORIGIN_KEY
 from napari_flock.plugin.layers.sources import LayerState, Source, detect_roles, read_layers
 from napari_flock.plugin.qt.controls import form, let_shrink
@@ -225,10 +225,10 @@ def _bands(record: ImageRecord | None, n_channels: int) -> list[Offer]:
     offers: list[Offer] = []
     if record is not None and record.geometry.map is not None:
         with suppress(FlockError):
-            offers.append((f"clouds ({layer_named(named_band(CLOUDS, record)[1])})", Band(CLOUDS, record)))
+            offers.append((f"clouds ({layer_named(named_band(CLOUDS, record)[1])})", MaskBand(CLOUDS, record)))
     n_channels = n_channels if record is None else record.n_channels
     names = (record and record.channel_names) or [str(number) for number in range(1, n_channels + 1)]
-    return offers + [(f"band {name.removeprefix('band ')}", Band(name, record)) for name in names if n_channels > 1]
+    return offers + [(f"band {name.removeprefix('band ')}", MaskBand(name, record)) for name in names if n_channels > 1]
 
 
 def _is_result(layer: Any) -> bool:

@@ -9,7 +9,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QLineEdit, QVBoxLayout, QWidget
 
 from napari_flock.io.bands.quality import layer_named
-from napari_flock.plugin.layers.masks import Band, MaskChoice
+from napari_flock.plugin.layers.masks import MaskBand, MaskChoice
 from napari_flock.plugin.layers.origins import ORIGIN_KEY
 from napari_flock.plugin.layers.outlines import Outlines
 from napari_flock.plugin.layers.sources import LayerState
@@ -19,7 +19,7 @@ from napari_flock.plugin.qt.worker import plain_tooltip
 from napari_flock.workflows.inputs.masking import parse_values
 
 Offer = tuple[str, Hashable]
-"""A mask's text in the list, and its key: a layer's unique id, a `Band` or a path."""
+"""A mask's text in the list, and its key: a layer's unique id, a `MaskBand` or a path."""
 
 _VALUES_WIDTH = 64
 _LIST_LETTERS = 45
@@ -149,7 +149,7 @@ class MaskRows(QWidget):
         return next((layer for layer in self._viewer.layers if layer.unique_id == key), None)
 
     def _offers(self) -> list[Offer]:
-        clouds = [(text, key) for text, key in self._bands if isinstance(key, Band) and key.is_clouds]
+        clouds = [(text, key) for text, key in self._bands if isinstance(key, MaskBand) and key.is_clouds]
         layers = [
             (layer.name, layer.unique_id)
             for layer in self._viewer.layers

@@ -23,7 +23,7 @@ from napari_flock.plugin.layers.sources import LayerState, Source, read_layers
 
 
 @dataclass(frozen=True)
-class Band:
+class MaskBand:
     """A band or cloud layer by its name, in the record that the layers show; if None, in what is classified."""
 
     name: str
@@ -41,14 +41,14 @@ class MaskChoice:
 
     Attributes
     ----------
-    mask : LayerState, Outlines, Band or Path
+    mask : LayerState, Outlines, MaskBand or Path
     exclude : bool
         Whether the mask marks what to leave out.
     values : tuple of float
         The values that make up the mask; if empty, all but 0.
     """
 
-    mask: LayerState | Outlines | Band | Path
+    mask: LayerState | Outlines | MaskBand | Path
     exclude: bool = False
     values: tuple[float, ...] = ()
 
@@ -59,7 +59,7 @@ class MaskChoice:
             return read_mask(mask, like, exclude=self.exclude, values=self.values, notes=notes)
         if isinstance(mask, Outlines):
             return drawn(mask, source, self.exclude)
-        if isinstance(mask, Band):
+        if isinstance(mask, MaskBand):
             band, name = named_band(mask.name, mask.record or like)
             return raster_mask(band, like, name, self.exclude, self.values, notes)
         mask, labels = mask.with_origin(), mask.levels[0]
@@ -79,7 +79,7 @@ class MaskChoice:
 
     def files(self, source: Source) -> Sequence[Path]:
         """Return what the mask is read from."""
-        if isinstance(self.mask, Band):
+        if isinstance(self.mask, MaskBand):
             return mask_files(self.mask.name, (self.mask.record or source.record).path)
         if isinstance(self.mask, Path):
             return mask_files(self.mask, None)
