@@ -292,7 +292,7 @@ def entry(array: Any, axis: int, index: int) -> Any:
 
 
 def is_sliced_freely(array: Any) -> bool:
-    """Whether a slice of ``array`` reads and copies nothing, as in NumPy and dask. It also keeps a masked one's mask."""
+    """Whether a slice of ``array`` reads and copies nothing, as in NumPy and dask. It also keeps a mask."""
     return isinstance(array, np.ndarray) or hasattr(array, "dask")
 
 
