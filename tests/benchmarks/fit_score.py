@@ -20,11 +20,11 @@ from scipy.optimize import linear_sum_assignment
 from napari_flock import Settings
 from napari_flock.execution import Job, one_blas_thread
 from napari_flock.io.image.record import as_record
+from napari_flock.pixels.classes.choice import CLEAR_LEAD
 from napari_flock.pixels.fit.evidence import evidence_for
 from napari_flock.pixels.fit.partitions import find_partitions
 from napari_flock.pixels.fit.score import MOST_DEVIATIONS, WEIGHTS, score
 from napari_flock.pixels.fit.summary import Summary
-from napari_flock.pixels.model.choice import CLEAR_LEAD
 from napari_flock.pixels.prepare.preparation import prepare
 from napari_flock.pixels.prepare.space import fit_space
 

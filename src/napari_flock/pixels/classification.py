@@ -17,15 +17,15 @@ from napari_flock.io.bands.usable import without_unusable
 from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record
 from napari_flock.pixels.apply.labelling import Labeller, assemble
 from napari_flock.pixels.apply.lazy import coarser_records, lazily
-from napari_flock.pixels.apply.smoothing import neighbour_pulls
 from napari_flock.pixels.apply.specks import remove_specks, speck_halo
-from napari_flock.pixels.fit.pooling import Member, Pool
+from napari_flock.pixels.classes.edits import Merge
+from napari_flock.pixels.classes.smoothing import neighbour_pulls
+from napari_flock.pixels.fit.pooling import Pool, PoolMember
 from napari_flock.pixels.match.misfit import Misfit
 from napari_flock.pixels.match.standard import Standard
-from napari_flock.pixels.model.edits import Merge
 from napari_flock.pixels.model.pixel_model import PixelModel
 from napari_flock.pixels.prepare.blocks import Block, blocks_of, spatial_axes
-from napari_flock.pixels.prepare.preparation import Prepared, prepare
+from napari_flock.pixels.prepare.preparation import PreparedImage, prepare
 from napari_flock.pixels.prepare.sampling import Sample, real_units
 from napari_flock.pixels.settings import Settings
 
@@ -81,7 +81,7 @@ def classify(
     record = without_unusable(as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask))
     prepared = prepare(record, chosen, job.part(0, 0.15))
     pool = Pool(chosen)
-    pool.add(Member.of(prepared))
+    pool.add(PoolMember.of(prepared))
     model = PixelModel._from_pool(pool, job.part(0.15, 0.35))
     if prepared.frames and isinstance(model.standard, Standard):
         prepared = model.standard.matched(prepared, model.found, job.part(0.35, 0.4))
@@ -99,7 +99,7 @@ class Classification:
         The classes, to edit, save or apply to other images.
     """
 
-    def __init__(self, model: PixelModel, prepared: Prepared, lazy: bool | None, job: Job) -> None:
+    def __init__(self, model: PixelModel, prepared: PreparedImage, lazy: bool | None, job: Job) -> None:
         self.model, self._prepared, self._lazy, self._scheduler = model, prepared, lazy, job.scheduler
         min_size = model.settings.min_size
         labeller = self._labeller(self.record)

@@ -15,12 +15,12 @@ from skimage.draw import disk
 from napari_flock import PixelModel, Settings, classify, label_accuracy, synthetic_image
 from napari_flock.execution import Job
 from napari_flock.io.image.record import as_record
+from napari_flock.pixels.classes.choice import CountChoice, Redraws
 from napari_flock.pixels.fit import fitting
 from napari_flock.pixels.fit.evidence import evidence_for
 from napari_flock.pixels.fit.partitions import find_partitions
 from napari_flock.pixels.fit.score import score
 from napari_flock.pixels.fit.summary import Summary
-from napari_flock.pixels.model.choice import Choice, Redraws
 from napari_flock.pixels.prepare.preparation import prepare
 
 
@@ -94,13 +94,13 @@ def test_redraws_wait_until_they_are_read_and_travel_as_counts(scene):
     ],
 )
 def test_a_close_count_is_offered_too(runner_up, redraws, rival, words):
-    choice = Choice({1: 0.0, 2: 0.4, 3: 0.7, 4: runner_up}, 3, True, Redraws(redraws))
+    choice = CountChoice({1: 0.0, 2: 0.4, 3: 0.7, 4: runner_up}, 3, True, Redraws(redraws))
     assert (choice.rival, choice.firmness) == (rival, redraws.count(3) / 10)
     assert choice.verdict(None).endswith(words)
 
 
 def test_firmness_that_was_never_measured_is_not_made_up():
-    choice = Choice({1: 0.0, 2: 0.4}, 2, True)
+    choice = CountChoice({1: 0.0, 2: 0.4}, 2, True)
     assert math.isnan(choice.firmness)
     assert "does not record" in choice.verdict(None)
 

@@ -7,7 +7,7 @@ from skimage.draw import disk
 
 from napari_flock import ImageRecord, classify, label_accuracy, synthetic_image
 from napari_flock.io.image.geometry import Geometry
-from napari_flock.pixels.apply.smoothing import neighbour_pulls
+from napari_flock.pixels.classes.smoothing import neighbour_pulls
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from qtpy.QtCore import Qt
 
-from napari_flock.pixels.model.choice import Redraws
+from napari_flock.pixels.classes.choice import Redraws
 from napari_flock.plugin.classify.plots import boundaries
 
 

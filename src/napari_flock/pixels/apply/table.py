@@ -17,9 +17,9 @@ from napari_flock.execution import Job, OnDemand
 from napari_flock.io.image.areas import Areas
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.image.sampled import has_data
-from napari_flock.pixels.model.legend import default_color, default_name
+from napari_flock.pixels.classes.legend import default_color, default_name
 from napari_flock.pixels.prepare.blocks import Block, block_at, block_shape, blocks_of
-from napari_flock.pixels.prepare.preparation import Prepared
+from napari_flock.pixels.prepare.preparation import PreparedImage
 from napari_flock.pixels.prepare.sampling import Sample, real_units
 from napari_flock.pixels.prepare.series import sample_frames
 
@@ -67,7 +67,7 @@ def estimate(
 
 
 def estimate_frames(
-    image: Prepared, labels_of: Callable[[Sample], np.ndarray], names: Sequence[str], colors: Sequence[str]
+    image: PreparedImage, labels_of: Callable[[Sample], np.ndarray], names: Sequence[str], colors: Sequence[str]
 ) -> pd.DataFrame:
     """Return the rows of the sampled frames of a time series. ``labels_of`` takes a sample on the model's scale."""
     record, parts = image.record, []

@@ -1,6 +1,6 @@
 """From a sample to classes for each count, and the choice of one count by its score."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,11 +10,12 @@ from napari_flock.clustering.optimizers import Swarm
 from napari_flock.clustering.search import Candidate, index_value, search_by_index
 from napari_flock.clustering.validity import TURI_C, bind_index
 from napari_flock.execution import Job, one_blas_thread
+from napari_flock.pixels.classes.choice import CLEAR_LEAD, CountChoice, Redraws
+from napari_flock.pixels.classes.found import FoundClasses
 from napari_flock.pixels.fit.evidence import evidence_for
 from napari_flock.pixels.fit.partitions import Partition, find_partitions, search, shaped
 from napari_flock.pixels.fit.score import score
 from napari_flock.pixels.fit.summary import Summary
-from napari_flock.pixels.model.choice import CLEAR_LEAD, Choice, Redraws
 from napari_flock.pixels.prepare.sampling import Sample
 from napari_flock.pixels.prepare.space import FeatureSpace, fit_space
 from napari_flock.pixels.settings import Settings
@@ -23,16 +24,7 @@ _REDRAWS = 10
 _INDEX_POINTS = 1024  # Dunn's index compares every pair of points.
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """The feature space, the classes for each count from the darkest on, and the choice of count."""
-
-    space: FeatureSpace
-    partitions: dict[int, Mixture]
-    choice: Choice
-
-
-def fit_classes(sample: Sample, settings: Settings, job: Job) -> Fit:
+def fit_classes(sample: Sample, settings: Settings, job: Job) -> FoundClasses:
     """Find the partitions of a corrected sample."""
     with one_blas_thread:
         space = fit_space(sample, plain=settings.validity != "auto")
@@ -44,7 +36,9 @@ def fit_classes(sample: Sample, settings: Settings, job: Job) -> Fit:
             mixtures, scores = _by_index(summary, settings, job)
     count = _best(scores, settings)
     is_clear = count > 1 and scores[count] - scores[1] >= CLEAR_LEAD
-    return Fit(space, mixtures, Choice(scores, count, is_clear, Redraws(partial(_redrawn, sample, space, settings))))
+    return FoundClasses(
+        space, mixtures, CountChoice(scores, count, is_clear, Redraws(partial(_redrawn, sample, space, settings)))
+    )
 
 
 def fit_halves(sample: Sample, space: FeatureSpace, settings: Settings) -> Mixture | None:

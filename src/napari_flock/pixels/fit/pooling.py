@@ -11,16 +11,16 @@ from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job
 from napari_flock.io.bands.usable import without_unusable
 from napari_flock.io.image.record import as_record
-from napari_flock.pixels.fit.sharing import MOST_COMPARED, Excerpt, Shared, share_classes, spread
+from napari_flock.pixels.fit.sharing import MOST_COMPARED, Excerpt, SharedClasses, share_classes, spread
 from napari_flock.pixels.match.ground import Place
 from napari_flock.pixels.prepare.channels import Channels
-from napari_flock.pixels.prepare.preparation import Prepared, prepare
+from napari_flock.pixels.prepare.preparation import PreparedImage, prepare
 from napari_flock.pixels.prepare.sampling import kept_of_each
 from napari_flock.pixels.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class PoolMember:
     """An image's part of a pool: its excerpt, or one for each of its sampled frames."""
 
     excerpts: list[Excerpt]
@@ -28,7 +28,7 @@ class Member:
     path: Path | None
 
     @classmethod
-    def of(cls, image: Prepared) -> "Member":
+    def of(cls, image: PreparedImage) -> "PoolMember":
         """Return all that is known of a prepared image."""
         record = image.record
         # A volume from a file that is not an MRI is a microscope's stack.
@@ -40,11 +40,11 @@ class Member:
 
 def member_at(
     images: Sequence[Any], masks: Sequence[Any] | None, axes: dict[str, Any], settings: Settings, at: int
-) -> Member | FlockError:
+) -> PoolMember | FlockError:
     """Return one image's part of a pool of them all, or the reason why it has none."""
     try:
         record = without_unusable(as_record(images[at], **axes).masked(None if masks is None else masks[at]))
-        member = Member.of(prepare(record, settings, Job(scheduler="threads")))
+        member = PoolMember.of(prepare(record, settings, Job(scheduler="threads")))
     except FlockError as error:
         return error
     if len(images) == 1:
@@ -63,7 +63,7 @@ class Pool:
         self._excerpts: list[Excerpt] = []
         self._n_offered = 0
 
-    def add(self, member: Member | FlockError) -> None:
+    def add(self, member: PoolMember | FlockError) -> None:
         """Take in an image, or raise the reason why it cannot join."""
         self._n_offered += 1
         if isinstance(member, FlockError):
@@ -81,7 +81,7 @@ class Pool:
             self.channels, self._excerpts = channels, _picked(self._excerpts, kept)
         self._excerpts += _picked(member.excerpts, order)
 
-    def fit(self, job: Job) -> Shared:
+    def fit(self, job: Job) -> SharedClasses:
         """Return the classes that the images share."""
         if not self._excerpts:
             raise InputError("None of the images can be used, so there is nothing to fit on.")

@@ -10,13 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from napari_flock.execution import Job, one_blas_thread
-from napari_flock.pixels.fit.fitting import Fit, fit_classes
-from napari_flock.pixels.match.gains import Match
+from napari_flock.pixels.classes.found import FoundClasses
+from napari_flock.pixels.fit.fitting import fit_classes
 from napari_flock.pixels.match.ground import Ground, Place
-from napari_flock.pixels.match.matching import Reference, Trial
+from napari_flock.pixels.match.matching import MatchTrial, Reference
 from napari_flock.pixels.match.misfit import layout
 from napari_flock.pixels.match.profile import Probe, ratio
 from napari_flock.pixels.match.standard import Standard
+from napari_flock.pixels.prepare.gains import ScaleMatch
 from napari_flock.pixels.prepare.sampling import SAMPLE_SIZE, Sample, pooled
 from napari_flock.pixels.settings import Settings
 
@@ -46,14 +47,14 @@ class Excerpt:
 
 
 @dataclass(frozen=True, eq=False)
-class Shared:
+class SharedClasses:
     """Classes, the sample that they were found on, and the images that it was pooled from under their matches."""
 
-    found: Fit
+    found: FoundClasses
     standard: Standard
     sample: Sample
     images: list[Excerpt]
-    matches: list[Match]
+    matches: list[ScaleMatch]
 
     @property
     def count(self) -> int:
@@ -61,7 +62,7 @@ class Shared:
         return len(self.standard.reference.profile.shares)
 
     @cached_property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[MatchTrial]:
         """How each image looks among the classes."""
         matcher = self.standard.matcher(self.found)
         return [matcher.trial(image.probe, match) for image, match in zip(self.images, self.matches, strict=True)]
@@ -72,7 +73,7 @@ class Shared:
         return float(np.mean([trial.unlikeness + _SURPRISE * trial.surprise for trial in self.trials]))
 
 
-def share_classes(images: list[Excerpt], settings: Settings, job: Job) -> Shared:
+def share_classes(images: list[Excerpt], settings: Settings, job: Job) -> SharedClasses:
     """Return the classes of images that have the same channels, with the rule by which they meet any other."""
     if settings.scaling == "fixed":
         return _as_they_are(images, settings, job)
@@ -89,9 +90,9 @@ def share_classes(images: list[Excerpt], settings: Settings, job: Job) -> Shared
     return replace(shared, standard=replace(shared.standard, ground=ground, tolerated=tolerated))
 
 
-def _same_ground(images: list[Excerpt]) -> tuple[Ground | None, list[Match | None]]:
+def _same_ground(images: list[Excerpt]) -> tuple[Ground | None, list[ScaleMatch | None]]:
     """Return the map of the ground that most images show, if any, and the match to it of each that does."""
-    none = Match.none(len(images[0].sample.values))
+    none = ScaleMatch.none(len(images[0].sample.values))
     if len(images) == 1:
         return Ground.of(images[0].sample, images[0].place), [none]
     for anchor in spread(images, 3):  # The first date may be the cloudy one.
@@ -104,7 +105,7 @@ def _same_ground(images: list[Excerpt]) -> tuple[Ground | None, list[Match | Non
     return None, []
 
 
-def _by_classes(images: list[Excerpt], settings: Settings, job: Job) -> tuple[Shared, float | None]:
+def _by_classes(images: list[Excerpt], settings: Settings, job: Job) -> tuple[SharedClasses, float | None]:
     """Return the classes on which images of different things agree best, and `Standard.tolerated`."""
     few = spread(images, MOST_COMPARED)
     details = np.array([image.probe.detail.mean() for image in few])
@@ -119,7 +120,7 @@ def _by_classes(images: list[Excerpt], settings: Settings, job: Job) -> tuple[Sh
             other = _refit(few, _as_they_are([anchor], settings, part.part(0, 0.3)), settings, part.part(0.3, 1))
             best = other if other.discord < best.discord - _AGREED / 2 else best
 
-    depths = [Match.of_depth(full[0].probe.ends, image.probe.ends) for image in few]
+    depths = [ScaleMatch.of_depth(full[0].probe.ends, image.probe.ends) for image in few]
     # One sensor has one noise, which gains that merely force other things alike make unequal.
     is_forced = best.discord > _AGREED / 2 and _noise_spread(few, depths) < _noise_spread(few, best.matches)
     if is_forced and _may_keep_scale(best, settings):
@@ -129,7 +130,9 @@ def _by_classes(images: list[Excerpt], settings: Settings, job: Job) -> tuple[Sh
     return best if len(few) == len(images) else _refit(images, best, settings, job.part(0.8, 1)), None
 
 
-def _kept_as_they_are(images: list[Excerpt], plain: Shared, settings: Settings, job: Job) -> tuple[Shared, float]:
+def _kept_as_they_are(
+    images: list[Excerpt], plain: SharedClasses, settings: Settings, job: Job
+) -> tuple[SharedClasses, float]:
     """Return the classes of images that differ in what they show, and the unlikeness that is usual among them."""
     tolerated = min(1.25 * max(trial.unlikeness for trial in plain.trials), 1.0)
     if len(plain.images) < len(images):  # Some image that was not compared may still be on another scale.
@@ -138,32 +141,36 @@ def _kept_as_they_are(images: list[Excerpt], plain: Shared, settings: Settings, 
     return plain, tolerated
 
 
-def _by_moments(images: list[Excerpt]) -> list[Match]:
+def _by_moments(images: list[Excerpt]) -> list[ScaleMatch]:
     """Return what brings each image to the mean and spread of a middling one."""
     means, spreads = (np.array([of(image.probe.values, axis=1) for image in images]) for of in (np.mean, np.std))
     middling = spreads.sum(axis=1).argsort(kind="stable")[(len(images) - 1) // 2]
     gains = [ratio(spreads[middling], own) for own in spreads]
-    return [Match(gain, means[middling] - gain * mean, "classes") for gain, mean in zip(gains, means, strict=True)]
+    return [ScaleMatch(gain, means[middling] - gain * mean, "classes") for gain, mean in zip(gains, means, strict=True)]
 
 
 def _contrast(probe: Probe) -> float:
     return float(ratio(probe.values.std(axis=1), probe.noise).mean())
 
 
-def _may_keep_scale(shared: Shared, settings: Settings) -> bool:
+def _may_keep_scale(shared: SharedClasses, settings: Settings) -> bool:
     """Return whether values may be left as they are. Only a spectrum can tell another cover from another exposure."""
     kind, has_spectra = shared.images[0].kind, len(shared.found.space.shift) > 2
     return settings.scaling == "auto" and (kind == "scene" or (kind is None and has_spectra))
 
 
-def _noise_spread(images: list[Excerpt], matches: list[Match]) -> float:
+def _noise_spread(images: list[Excerpt], matches: list[ScaleMatch]) -> float:
     noises = [image.probe.noise * match.gain + 1e-300 for image, match in zip(images, matches, strict=True)]
     return float(np.log(noises).std(axis=0).mean())
 
 
 def _refit(
-    images: list[Excerpt], earlier: Shared, settings: Settings, job: Job, known: dict[Excerpt, Match] | None = None
-) -> Shared:
+    images: list[Excerpt],
+    earlier: SharedClasses,
+    settings: Settings,
+    job: Job,
+    known: dict[Excerpt, ScaleMatch] | None = None,
+) -> SharedClasses:
     """Return the classes of the images once each is matched to earlier ones, unless its match is ``known``."""
     matcher, matches = earlier.standard.matcher(earlier.found), []
     for done, image in enumerate(images):
@@ -172,11 +179,11 @@ def _refit(
     return _fit(images, matches, settings, job.part(0.6, 1))
 
 
-def _as_they_are(images: list[Excerpt], settings: Settings, job: Job) -> Shared:
-    return _fit(images, [Match.none(len(images[0].sample.values))] * len(images), settings, job)
+def _as_they_are(images: list[Excerpt], settings: Settings, job: Job) -> SharedClasses:
+    return _fit(images, [ScaleMatch.none(len(images[0].sample.values))] * len(images), settings, job)
 
 
-def _fit(images: list[Excerpt], matches: list[Match], settings: Settings, job: Job) -> Shared:
+def _fit(images: list[Excerpt], matches: list[ScaleMatch], settings: Settings, job: Job) -> SharedClasses:
     """Return the classes of the images under their matches, each with an equal say."""
     if len(images) == 1:
         sample = images[0].sample.scaled(matches[0].gain, matches[0].offset)
@@ -189,7 +196,7 @@ def _fit(images: list[Excerpt], matches: list[Match], settings: Settings, job: J
     standard = Standard(scaling, settings.background, Reference.of(probe, found.space, found.partitions[count]))
     if images[0].kind == "mri" and len(sample.positions) == 3:
         standard = replace(standard, layout=layout(probe, standard.matcher(found)))
-    return Shared(found, standard, sample, images, matches)
+    return SharedClasses(found, standard, sample, images, matches)
 
 
 def spread(items: list[_Item], most: int) -> list[_Item]:

@@ -7,12 +7,12 @@ import numpy as np
 from napari_flock.execution import Job
 from napari_flock.io.format_1 import as_stored
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.pixels.fit.fitting import Fit
-from napari_flock.pixels.match.gains import Match
+from napari_flock.pixels.classes.found import FoundClasses
 from napari_flock.pixels.match.misfit import Misfit
 from napari_flock.pixels.prepare.background import fades, is_coherent, is_flat_drawing, is_one_body
 from napari_flock.pixels.prepare.channels import Channels
-from napari_flock.pixels.prepare.preparation import Prepared, prepare
+from napari_flock.pixels.prepare.gains import ScaleMatch
+from napari_flock.pixels.prepare.preparation import PreparedImage, prepare
 from napari_flock.pixels.prepare.sampling import Sample, in_real_units
 from napari_flock.pixels.prepare.surround import Surround
 from napari_flock.pixels.settings import Settings
@@ -22,7 +22,7 @@ _RESHAPED = 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Format1:
+class Format1Rule:
     """What stands in for a `Standard`.
 
     Attributes
@@ -47,7 +47,7 @@ class Format1:
 
     def prepared(
         self, record: ImageRecord, channels: Channels, settings: Settings, job: Job, *, zero_is_class: bool
-    ) -> Prepared:
+    ) -> PreparedImage:
         """Return an image's stored values, with only zeros for a surround and only a gain for a match."""
         record, unmatched = channels.matched(as_stored(record)), replace(settings, scaling="fixed")
         image = prepare(record, unmatched, job, zero_is_class=zero_is_class, find=_find_zeros)
@@ -55,9 +55,9 @@ class Format1:
             return image
         ordered = np.sort(np.abs(image.shaded.values), axis=1)
         own = ordered[:, int(0.75 * ordered.shape[1]) : int(0.95 * ordered.shape[1]) + 1].mean(axis=1)
-        return replace(image, match=Match(self.levels / np.where(own > 0, own, 1.0), 0 * own, "bright values"))
+        return replace(image, match=ScaleMatch(self.levels / np.where(own > 0, own, 1.0), 0 * own, "bright values"))
 
-    def misfit(self, image: Prepared, found: Fit) -> Misfit:
+    def misfit(self, image: PreparedImage, found: FoundClasses) -> Misfit:
         """Return how far pixels lie from every class or, under per-image scaling, how the histogram differs."""
         features, mixture = found.space.project(image.corrected.values), found.partitions[found.choice.count]
         halved_squares = (mixture.costs(features) - mixture.base_costs[:, None]).min(axis=0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.pixels.match.gains import Match
+from napari_flock.pixels.prepare.gains import ScaleMatch
 from napari_flock.pixels.prepare.sampling import Sample
 
 _SIDE = 32  # Cells of 16 sampled pixels, which a shift of a few pixels hardly alters.
@@ -63,7 +63,7 @@ class Ground:
         side = min(_SIDE, int((_MOST_VALUES / len(sample.values)) ** 0.5))
         return cls(len(sample), side, *_cell_means(sample.values, sample.positions, side), place)
 
-    def match(self, sample: Sample, place: Place | None) -> Match | None:
+    def match(self, sample: Sample, place: Place | None) -> ScaleMatch | None:
         """Return what takes a sample to this map, or None if too little of it is the same ground."""
         values, positions = sample.values[:, : self.n_pixels], sample.positions[:, : self.n_pixels]
         if len(positions) != 2:
@@ -102,7 +102,7 @@ def _likeness(ours: np.ndarray, theirs: np.ndarray, cells: np.ndarray, side: int
     return float(np.mean((one * other).sum(axis=1)[sizes > 0] / sizes[sizes > 0])) if sizes.any() else 0.0
 
 
-def _on_unchanged(ours: np.ndarray, theirs: np.ndarray) -> Match | None:
+def _on_unchanged(ours: np.ndarray, theirs: np.ndarray) -> ScaleMatch | None:
     """Match each channel's mean and spread on the cells that then differ least, from the best of many starts."""
     varies = (np.ptp(ours, axis=1) > 0) & (np.ptp(theirs, axis=1) > 0)
     y, x = ((means - means.mean(axis=1, keepdims=True))[varies] for means in (ours, theirs))
@@ -117,7 +117,7 @@ def _on_unchanged(ours: np.ndarray, theirs: np.ndarray) -> Match | None:
     variety = y[:, unchanged].var(axis=1).mean()
     if variety < _LEAST_VARIETY**2 or squares[unchanged].mean() > 2 * (1 - _LEAST_AGREEMENT) * variety:
         return None
-    return Match(*_by_moments(ours[:, unchanged], theirs[:, unchanged]), "unchanged ground")
+    return ScaleMatch(*_by_moments(ours[:, unchanged], theirs[:, unchanged]), "unchanged ground")
 
 
 def _least_changed(y: np.ndarray, x: np.ndarray) -> np.ndarray:

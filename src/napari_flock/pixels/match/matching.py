@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from napari_flock.clustering.mixture import Mixture
-from napari_flock.pixels.match.gains import OTHER_UNITS, Match, moved
 from napari_flock.pixels.match.profile import Probe, Profile, members_of, ratio
+from napari_flock.pixels.prepare.gains import OTHER_UNITS, ScaleMatch, moved
 from napari_flock.pixels.prepare.space import FeatureSpace
 
 _MOST_STEPS = 25  # Fields and brains settle in under 10.
@@ -53,7 +53,7 @@ class Reference:
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class MatchTrial:
     """A match, and the image's classes under it.
 
     Attributes
@@ -65,7 +65,7 @@ class Trial:
         but only its own classes are tight.
     """
 
-    match: Match
+    match: ScaleMatch
     profile: Profile
     unlikeness: float
     surprise: float
@@ -85,33 +85,33 @@ class Matcher:
     mixture: Mixture
     reference: Reference
 
-    def match(self, probe: Probe, tolerated: float | None) -> Match:
+    def match(self, probe: Probe, tolerated: float | None) -> ScaleMatch:
         """Return the match of an image.
 
         Unless ``tolerated`` is None, values may mean something as they are, in any bit depth. They are then left so
         if their unlikeness is no more than that, or if no match makes them clearly more alike.
         """
-        plain = self.trial(probe, Match.of_depth(self.reference.ends, probe.ends))
+        plain = self.trial(probe, ScaleMatch.of_depth(self.reference.ends, probe.ends))
         if plain.unlikeness + plain.surprise < 1e-6 or (tolerated is not None and plain.unlikeness <= tolerated):
             return plain.match
         best = self.best(probe)
         if self.blank_channels(probe).all():  # Its brightest value says nothing of its bit depth.
-            plain = self.trial(probe, Match.none(len(probe.values)))
+            plain = self.trial(probe, ScaleMatch.none(len(probe.values)))
             is_smooth = plain.profile.shares[self._smooth_classes(probe)].sum() > _WHOLE
             is_plain = is_smooth and plain.cost < best.cost + _BENEFIT_OF_DOUBT
         else:  # It may as well hold other things as have another scale.
             is_plain = tolerated is not None and max(plain.unlikeness / 2, _ALIKE) < min(best.unlikeness, 0.5)
         return plain.match if is_plain else replace(best.match, moves=self._moves(probe, best.match))
 
-    def best(self, probe: Probe) -> Trial:
+    def best(self, probe: Probe) -> MatchTrial:
         """Return the gain and offset under which an image's classes are tightest and most like the model's."""
         blank, smooth = self.blank_channels(probe), self._smooth_classes(probe)
         if blank.all():
             alone = [self._settled(probe, start, blank) for start in self._starts(probe, blank)]
             return min(alone, key=lambda trial: (not smooth[trial.profile.shares.argmax()], trial.cost))
-        plain = replace(Match.of_depth(self.reference.ends, probe.ends), basis="classes")
+        plain = replace(ScaleMatch.of_depth(self.reference.ends, probe.ends), basis="classes")
 
-        def rank(trial: Trial) -> tuple[bool, float]:
+        def rank(trial: MatchTrial) -> tuple[bool, float]:
             """Put last a reading of a picture as one class, unless it is that as it is, or is specks on glass."""
             shares = trial.profile.shares
             is_glass = smooth[shares.argmax()] and not smooth.all()
@@ -125,7 +125,9 @@ class Matcher:
             best = min(best, other, key=rank) if _relabelled(other, best) > _FEW else best
         return self._or_as_it_is(probe, best, plain, held, is_doubtful=rank(best)[0])
 
-    def _or_as_it_is(self, probe: Probe, best: Trial, plain: Match, held: np.ndarray, *, is_doubtful: bool) -> Trial:
+    def _or_as_it_is(
+        self, probe: Probe, best: MatchTrial, plain: ScaleMatch, held: np.ndarray, *, is_doubtful: bool
+    ) -> MatchTrial:
         """Let an image's own values break the tie, for one that lacks some classes may be read in several ways."""
         low, high = self.reference.ends
         if best.unlikeness + best.surprise < _WHOLLY_ALIKE and not is_doubtful:
@@ -141,7 +143,7 @@ class Matcher:
             is_better = near.cost < best.cost and near.disorder < best.disorder + _ALIKE
         return near if is_better or is_doubtful else best
 
-    def _is_near(self, match: Match, plain: Match) -> bool:
+    def _is_near(self, match: ScaleMatch, plain: ScaleMatch) -> bool:
         """Return whether a match moves values by under a tenth of their span from where ``plain`` puts them."""
         ends = self.reference.ends.T
         moves = np.abs(match.of(ends / plain.gain[:, None]) - ends).mean(axis=1)
@@ -163,7 +165,7 @@ class Matcher:
         has_tail = np.abs(probe.ends - middle).max(axis=0) > 4 * np.maximum(high - low, probe.noise)
         return (probe.detail < chance) & has_lost & ~has_tail
 
-    def trial(self, probe: Probe, match: Match) -> Trial:
+    def trial(self, probe: Probe, match: ScaleMatch) -> MatchTrial:
         """Return how an image looks under a match."""
         ours, profile = self.reference.profile, self._profile(probe, match)
         # A root gives a few nuclei a say against a wide background.
@@ -175,24 +177,24 @@ class Matcher:
         variances = np.maximum(members @ (centred**2).T - (members @ centred.T) ** 2, 0) + probe.noise**2
         variances += 1e-6 * centred.var(axis=1) + 1e-300
         disorder = shares @ (np.log(variances).mean(axis=1) / 2 - np.log(shares + 1e-12) / ours.means.shape[1])
-        return Trial(match, profile, float(unlikeness), float(surprise), float(disorder))
+        return MatchTrial(match, profile, float(unlikeness), float(surprise), float(disorder))
 
-    def _mixture(self, match: Match) -> Mixture:
+    def _mixture(self, match: ScaleMatch) -> Mixture:
         return self.mixture if match.moves is None else moved(self.mixture, self.mixture, match.moves)
 
-    def _profile(self, probe: Probe, match: Match) -> Profile:
+    def _profile(self, probe: Probe, match: ScaleMatch) -> Profile:
         return Profile.of(match.of(probe.values), self.reference.ends, self.space, self._mixture(match))
 
-    def _starts(self, probe: Probe, held: np.ndarray) -> list[Match]:
+    def _starts(self, probe: Probe, held: np.ndarray) -> list[ScaleMatch]:
         """Return first guesses: for the same make-up and for the same range, or else for each class alone."""
         reference, ours, values = self.reference, self.reference.profile, probe.values
         # With nothing to measure it on, the gain stays 1, unless the noise shows that the units are others.
         by_noise, blank = ratio(reference.noise, probe.noise), self.blank_channels(probe)
-        depth = np.where(blank.all(), 1, Match.of_depth(reference.ends, probe.ends).gain)
+        depth = np.where(blank.all(), 1, ScaleMatch.of_depth(reference.ends, probe.ends).gain)
         has_other_units = blank & (np.abs(np.log(by_noise / depth)) > np.log(OTHER_UNITS))
         kept, middle = np.where(has_other_units, by_noise, depth), probe.quartiles[1]
         if held.all():
-            return [Match(kept, level - kept * middle, "classes") for level in ours.levels[ours.shares > 0]]
+            return [ScaleMatch(kept, level - kept * middle, "classes") for level in ours.levels[ours.shares > 0]]
         mean = ours.shares @ ours.levels
         by_spread = ratio(np.sqrt(_variance(ours, ours.shares[:, None], 1)), values.std(axis=1))
         by_range = ratio(np.ptp(reference.ends, axis=0), np.ptp(probe.ends, axis=0))
@@ -201,9 +203,11 @@ class Matcher:
             (by_range, reference.ends[0] - by_range * probe.ends[0]),
         ]
         dark = ours.levels[ours.shares > 0].min(axis=0) - kept * middle
-        return [Match(np.where(held, kept, gain), np.where(held, dark, offset), "classes") for gain, offset in guesses]
+        return [
+            ScaleMatch(np.where(held, kept, gain), np.where(held, dark, offset), "classes") for gain, offset in guesses
+        ]
 
-    def _settled(self, probe: Probe, match: Match, held: np.ndarray) -> Trial:
+    def _settled(self, probe: Probe, match: ScaleMatch, held: np.ndarray) -> MatchTrial:
         """Label the image, match the mean and spread that it would have with the model's make-up, and repeat."""
         ours, ends = self.reference.profile, self.reference.ends
         # Values beyond the model's ends all count alike, so that they would ask for ever more gain.
@@ -229,7 +233,7 @@ class Matcher:
         spreads = self.reference.profile.spreads
         return 1 / (ratio(spreads, spreads.max(axis=0)) ** 2 + 1e-4)
 
-    def _moves(self, probe: Probe, match: Match) -> np.ndarray:
+    def _moves(self, probe: Probe, match: ScaleMatch) -> np.ndarray:
         """Return how far each class follows its pixels. One that is rare in the image is held where it is."""
         ours = self.reference.profile
         for _ in range(_MOVING_STEPS):
@@ -240,7 +244,7 @@ class Matcher:
         return moves
 
 
-def _relabelled(one: Trial, other: Trial) -> float:
+def _relabelled(one: MatchTrial, other: MatchTrial) -> float:
     """Return the least share of the pixels that two trials give to other classes."""
     return float(np.abs(one.profile.shares - other.profile.shares).sum() / 2)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flock.pixels.match.matching import Matcher, Trial
+from napari_flock.pixels.match.matching import Matcher, MatchTrial
 from napari_flock.pixels.match.profile import Probe, Profile, members_of
 
 _UNLIKE = 1.0  # In nats a feature: as if every class lay 1.4 standard deviations off in each.
@@ -31,7 +31,7 @@ def layout(probe: Probe, matcher: Matcher) -> np.ndarray:
     return np.where(shares > 0, members @ ranks, 0.5)
 
 
-def misfit_of(trial: Trial, usual: Profile, strayed: np.ndarray | None, *, is_fixed: bool) -> Misfit:
+def misfit_of(trial: MatchTrial, usual: Profile, strayed: np.ndarray | None, *, is_fixed: bool) -> Misfit:
     """Return the worst of the ways in which an image differs. ``strayed`` is its `layout` less the model's, if any.
 
     Other shares count only among bodies of one build: a flooded scene is a change, and not a poor fit.

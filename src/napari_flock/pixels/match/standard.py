@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_flock.execution import Job, one_blas_thread
-from napari_flock.pixels.fit.fitting import Fit
-from napari_flock.pixels.match.gains import Match
+from napari_flock.pixels.classes.found import FoundClasses
 from napari_flock.pixels.match.ground import Ground, Place
 from napari_flock.pixels.match.matching import Matcher, Reference
 from napari_flock.pixels.match.misfit import Misfit, layout, misfit_of
 from napari_flock.pixels.match.profile import Probe
-from napari_flock.pixels.prepare.preparation import Prepared
+from napari_flock.pixels.prepare.gains import ScaleMatch
+from napari_flock.pixels.prepare.preparation import PreparedImage
 from napari_flock.pixels.prepare.sampling import Sample
 
 _SAME = 1e-6
@@ -43,22 +43,22 @@ class Standard:
     tolerated: float | None = None
     layout: np.ndarray | None = None
 
-    def matcher(self, found: Fit) -> Matcher:
+    def matcher(self, found: FoundClasses) -> Matcher:
         """Return what matches images to the partition that the fit chose, whichever is in use now."""
         return Matcher(found.space, found.partitions[len(self.reference.profile.shares)], self.reference)
 
-    def match(self, sample: Sample, place: Place | None, found: Fit) -> Match:
+    def match(self, sample: Sample, place: Place | None, found: FoundClasses) -> ScaleMatch:
         """Return the match of one image or frame."""
         if self.scaling == "fixed":
-            return Match.none(len(sample.values))
+            return ScaleMatch.none(len(sample.values))
         if self.ground is None or (match := self.ground.match(sample, place)) is None:
             return self.matcher(found).match(Probe.of(sample), self.tolerated)
         # On the same ground the classes do not move, or their moves would pass for change.
         ends = self.reference.ends.T
         is_same = (np.abs(match.of(ends) - ends) <= _SAME * np.ptp(ends, axis=1, keepdims=True)).all()
-        return Match.none(len(ends)) if is_same else match
+        return ScaleMatch.none(len(ends)) if is_same else match
 
-    def matched(self, image: Prepared, found: Fit, job: Job) -> Prepared:
+    def matched(self, image: PreparedImage, found: FoundClasses, job: Job) -> PreparedImage:
         """Return an image with its match. A time series has a gain and an offset for each frame."""
         place = Place.of(image.record)
         with one_blas_thread:
@@ -74,11 +74,11 @@ class Standard:
             for terms in ([match.gain for match in matches], [match.offset for match in matches])
         )
         bases = [match.basis for match in matches if match.basis != "nothing"] or ["nothing"]
-        return replace(image, match=Match(gain, offset, max(bases, key=bases.count)))
+        return replace(image, match=ScaleMatch(gain, offset, max(bases, key=bases.count)))
 
-    def misfit(self, image: Prepared, found: Fit) -> Misfit:
+    def misfit(self, image: PreparedImage, found: FoundClasses) -> Misfit:
         """Return how badly the classes suit a matched image."""
         matcher, probe = self.matcher(found), Probe.of(image.corrected)
-        trial = matcher.trial(probe, Match.none(len(probe.values)))
+        trial = matcher.trial(probe, ScaleMatch.none(len(probe.values)))
         strayed = None if self.layout is None or len(probe.positions) != 3 else layout(probe, matcher) - self.layout
         return misfit_of(trial, self.reference.profile, strayed, is_fixed=self.scaling == "fixed")

@@ -1,1 +1,1 @@
-"""Classes as data, and their file."""
+"""A model as plain data, and its file."""

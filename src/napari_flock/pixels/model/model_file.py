@@ -10,12 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from napari_flock.clustering.mixture import MOST_FEATURES, Mixture
 from napari_flock.errors import InputError
-from napari_flock.pixels.fit.fitting import Fit
-from napari_flock.pixels.match.format_1 import Format1
+from napari_flock.pixels.classes.choice import CountChoice, Redraws
+from napari_flock.pixels.classes.edits import Edit, Merge, Split
+from napari_flock.pixels.classes.found import FoundClasses
+from napari_flock.pixels.classes.legend import LegendEntry
+from napari_flock.pixels.match.format_1 import Format1Rule
 from napari_flock.pixels.match.standard import Standard
-from napari_flock.pixels.model.choice import Choice, Redraws
-from napari_flock.pixels.model.edits import Edit, Merge, Split
-from napari_flock.pixels.model.legend import Entry
 from napari_flock.pixels.model.pixel_model import PixelModel
 from napari_flock.pixels.model.standard_file import StoredFormat1, StoredStandard, format_1_from, standard_from
 from napari_flock.pixels.model.stored import Feature, Part, Positive, require, shaped
@@ -142,7 +142,7 @@ def encode(model: PixelModel) -> str:
             "redraws": model.choice.redraws.counts,
         },
         "partitions": [asdict(item) for item in model.found.partitions.values()],
-        "format_1" if isinstance(model.standard, Format1) else "standard": asdict(model.standard),
+        "format_1" if isinstance(model.standard, Format1Rule) else "standard": asdict(model.standard),
     }
     lines = (f'"{key}": {json.dumps(value, default=_plain, ensure_ascii=False)}' for key, value in content.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
@@ -209,7 +209,7 @@ def _model(file: _File) -> PixelModel:
             count += 1
     require(len(file.classes) == count, f"it has {count} classes, but names {len(file.classes)}")
 
-    standard: Standard | Format1
+    standard: Standard | Format1Rule
     if file.format_1 is not None:
         standard = format_1_from(file.format_1, n_channels, n_features)
     elif file.standard is not None:
@@ -222,11 +222,15 @@ def _model(file: _File) -> PixelModel:
         file.channels,
         file.zero_is_class,
         file.is_spatial,
-        Fit(space, partitions, Choice(scores, file.choice.count, file.choice.is_clear, Redraws(file.choice.redraws))),
+        FoundClasses(
+            space,
+            partitions,
+            CountChoice(scores, file.choice.count, file.choice.is_clear, Redraws(file.choice.redraws)),
+        ),
         standard,
         file.count,
         tuple(edits),
-        tuple(Entry(item.color, item.name) for item in file.classes),
+        tuple(LegendEntry(item.color, item.name) for item in file.classes),
         file.written_by,
     )
 

@@ -17,17 +17,18 @@ from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
 from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record
-from napari_flock.pixels.apply.labelling import Classes
-from napari_flock.pixels.fit.fitting import Fit, fit_halves
+from napari_flock.pixels.classes.choice import CountChoice
+from napari_flock.pixels.classes.edits import Edit, Merge, Split
+from napari_flock.pixels.classes.found import FoundClasses
+from napari_flock.pixels.classes.legend import LegendEntry, completed, default_name
+from napari_flock.pixels.classes.rule import ClassRule
+from napari_flock.pixels.fit.fitting import fit_halves
 from napari_flock.pixels.fit.pooling import Pool, member_at
-from napari_flock.pixels.match.format_1 import Format1
-from napari_flock.pixels.match.gains import Match, moved
+from napari_flock.pixels.match.format_1 import Format1Rule
 from napari_flock.pixels.match.standard import Standard
-from napari_flock.pixels.model.choice import Choice
-from napari_flock.pixels.model.edits import Edit, Merge, Split
-from napari_flock.pixels.model.legend import Entry, completed, default_name
 from napari_flock.pixels.prepare.channels import Channels
-from napari_flock.pixels.prepare.preparation import Prepared, prepare
+from napari_flock.pixels.prepare.gains import ScaleMatch, moved
+from napari_flock.pixels.prepare.preparation import PreparedImage, prepare
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
 
 if TYPE_CHECKING:
@@ -48,11 +49,11 @@ class PixelModel:
     channels: Channels
     zero_is_class: bool
     is_spatial: bool
-    found: Fit
-    standard: Standard | Format1
+    found: FoundClasses
+    standard: Standard | Format1Rule
     count: int
     edits: tuple[Edit, ...]
-    legend: tuple[Entry, ...]
+    legend: tuple[LegendEntry, ...]
     version: str = __version__
     stored_text: str | None = field(default=None, init=False)
     """The JSON that it was read from, until it is edited."""
@@ -129,8 +130,8 @@ class PixelModel:
         record = as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask)
         return Classification(self, self._prepare(record, job.part(0, 0.2)), lazy, job.part(0.2, 1))
 
-    def _prepare(self, record: ImageRecord, job: Job) -> Prepared:
-        if isinstance(self.standard, Format1):
+    def _prepare(self, record: ImageRecord, job: Job) -> PreparedImage:
+        if isinstance(self.standard, Format1Rule):
             return self.standard.prepared(record, self.channels, self.settings, job, zero_is_class=self.zero_is_class)
         prepared = partial(prepare, self.channels.matched(record), zero_is_class=self.zero_is_class)
         as_fitted = replace(self.settings, background=self.standard.background)
@@ -169,7 +170,7 @@ class PixelModel:
         return self.standard.scaling
 
     @property
-    def choice(self) -> Choice:
+    def choice(self) -> CountChoice:
         """How the count was chosen, with the evidence."""
         return self.found.choice
 
@@ -202,10 +203,10 @@ class PixelModel:
         return self.choice.verdict(self.settings.n_clusters)
 
     @property
-    def _classes(self) -> Classes:
-        return Classes(self.found.partitions[self.count], self.edits)
+    def _classes(self) -> ClassRule:
+        return ClassRule(self.found.partitions[self.count], self.edits)
 
-    def _classes_in(self, match: Match) -> Classes:
+    def _classes_in(self, match: ScaleMatch) -> ClassRule:
         if match.moves is None:
             return self._classes
         return self._classes.moved(self.found.partitions[len(match.moves)], match.moves)

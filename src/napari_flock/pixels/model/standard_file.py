@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from napari_flock.pixels.match.format_1 import Format1
+from napari_flock.pixels.match.format_1 import Format1Rule
 from napari_flock.pixels.match.ground import Ground, Place
 from napari_flock.pixels.match.matching import Reference
 from napari_flock.pixels.match.profile import Profile
@@ -15,7 +15,7 @@ from napari_flock.pixels.model.stored import Feature, Part, Positive, Size, requ
 
 
 class StoredFormat1(Part):
-    """The fields of `Format1`."""
+    """The fields of `Format1Rule`."""
 
     levels: list[Positive] | None
     distance: float
@@ -59,9 +59,9 @@ class StoredStandard(Part):
     layout: list[float] | None
 
 
-def format_1_from(old: StoredFormat1, n_channels: int, n_features: int) -> Format1:
+def format_1_from(old: StoredFormat1, n_channels: int, n_features: int) -> Format1Rule:
     """Return the rule of a model that began in format 1."""
-    return Format1(
+    return Format1Rule(
         None if old.levels is None else shaped("levels", old.levels, n_channels),
         old.distance,
         shaped("deciles", old.deciles, 9, n_features),

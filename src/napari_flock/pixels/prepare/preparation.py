@@ -9,8 +9,8 @@ import numpy as np
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, one_blas_thread
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.pixels.match.gains import Match
 from napari_flock.pixels.prepare.background import find_surround
+from napari_flock.pixels.prepare.gains import ScaleMatch
 from napari_flock.pixels.prepare.sampling import SAMPLE_SIZE, Sample, draw_sample, in_real_units, pooled
 from napari_flock.pixels.prepare.series import sample_frames
 from napari_flock.pixels.prepare.shading import Shading, estimate_shading
@@ -22,7 +22,7 @@ MOST_PIXELS = 2**38
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class PreparedImage:
     """An image with its sample and corrections.
 
     Attributes
@@ -35,7 +35,7 @@ class Prepared:
         The pixels that are left out although they hold values.
     frames : dict of int to Sample
         Of a time series whose frames are matched one by one: each sampled frame, after shading.
-    match : Match
+    match : ScaleMatch
         What brings the image to a model's classes.
     """
 
@@ -45,7 +45,7 @@ class Prepared:
     surround: Surround | None
     shading: Shading | None
     frames: dict[int, Sample]
-    match: Match
+    match: ScaleMatch
 
     @cached_property
     def shaded(self) -> Sample:
@@ -69,7 +69,7 @@ def prepare(
     *,
     zero_is_class: bool = False,
     find: Callable[[Sample, ImageRecord, bool], Surround | None] = find_surround,
-) -> Prepared:
+) -> PreparedImage:
     """Sample an image and find its corrections. ``zero_is_class`` says that the model has a class of zeros."""
     if record.n_channels > MOST_CHANNELS:
         raise InputError(
@@ -91,11 +91,11 @@ def prepare(
         sample = in_real_units(draw_sample(record, job.part(0.4, 0.7), surround), record)
     with one_blas_thread:
         shading = estimate_shading(sample, settings.shading, is_scene=record.kind == "scene")
-    image = Prepared(record, sample, has_fill, surround, shading, {}, Match.none(record.n_channels))
+    image = PreparedImage(record, sample, has_fill, surround, shading, {}, ScaleMatch.none(record.n_channels))
     return image if settings.scaling == "fixed" else _with_frames(image, job.part(0.7, 1))
 
 
-def _with_frames(image: Prepared, job: Job) -> Prepared:
+def _with_frames(image: PreparedImage, job: Job) -> PreparedImage:
     """Return a time series with its frames' samples. Its own sample is then the same pixels, frame for frame."""
     frames = sample_frames(image.record, image.surround, job)
     if not frames:

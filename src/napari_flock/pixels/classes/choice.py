@@ -37,7 +37,7 @@ class Redraws:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class CountChoice:
     """The count with the best score.
 
     Attributes

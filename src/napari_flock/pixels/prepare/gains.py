@@ -12,7 +12,7 @@ OTHER_UNITS = 8.0
 
 
 @dataclass(frozen=True, eq=False)
-class Match:
+class ScaleMatch:
     """``gain * value + offset`` takes an image to the model's scale, where its classes lie ``moves`` (K, D) away.
 
     ``gain`` and ``offset`` have shape (n_channels,), or (n_frames, n_channels) for a time series. ``basis`` is what
@@ -25,12 +25,12 @@ class Match:
     moves: np.ndarray | None = None
 
     @classmethod
-    def none(cls, n_channels: int) -> "Match":
+    def none(cls, n_channels: int) -> "ScaleMatch":
         """Return the match that changes nothing."""
         return cls(np.ones(n_channels), np.zeros(n_channels), "nothing")
 
     @classmethod
-    def of_depth(cls, ours: np.ndarray, theirs: np.ndarray) -> "Match":
+    def of_depth(cls, ours: np.ndarray, theirs: np.ndarray) -> "ScaleMatch":
         """Return what changes only the bit depth, from that of the ends ``theirs`` (2, n_channels) to ``ours``."""
         tops, none = np.array([np.abs(ours).max(), np.abs(theirs).max()]), cls.none(ours.shape[1])
         if tops.max() <= OTHER_UNITS * tops.min() or tops.max() > _WHITES[-1]:

@@ -15,7 +15,7 @@ _LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
-class Entry:
+class LegendEntry:
     """One class's colour as ``#rrggbb``, and its name if a person gave one."""
 
     color: str
@@ -43,8 +43,8 @@ def default_color(number: int) -> str:
     return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
 
-def completed(entries: list[Entry | None]) -> tuple[Entry, ...]:
+def completed(entries: list[LegendEntry | None]) -> tuple[LegendEntry, ...]:
     """Return the entries with each gap filled by a colour that no other has."""
     used = {entry.color for entry in entries if entry}
     free = (color for color in map(default_color, range(1, 2 * len(entries) + 1)) if color not in used)
-    return tuple(entry or Entry(next(free)) for entry in entries)
+    return tuple(entry or LegendEntry(next(free)) for entry in entries)
