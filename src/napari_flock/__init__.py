@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from napari_flock.io.reading import read_image as read_image
     from napari_flock.io.writing import write_labels as write_labels
     from napari_flock.pixels.classification import Classification as Classification
+    from napari_flock.pixels.classification import PixelModel as PixelModel
     from napari_flock.pixels.classification import classify as classify
-    from napari_flock.pixels.model.pixel_model import PixelModel as PixelModel
     from napari_flock.pixels.settings import Settings as Settings
     from napari_flock.pixels.synthetic import label_accuracy as label_accuracy
     from napari_flock.pixels.synthetic import synthetic_image as synthetic_image
@@ -42,7 +42,7 @@ _MODULES = {
     "FlockError": "errors",
     "HierarchicalClassifier": "ranking.classifier",
     "ImageRecord": "io.image.record",
-    "PixelModel": "pixels.model.pixel_model",
+    "PixelModel": "pixels.classification",
     "Settings": "pixels.settings",
     "classify": "pixels.classification",
     "crop_objects": "workflows.crops",

@@ -7,7 +7,7 @@ import pytest
 from napari_flock import classify, read_image
 from napari_flock.execution import Job
 from napari_flock.io import reading
-from napari_flock.pixels import classification
+from napari_flock.pixels.apply import labelled
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.inputs.finding import find_inputs
 from napari_flock.workflows.outputs.class_tables import write_tables_beside
@@ -28,7 +28,7 @@ def test_a_scene_streamed_from_file_to_file_equals_one_classified_in_memory(scen
     settings = {"n_clusters": 9, "smoothing": 2.0, "min_size": 4}
     expected = classify(scene.open(), **settings)
     monkeypatch.setattr(reading, "EAGER_BYTES", 0)
-    monkeypatch.setattr(classification, "_MOST_BYTES_HELD", 0)
+    monkeypatch.setattr(labelled, "_MOST_BYTES_HELD", 0)
     result, table = label_image(scene.open(), tmp_path / f"out{suffix}", Settings(**settings), Job())
     assert not isinstance(result.record.data, np.ndarray)
     assert not isinstance(result.labels, np.ndarray)

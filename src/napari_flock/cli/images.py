@@ -16,7 +16,7 @@ from napari_flock.pixels.settings import Settings
 
 if TYPE_CHECKING:
     from napari_flock.io.image.record import ImageRecord
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
     from napari_flock.workflows.inputs.finding import Input
 
 _MOST_CHANNELS_SHOWN = 13
@@ -61,7 +61,7 @@ def apply(
 
     Run the same command again to resume.
     """
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
 
     _run(images, PixelModel.load(model), options, model_path=model)
 
@@ -187,7 +187,7 @@ def _run_many(
     save_model: Path | None,
     shared: bool,
 ) -> None:
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
     from napari_flock.workflows.batch.fingerprints import holds
     from napari_flock.workflows.batch.run import run_batch
     from napari_flock.workflows.outputs.class_tables import MODEL

@@ -10,7 +10,7 @@ from napari_flock.cli.reporting import refuse_existing, say
 from napari_flock.errors import InputError
 
 if TYPE_CHECKING:
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 
@@ -23,7 +23,7 @@ def register(app: typer.Typer) -> None:
 
 def show(model: Model) -> None:
     """List the channels and classes of a saved model."""
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
 
     _describe(PixelModel.load(model))
 
@@ -45,7 +45,7 @@ def edit(
     """
     from PIL import ImageColor
 
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
 
     refuse_existing(output, overwrite)
     original = edited = PixelModel.load(model)

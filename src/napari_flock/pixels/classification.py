@@ -1,38 +1,29 @@
-"""`classify`, and the result that it shares with `PixelModel.apply`."""
+"""`classify`, `PixelModel` and `Classification`: they check what users give, and call the packages below."""
 
 from __future__ import annotations
 
-import copy
-import math
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
+from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
+from napari_flock.io.atomic import replacing
 from napari_flock.io.bands.usable import without_unusable
-from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record
-from napari_flock.pixels.apply.labelling import Labeller, assemble
-from napari_flock.pixels.apply.lazy import coarser_records, lazily
-from napari_flock.pixels.apply.specks import remove_specks, speck_halo
-from napari_flock.pixels.classes.edits import Merge
-from napari_flock.pixels.classes.smoothing import neighbour_pulls
-from napari_flock.pixels.fit.pooling import Pool, PoolMember
-from napari_flock.pixels.match.misfit import Misfit
+from napari_flock.io.image.record import UNSET, Unset, as_record
+from napari_flock.pixels.apply.labelled import LabelledImage
+from napari_flock.pixels.apply.preparing import prepare_for
+from napari_flock.pixels.fit.pooling import Pool, PoolMember, member_at
+from napari_flock.pixels.fit.splitting import halves_of
 from napari_flock.pixels.match.standard import Standard
-from napari_flock.pixels.model.pixel_model import PixelModel
-from napari_flock.pixels.prepare.blocks import Block, blocks_of, spatial_axes
-from napari_flock.pixels.prepare.preparation import PreparedImage, prepare
-from napari_flock.pixels.prepare.sampling import Sample, real_units
+from napari_flock.pixels.model.data import ModelData
+from napari_flock.pixels.model.model_file import MOST_BYTES, decode, encode, text_of_format_1
+from napari_flock.pixels.prepare.preparation import prepare
 from napari_flock.pixels.settings import Settings
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_MOST_BYTES_HELD = 2**30
 
 
 def classify(
@@ -82,13 +73,113 @@ def classify(
     prepared = prepare(record, chosen, job.part(0, 0.15))
     pool = Pool(chosen)
     pool.add(PoolMember.of(prepared))
-    model = PixelModel._from_pool(pool, job.part(0.15, 0.35))
+    model = pool.fit(PixelModel, job.part(0.15, 0.35))
     if prepared.frames and isinstance(model.standard, Standard):
         prepared = model.standard.matched(prepared, model.found, job.part(0.35, 0.4))
     return Classification(model, prepared, lazy, job.part(0.4, 1))
 
 
-class Classification:
+class PixelModel(ModelData):
+    """Classes of pixels, with all that is needed to find them again in another image.
+
+    Make one with `fit` or `load`, or take it from a result of `classify`. A model never changes: each edit
+    returns a new one. Classes are numbered from 1.
+    """
+
+    @classmethod
+    def fit(
+        cls,
+        images: Sequence[Any],
+        *,
+        masks: Sequence[Any] | None = None,
+        channel_axis: int | Unset | None = UNSET,
+        time_axis: int | None = None,
+        on_error: Callable[[int, FlockError], None] | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        scheduler: Any = None,
+        **settings: Any,
+    ) -> PixelModel:
+        """Find one set of classes on pixels pooled from several images, each with an equal say.
+
+        ``images`` and ``masks`` are lists whose items are taken a few at a time, so they may open files
+        on demand. With ``on_error``, an image that cannot be used is passed over, and its position and error are
+        reported there. The rest is as for `classify`.
+        """
+        if hasattr(images, "shape") or not len(images):
+            raise InputError("Give a list of one or more images to fit on, such as [image].")
+        if masks is not None and len(masks) != len(images):
+            raise InputError(f"There are {len(images)} images but {len(masks)} masks; give one each, or None.")
+        chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
+        read = partial(member_at, images, masks, {"channel_axis": channel_axis, "time_axis": time_axis}, chosen)
+        # An image that is in memory already would travel to a cluster whole.
+        local = replace(job, scheduler="threads") if isinstance(images, list | tuple) else job
+        pool = Pool(chosen)
+        for at, member in enumerate(local.part(0, 0.7).map(read, range(len(images)), "Sampling")):
+            try:
+                pool.add(member)
+            except FlockError as error:
+                if on_error is None:
+                    raise
+                on_error(at, error)
+        return pool.fit(cls, job.part(0.7, 1))
+
+    def apply(
+        self,
+        image: Any,
+        *,
+        channel_axis: int | Unset | None = UNSET,
+        time_axis: int | None = None,
+        mask: Any = None,
+        lazy: bool | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        scheduler: Any = None,
+    ) -> Classification:
+        """Label an image with these classes. The arguments are as for `classify`."""
+        job = Job(progress, cancel, scheduler)
+        record = as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask)
+        return Classification(self, prepare_for(self, record, job.part(0, 0.2)), lazy, job.part(0.2, 1))
+
+    def split(self, number: int, result: Classification) -> PixelModel:
+        """Return the model with a class divided in two, as its pixels in ``result`` divide best.
+
+        The darker half keeps the number and name; the lighter takes the next number, and later classes move up.
+        """
+        return self.with_split(number, halves_of(self, number, result.prepared))
+
+    @property
+    def stored_text(self) -> str | None:
+        """The file that it was read from, if that is of format 1 and the model has not been changed."""
+        return text_of_format_1(self)
+
+    def to_json(self) -> str:
+        """Return the model as the text that `save` writes."""
+        return encode(self)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> PixelModel:
+        """Return the model that `to_json` wrote."""
+        return decode(text, cls)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON. It holds statistics of the classes and a coarse map of a plane, and no pixels."""
+        with replacing(path) as temporary:
+            temporary.write_text(self.to_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> PixelModel:
+        """Read a model that `save` wrote."""
+        try:
+            with Path(path).open("rb") as file:
+                return cls.from_json(file.read(MOST_BYTES + 1))
+        except OSError as error:
+            raise InputError(f"Cannot read the model {path}: {error.strerror}.") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
+
+class Classification(LabelledImage[PixelModel]):
     """An image's classes.
 
     Attributes
@@ -98,241 +189,3 @@ class Classification:
     model : PixelModel
         The classes, to edit, save or apply to other images.
     """
-
-    def __init__(self, model: PixelModel, prepared: PreparedImage, lazy: bool | None, job: Job) -> None:
-        self.model, self._prepared, self._lazy, self._scheduler = model, prepared, lazy, job.scheduler
-        min_size = model.settings.min_size
-        labeller = self._labeller(self.record)
-        self.labels = self._image(
-            labeller.labels, self.record, labeller.halo, np.uint8, (), job.part(0, 0.6 if min_size > 1 else 1)
-        )
-        if min_size > 1:
-            speckled = ImageRecord(self.labels, self.record.pixel_axes)
-            self.labels = self._image(
-                partial(remove_specks, min_size), speckled, speck_halo(min_size), np.uint8, (), job.part(0.6, 1)
-            )
-
-    def __repr__(self) -> str:
-        return f"Classification(shape={self.record.shape}, names={self.model.names})"
-
-    @property
-    def n_clusters(self) -> int:
-        """The number of classes."""
-        return self.model.n_clusters
-
-    @property
-    def settings(self) -> Settings:
-        """The settings that gave this result, with its seed."""
-        return self.model.settings
-
-    @property
-    def record(self) -> ImageRecord:
-        """The image, with its mask."""
-        return self._prepared.record
-
-    @property
-    def left_out(self) -> float:
-        """The share of all pixels that have label 0; for a very large image, an estimate."""
-        return 1 - self._prepared.sample.valid_share
-
-    @property
-    def background_left_out(self) -> bool:
-        """Whether a surround, or else the pixels that are zero in every channel, are left out."""
-        return self._prepared.surround is not None
-
-    @property
-    def surround_value(self) -> tuple[float, ...] | None:
-        """The stored value, in each channel, of the surround that is left out."""
-        surround = self._prepared.surround
-        return None if surround is None else tuple(surround.value.tolist())
-
-    @property
-    def has_zeros(self) -> bool:
-        """Whether there is a surround of any value, or a zero background, to leave out or keep."""
-        return self._prepared.has_fill
-
-    @property
-    def shading_corrected(self) -> bool:
-        """Whether a bias field or uneven illumination was corrected."""
-        return self._prepared.shading is not None
-
-    @property
-    def gain(self) -> np.ndarray:
-        """With `offset`, what took the image's values to the model's: by channel, and by frame first in a series."""
-        return self._prepared.match.gain.copy()
-
-    @property
-    def offset(self) -> np.ndarray:
-        """What was added to each channel after `gain`, in the model's units."""
-        return self._prepared.match.offset.copy()
-
-    @property
-    def matched_on(self) -> str:
-        """What `gain` and `offset` were found on: "classes", "unchanged ground", "bit depth" or "nothing"."""
-        return self._prepared.match.basis
-
-    @property
-    def class_shift(self) -> float:
-        """The farthest that a class then moved to follow this image's pixels, in its own standard deviations."""
-        if (moves := self._prepared.match.moves) is None:
-            return 0.0
-        inverses = np.linalg.inv(self.model.found.partitions[len(moves)].covariances)
-        return float(np.sqrt(np.einsum("ki,kij,kj->k", moves, inverses, moves).max()))
-
-    @cached_property
-    def _misfit(self) -> Misfit:
-        return self.model.standard.misfit(self._prepared, self.model.found)
-
-    @property
-    def misfit(self) -> float:
-        """How unlike the matched image is to those that the model was fitted on: near 0 if alike, over 1 if poor."""
-        return self._misfit.value
-
-    @property
-    def fit_problem(self) -> str | None:
-        """Why the fit is poor and what to check, in plain sentences; None if it is not."""
-        return self._misfit.reason if self.poor_fit else None
-
-    @property
-    def poor_fit(self) -> bool:
-        """Whether the model suits this image so badly that a person should look."""
-        return self.misfit > 1
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """A row for each class: name, colour, pixels, share of the classified pixels, real size, and channel means.
-
-        A time series has these rows for each ``frame``. It is measured on first use, by a pass over the image.
-        """
-        return self.measure()
-
-    @property
-    def estimated_table(self) -> pd.DataFrame:
-        """`table` as a sample suggests it, at once. Of a long time series it has only the frames that were sampled."""
-        from napari_flock.pixels.apply.table import estimate, estimate_frames, frame_count
-
-        if frame_count(self.record) > 1:
-            return estimate_frames(self._prepared, self._labels_of, self.model.names, self.model.colors)
-        return estimate(self.record, self._prepared.sample, self._sample_labels, self.model.names, self.model.colors)
-
-    def measure(
-        self,
-        labels: Any = None,
-        *,
-        progress: Progress | None = None,
-        cancel: threading.Event | None = None,
-        means: bool = True,
-    ) -> pd.DataFrame:
-        """Return the `table` of other labels on this image, such as painted ones, or of its own.
-
-        Without ``means`` it has no channel means, and the image is not read.
-        """
-        from napari_flock.pixels.apply.table import measure
-
-        job = Job(progress, cancel, self._scheduler)
-        table = measure(
-            self.record,
-            self.labels if labels is None else labels,
-            self.model.names,
-            self.model.colors,
-            job,
-            means=means,
-        )
-        if labels is None and means:
-            self.__dict__["table"] = table
-        return table
-
-    def histogram(self, bins: int = 128) -> tuple[np.ndarray, np.ndarray]:
-        """Return the bin edges and the (n_clusters, n_bins) counts of the first channel, in a sample."""
-        values = self._prepared.sample.values[0]
-        low, high = np.quantile(values, [0.0005, 0.9995], method="nearest")
-        if (values == values.round()).all():  # Bins of whole steps show no comb.
-            step = max(1, math.ceil((high - low + 1) / bins))
-            edges = low - 0.5 + step * np.arange((high - low) // step + 2)
-        else:
-            edges = np.histogram_bin_edges(values, bins, (low, high))
-        counts = [
-            np.histogram(values[self._sample_labels == number], edges)[0] for number in range(1, self.n_clusters + 1)
-        ]
-        return edges, np.array(counts)
-
-    def confidence(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Any:
-        """Return the probability of each pixel's class before speck removal, as float32; 0 where it is left out."""
-        labeller, job = self._labeller(self.record), Job(progress, cancel, self._scheduler)
-        return self._image(labeller.confidence, self.record, labeller.halo, np.float32, (), job)
-
-    def probabilities(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Any:
-        """Return each class's probability, as float32 of shape (n_clusters, ...); a dask array past 1 GB."""
-        labeller, job = self._labeller(self.record), Job(progress, cancel, self._scheduler)
-        return self._image(labeller.probabilities, self.record, labeller.halo, np.float32, (self.n_clusters,), job)
-
-    def pyramid(self) -> list[Any]:
-        """Return the labels at full and ever lower resolution; the lower ones are computed where they are read."""
-        labellers = ((level, self._labeller(level)) for level in coarser_records(self.record))
-        return [self.labels, *(lazily(item.labels, level, item.halo, np.uint8) for level, item in labellers)]
-
-    def with_model(
-        self, model: PixelModel, *, progress: Progress | None = None, cancel: threading.Event | None = None
-    ) -> Classification:
-        """Return this image under an edited model, with no new search. To undo, keep the earlier result or model.
-
-        Where only names or colours differ, both results share one array of labels.
-        """
-        old, job = self.model, Job(progress, cancel, self._scheduler)
-        if model.found is not old.found or replace(model.settings, smoothing=0, min_size=0) != replace(
-            old.settings, smoothing=0, min_size=0
-        ):
-            prepared = model._prepare(self.record, job.part(0, 0.2))
-            return Classification(model, prepared, self._lazy, job.part(0.2, 1))
-        added = model.edits[len(old.edits) :]
-        continues = (model.settings, model.count, model.edits[: len(old.edits)]) == (old.settings, old.count, old.edits)
-        is_merge = (
-            len(added) == 1
-            and isinstance(added[0], Merge)
-            and isinstance(self.labels, np.ndarray)
-            and old.settings.min_size < 2
-        )
-        if not continues or (added and not is_merge):
-            return Classification(model, self._prepared, self._lazy, job)
-        result = copy.copy(self)
-        result.model, table = model, result.__dict__.pop("table", None)
-        result.__dict__.pop("_sample_labels", None)
-        if added and isinstance(added[0], Merge):
-            result.labels = added[0].lookup(old.n_clusters)[self.labels]
-        elif table is not None:
-            at = table["class"] - 1
-            result.__dict__["table"] = table.assign(name=np.take(model.names, at), color=np.take(model.colors, at))
-        return result
-
-    @cached_property
-    def _sample_labels(self) -> np.ndarray:
-        return self._labels_of(self._prepared.corrected)
-
-    def _labels_of(self, sample: Sample) -> np.ndarray:
-        # The median of a pixel's neighbours stands in for smoothing.
-        return self.model._classes_in(self._prepared.match).of_points(
-            self.model.found.space.project(sample.denoised if self.settings.smoothing else sample.values)
-        )
-
-    def _labeller(self, record: ImageRecord) -> Labeller:
-        model, prepared = self.model, self._prepared
-        classes, (scale, offset) = model._classes_in(prepared.match), real_units(record)
-        grid = {at: record.shape[at] for at in spatial_axes(self.record)}
-        pulls = neighbour_pulls(record, model.settings.smoothing * model.is_spatial)
-        return Labeller(
-            model.found.space, classes, scale, offset, prepared.match, prepared.shading, prepared.surround, grid, pulls
-        )
-
-    def _image(
-        self,
-        function: Callable[[Block], np.ndarray],
-        record: ImageRecord,
-        halo: int,
-        dtype: type,
-        leading: tuple[int, ...],
-        job: Job,
-    ) -> Any:
-        shape = (*leading, *record.shape)
-        if self._lazy or (self._lazy is None and math.prod(shape) * np.dtype(dtype).itemsize > _MOST_BYTES_HELD):
-            return lazily(function, record, halo, dtype, leading)
-        return assemble(function, blocks_of(record, halo), np.empty(shape, dtype), job, "Labelling")

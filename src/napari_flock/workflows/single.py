@@ -12,8 +12,7 @@ from napari_flock.io.bands.usable import LEFT_OUT
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import read_image
 from napari_flock.io.writing import check_target, write_labels
-from napari_flock.pixels.classification import Classification, classify
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.classification import Classification, PixelModel, classify
 from napari_flock.pixels.settings import Settings
 
 if TYPE_CHECKING:

@@ -1,68 +1,95 @@
 """The rule from features to class numbers: a classifier, then a person's edits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flock.clustering.mixture import Mixture, posteriors
+from napari_flock.clustering.mixture import posteriors
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.classes.edits import Edit, Merge, Split
-from napari_flock.pixels.classes.smoothing import Contest, contest
-from napari_flock.pixels.prepare.gains import moved
+from napari_flock.pixels.classes.parts import Parts, PixelClassifier
+from napari_flock.pixels.classes.smoothing import STEPS, Contest, contest
+from napari_flock.pixels.prepare.block_values import BlockValues
+from napari_flock.pixels.prepare.sampling import Sample
+from napari_flock.pixels.prepare.space import FeatureSpace
 
 
 @dataclass(frozen=True, eq=False)
 class ClassRule:
-    """The rule from features to class numbers: a mixture, then a person's edits."""
+    """The ``parts`` give each pixel a class, and the ``edits`` then act on those in turn.
 
-    mixture: Mixture
+    A split divides a class by its values, in ``space``, whatever features the class itself is known by.
+    """
+
+    parts: Parts
+    space: FeatureSpace
     edits: tuple[Edit, ...] = ()
 
-    def decide(
-        self,
-        features: np.ndarray,
-        shape: tuple[int, ...],
-        valid: np.ndarray | None = None,
-        pulls: dict[int, int] | None = None,
-        *,
-        with_chances: bool = False,
+    def halo(self, record: ImageRecord, *, is_smoothed: bool) -> int:
+        """Return the margin that makes a block's labels those of the whole image."""
+        return self.parts.features.halo(record) + is_smoothed * STEPS * (1 + self._n_splits)
+
+    def of_block(
+        self, values: BlockValues, pulls: dict[int, int], *, with_chances: bool = False
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Return the labels of a block of features (D, n_pixels) and, if asked, each class's probability."""
-        outcome = contest(self.mixture, features, shape, valid, pulls or {})
-        labels, count = outcome.winners, len(self.mixture)
-        chances = list(_chances(self.mixture, features, outcome)) if with_chances else []
+        """Return the labels of a padded block and, if asked, each class's probability."""
+        features = self.parts.features.of_block(values)
+        in_space = self.space.of_block(values) if self._needs_values else features
+        outcome = contest(self.parts.classifier, features, values.shape, values.valid, pulls)
+        chances = list(_chances(self.parts.classifier, features, outcome)) if with_chances else []
+        return self._edited(outcome.winners, chances, in_space, pulls)
+
+    def of_sample(self, sample: Sample, *, denoised: bool) -> np.ndarray:
+        """Return the class of each sampled pixel, judged alone."""
+        features = self.parts.features.of_sample(sample, denoised=denoised)
+        in_space = self.space.of_sample(sample, denoised=denoised) if self._needs_values else features
+        return self.after_edits(self.before_edits(features), in_space)
+
+    def before_edits(self, features: np.ndarray) -> np.ndarray:
+        """Return the classifier's class for each of the (D, n) points."""
+        return contest(
+            self.parts.classifier, np.ascontiguousarray(features, np.float32), features.shape[1:], None, {}
+        ).winners
+
+    def after_edits(self, labels: np.ndarray, in_space: np.ndarray) -> np.ndarray:
+        """Return what the edits make of the classifier's ``labels``, for points that lie at ``in_space`` (D, n)."""
+        return self._edited(labels, [], np.ascontiguousarray(in_space, np.float32), {})[0]
+
+    @property
+    def _n_splits(self) -> int:
+        return sum(isinstance(edit, Split) for edit in self.edits)
+
+    @property
+    def _needs_values(self) -> bool:
+        return self._n_splits > 0 and self.parts.features is not self.space
+
+    def _edited(
+        self, labels: np.ndarray, chances: list[np.ndarray], in_space: np.ndarray, pulls: dict[int, int]
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        count = len(self.parts.classifier)
         for edit in self.edits:
             if isinstance(edit, Merge):
                 lookup = edit.lookup(count)
                 labels, count = lookup[labels], int(lookup.max())
-                if with_chances:
+                if chances:
                     chances = [
                         sum(chances[old - 1] for old in np.flatnonzero(lookup == new)) for new in range(1, count + 1)
                     ]
             else:
-                outcome = contest(edit.halves, features, shape, labels == edit.number, pulls or {})
+                outcome = contest(edit.halves, in_space, labels.shape, labels == edit.number, pulls)
                 labels, count = labels + ((labels > edit.number) | (outcome.winners == 2)), count + 1
-                if with_chances:
+                if chances:
                     at = edit.number - 1
-                    chances[at : at + 1] = chances[at] * _chances(edit.halves, features, outcome)
+                    chances[at : at + 1] = chances[at] * _chances(edit.halves, in_space, outcome)
         return labels, chances
 
-    def moved(self, anchors: Mixture, moves: np.ndarray) -> "ClassRule":
-        """Return the classes, and the halves of each split, moved as the ``anchors`` are in one image."""
-        edits = (
-            replace(edit, halves=moved(edit.halves, anchors, moves)) if isinstance(edit, Split) else edit
-            for edit in self.edits
-        )
-        return ClassRule(moved(self.mixture, anchors, moves), tuple(edits))
 
-    def of_points(self, features: np.ndarray) -> np.ndarray:
-        """Return the class of each of the (D, n) points, each judged alone."""
-        return self.decide(np.ascontiguousarray(features, np.float32), (features.shape[1],))[0]
-
-
-def _chances(mixture: Mixture, features: np.ndarray, outcome: Contest) -> np.ndarray:
+def _chances(classifier: PixelClassifier, features: np.ndarray, outcome: Contest) -> np.ndarray:
     """Return the components' probabilities, in which the neighbours redivide the share of the likeliest two."""
+    costs = np.empty((len(classifier), features.shape[1]), np.float32)
+    classifier.write_costs(features, 0, costs)
     with np.errstate(all="ignore"):  # Pixels that do not count may hold anything.
-        chances = np.nan_to_num(posteriors(mixture.costs(features)), nan=1 / len(mixture))
+        chances = np.nan_to_num(posteriors(costs), nan=1 / len(classifier))
     (at,) = np.nonzero((outcome.first != outcome.second).ravel())
     first, second = outcome.first.ravel()[at] - 1, outcome.second.ravel()[at] - 1
     both = chances[first, at] + chances[second, at]

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flock.clustering.mixture import Mixture
 from napari_flock.compilation import kernel
 from napari_flock.io.image.record import ImageRecord
+from napari_flock.pixels.classes.parts import PixelClassifier
 from napari_flock.pixels.prepare.blocks import spatial_axes
 
 STEPS = 3
@@ -52,24 +52,28 @@ def neighbour_pulls(record: ImageRecord, smoothing: float) -> dict[int, int]:
 
 
 def contest(
-    mixture: Mixture, features: np.ndarray, shape: tuple[int, ...], valid: np.ndarray | None, pulls: dict[int, int]
+    classifier: PixelClassifier,
+    features: np.ndarray,
+    shape: tuple[int, ...],
+    valid: np.ndarray | None,
+    pulls: dict[int, int],
 ) -> Contest:
     """Decide between the components for a block of ``shape``, from its float32 features (D, n_pixels)."""
     n = features.shape[1]
     first, second, lead = np.empty(n, np.uint8), np.empty(n, np.uint8), np.empty(n, np.int16)
-    room, scratch = np.empty(len(mixture) * _RUN, np.float32), np.empty((4, _RUN), np.float32)
+    room, scratch = np.empty(len(classifier) * _RUN, np.float32), np.empty((4, _RUN), np.float32)
     counts = None if valid is None else valid.reshape(-1)
     for start in range(0, n, _RUN):
         run = slice(start, min(start + _RUN, n))
         if counts is None or counts[run].any():
-            costs = room[: len(mixture) * (run.stop - start)].reshape(len(mixture), -1)
-            mixture.write_costs(features, start, costs)
+            costs = room[: len(classifier) * (run.stop - start)].reshape(len(classifier), -1)
+            classifier.write_costs(features, start, costs)
             _two_least(costs, scratch, first[run], second[run], lead[run])
     if counts is not None:
         first *= counts
         second *= counts
     outcome = Contest(first.reshape(shape), second.reshape(shape), lead.reshape(shape))
-    return _smoothed(outcome, pulls) if pulls and len(mixture) > 1 else outcome
+    return _smoothed(outcome, pulls) if pulls and len(classifier) > 1 else outcome
 
 
 def _smoothed(outcome: Contest, pulls: dict[int, int]) -> Contest:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,12 +11,16 @@ from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job
 from napari_flock.io.bands.usable import without_unusable
 from napari_flock.io.image.record import as_record
-from napari_flock.pixels.fit.sharing import MOST_COMPARED, Excerpt, SharedClasses, share_classes, spread
+from napari_flock.pixels.classes.legend import completed
+from napari_flock.pixels.fit.sharing import MOST_COMPARED, Excerpt, share_classes, spread
 from napari_flock.pixels.match.ground import Place
+from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.prepare.channels import Channels
 from napari_flock.pixels.prepare.preparation import PreparedImage, prepare
 from napari_flock.pixels.prepare.sampling import kept_of_each
 from napari_flock.pixels.settings import Settings
+
+_Model = TypeVar("_Model", bound=ModelData)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +85,22 @@ class Pool:
             self.channels, self._excerpts = channels, _picked(self._excerpts, kept)
         self._excerpts += _picked(member.excerpts, order)
 
-    def fit(self, job: Job) -> SharedClasses:
-        """Return the classes that the images share."""
+    def fit(self, model_type: type[_Model], job: Job) -> _Model:
+        """Return the model of the classes that the images share."""
         if not self._excerpts:
             raise InputError("None of the images can be used, so there is nothing to fit on.")
-        return share_classes(self._excerpts, self.settings, job)
+        shared = share_classes(self._excerpts, self.settings, job)
+        return model_type(
+            settings=self.settings,
+            channels=self.channels,
+            zero_is_class=bool(shared.sample.blank[0].mean() > 0.01),
+            is_spatial=shared.sample.is_spatial,
+            found=shared.found,
+            standard=shared.standard,
+            count=shared.count,
+            edits=(),
+            legend=completed([None] * shared.count),
+        )
 
 
 def _picked(excerpts: list[Excerpt], channels: list[int]) -> list[Excerpt]:

@@ -33,12 +33,15 @@ class Format1Rule:
         The fitted pixels' mean distance from their classes.
     deciles, shares : ndarray of shape (9, D) and (D, 10)
         Their features' deciles, and the shares between.
+    text : str or None
+        The file of format 1, if it was read from one. Batch folders of format 1 know their model by this text.
     """
 
     levels: np.ndarray | None
     distance: float
     deciles: np.ndarray
     shares: np.ndarray
+    text: str | None = None
 
     @property
     def scaling(self) -> str:

@@ -1,14 +1,13 @@
-"""The JSON form of a `PixelModel`, and the checks that a file from anywhere has to pass."""
+"""The JSON form of a model, and the checks that a file from anywhere has to pass."""
 
 import json
 import math
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from napari_flock.clustering.mixture import MOST_FEATURES, Mixture
 from napari_flock.errors import InputError
 from napari_flock.pixels.classes.choice import CountChoice, Redraws
 from napari_flock.pixels.classes.edits import Edit, Merge, Split
@@ -16,12 +15,19 @@ from napari_flock.pixels.classes.found import FoundClasses
 from napari_flock.pixels.classes.legend import LegendEntry
 from napari_flock.pixels.match.format_1 import Format1Rule
 from napari_flock.pixels.match.standard import Standard
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.model.data import ModelData
+from napari_flock.pixels.model.parts_file import (
+    StoredMixture,
+    StoredParts,
+    StoredSpace,
+    mixture_from,
+    parts_from,
+    space_from,
+    stored_parts,
+)
 from napari_flock.pixels.model.standard_file import StoredFormat1, StoredStandard, format_1_from, standard_from
-from napari_flock.pixels.model.stored import Feature, Part, Positive, require, shaped
+from napari_flock.pixels.model.stored import Part, require
 from napari_flock.pixels.prepare.channels import Channels
-from napari_flock.pixels.prepare.preparation import MOST_CHANNELS
-from napari_flock.pixels.prepare.space import FeatureSpace
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
 
 FORMAT = "napari-flock pixel model"
@@ -29,13 +35,8 @@ FORMAT_VERSION = 2
 MOST_BYTES = 16_000_000
 _MOST_EDITS = 256
 
+_Model = TypeVar("_Model", bound=ModelData)
 _Number = Annotated[int, Field(ge=1, le=MOST_CLASSES)]
-
-
-class _Mixture(Part):
-    shares: list[Annotated[float, Field(gt=0, le=1.001)]] = Field(min_length=1, max_length=MOST_CLASSES)
-    means: list[list[Feature]]
-    covariances: list[list[list[Feature]]]
 
 
 class _Merge(Part):
@@ -44,21 +45,12 @@ class _Merge(Part):
 
 class _Split(Part):
     split: _Number
-    halves: _Mixture
+    halves: StoredMixture
 
 
 class _Class(Part):
     name: str | None
     color: str
-
-
-class _Normalisation(Part):
-    origin: list[float] = Field(min_length=1, max_length=MOST_CHANNELS)
-    width: list[Positive]
-    roots: int = Field(ge=0, le=3)
-    basis: list[list[Feature]]
-    shift: list[Feature] = Field(min_length=1, max_length=MOST_FEATURES)
-    gaps: list[list[float]] | None
 
 
 class _Choice(Part):
@@ -75,18 +67,19 @@ class _File(Part):
     classes: list[_Class]
     channels: Channels
     settings: dict[str, int | float | str | None]
-    normalisation: _Normalisation
+    normalisation: StoredSpace
     zero_is_class: bool
     is_spatial: bool
     count: _Number
     edits: list[_Merge | _Split] = Field(max_length=_MOST_EDITS)
     choice: _Choice
-    partitions: list[_Mixture]
+    partitions: list[StoredMixture]
+    parts: StoredParts | None = None
     standard: StoredStandard | None = None
     format_1: StoredFormat1 | None = None
 
 
-class _Scored(_Mixture):
+class _Scored(StoredMixture):
     score: float
 
 
@@ -116,7 +109,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def encode(model: PixelModel) -> str:
+def encode(model: ModelData) -> str:
     """Return a model as JSON, a line for each top-level key."""
     content = {
         "format": FORMAT,
@@ -142,17 +135,28 @@ def encode(model: PixelModel) -> str:
             "redraws": model.choice.redraws.counts,
         },
         "partitions": [asdict(item) for item in model.found.partitions.values()],
-        "format_1" if isinstance(model.standard, Format1Rule) else "standard": asdict(model.standard),
     }
+    if model.parts is not None:
+        content["parts"] = stored_parts(model.parts)
+    if isinstance(model.standard, Format1Rule):
+        content["format_1"] = {key: value for key, value in asdict(model.standard).items() if key != "text"}
+    else:
+        content["standard"] = asdict(model.standard)
     lines = (f'"{key}": {json.dumps(value, default=_plain, ensure_ascii=False)}' for key, value in content.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def text_of_format_1(model: ModelData) -> str | None:
+    """Return the file of format 1 that a model was read from, unless it has changed since."""
+    text = model.standard.text if isinstance(model.standard, Format1Rule) else None
+    return text if text is not None and encode(decode(text, ModelData)) == encode(model) else None
 
 
 def _plain(value: np.ndarray | np.generic) -> Any:
     return value.tolist()
 
 
-def decode(text: str | bytes) -> PixelModel:
+def decode(text: str | bytes, model_type: type[_Model]) -> _Model:
     """Return the model in ``text``, or raise an `InputError` that says what is wrong with it."""
     if len(text) > MOST_BYTES:
         raise InputError(f"A pixel model is at most {MOST_BYTES // 10**6} MB, and this is larger.")
@@ -168,28 +172,21 @@ def decode(text: str | bytes) -> PixelModel:
             "If a newer release wrote it, upgrade napari-flock."
         )
     try:
-        model = _model(_File.model_validate(_from_format_1(content) if version == 1 else content))
+        if version == 1:
+            as_text = text if isinstance(text, str) else text.decode(errors="replace")
+            return _model(_File.model_validate(_from_format_1(content)), model_type, as_text)
+        return _model(_File.model_validate(content), model_type, None)
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"The model is damaged at {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
     except (ValueError, TypeError) as error:
         raise InputError(f"The model is damaged: {str(error).rstrip('.')}.") from error
-    object.__setattr__(model, "stored_text", text if isinstance(text, str) else text.decode(errors="replace"))
-    return model
 
 
-def _model(file: _File) -> PixelModel:
-    scale = file.normalisation
-    n_channels, n_features = len(scale.origin), len(scale.shift)
-    space = FeatureSpace(
-        np.array(scale.origin),
-        shaped("width", scale.width, n_channels),
-        scale.roots,
-        shaped("basis", scale.basis, n_features, n_channels),
-        np.array(scale.shift),
-        None if scale.gaps is None else shaped("gaps", scale.gaps, 3, n_channels),
-    )
-    partitions = {len(item.shares): _mixture(item, len(item.shares), n_features) for item in file.partitions}
+def _model(file: _File, model_type: type[_Model], old_text: str | None) -> _Model:
+    space = space_from(file.normalisation)
+    n_channels, n_features = len(space.origin), space.n_features
+    partitions = {len(item.shares): mixture_from(item, len(item.shares), n_features) for item in file.partitions}
     require({file.count, file.choice.count} <= set(partitions), "it has no partition for its count")
     require(set(file.choice.scores) == set(partitions), "its scores and partitions disagree")
     require(not file.choice.is_clear or len(partitions) > 1, "it has only one partition")
@@ -197,7 +194,8 @@ def _model(file: _File) -> PixelModel:
     is_described = count == n_channels and all(each is None or len(each) == count for each in about)
     require(is_described, f"it does not describe {n_channels} channels")
 
-    count, edits = file.count, list[Edit]()
+    parts = None if file.parts is None else parts_from(file.parts, n_channels)
+    count, edits = file.count if parts is None else len(parts.classifier), list[Edit]()
     for edit in file.edits:
         if isinstance(edit, _Merge):
             require(edit.merge == sorted(set(edit.merge)) and edit.merge[-1] <= count, f"it cannot merge {edit.merge}")
@@ -205,19 +203,19 @@ def _model(file: _File) -> PixelModel:
             count -= len(edit.merge) - 1
         else:
             require(edit.split <= count < MOST_CLASSES, f"it cannot split class {edit.split}")
-            edits.append(Split(edit.split, _mixture(edit.halves, 2, n_features)))
+            edits.append(Split(edit.split, mixture_from(edit.halves, 2, n_features)))
             count += 1
     require(len(file.classes) == count, f"it has {count} classes, but names {len(file.classes)}")
 
     standard: Standard | Format1Rule
     if file.format_1 is not None:
-        standard = format_1_from(file.format_1, n_channels, n_features)
+        standard = format_1_from(file.format_1, n_channels, n_features, old_text)
     elif file.standard is not None:
         standard = standard_from(file.standard, partitions, n_channels, n_features)
     else:
         raise ValueError("it has no standard")
     scores = {number: -math.inf if score is None else score for number, score in file.choice.scores.items()}
-    return PixelModel(
+    return model_type(
         Settings(**file.settings),  # type: ignore[arg-type]
         file.channels,
         file.zero_is_class,
@@ -232,10 +230,5 @@ def _model(file: _File) -> PixelModel:
         tuple(edits),
         tuple(LegendEntry(item.color, item.name) for item in file.classes),
         file.written_by,
+        parts,
     )
-
-
-def _mixture(part: _Mixture, count: int, n_features: int) -> Mixture:
-    covariances = shaped("covariances", part.covariances, count, n_features, n_features)
-    require(np.linalg.eigvalsh(covariances).min() > 1e-12, "a covariance is not positive definite")
-    return Mixture(shaped("shares", part.shares, count), shaped("means", part.means, count, n_features), covariances)

@@ -59,13 +59,14 @@ class StoredStandard(Part):
     layout: list[float] | None
 
 
-def format_1_from(old: StoredFormat1, n_channels: int, n_features: int) -> Format1Rule:
+def format_1_from(old: StoredFormat1, n_channels: int, n_features: int, text: str | None) -> Format1Rule:
     """Return the rule of a model that began in format 1."""
     return Format1Rule(
         None if old.levels is None else shaped("levels", old.levels, n_channels),
         old.distance,
         shaped("deciles", old.deciles, 9, n_features),
         shaped("shares", old.shares, n_features, 10),
+        text,
     )
 
 

@@ -1,11 +1,14 @@
 """The space in which pixels are compared: free of units, at most eight dimensions, and with noise played down."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from napari_flock.clustering.mixture import MOST_FEATURES
 from napari_flock.compilation import kernel
+from napari_flock.io.image.record import ImageRecord
+from napari_flock.pixels.prepare.block_values import BlockValues
 from napari_flock.pixels.prepare.sampling import Sample
 
 _LEAST_ROOT_GAIN = 0.08  # In nats. Optical scenes and brains gain less than this from a further root.
@@ -17,6 +20,7 @@ _WIDEST_GAP = 2.0  # Times the range of all other values: what is beyond stays a
 _KNEE = 0.05  # Below this share of the spread lies noise about zero, which a root would blow up.
 _KNEE_SLOPE = 0.5 / _KNEE**0.5
 _STRIP = 512
+_SLAB_VALUES = 2**18  # A megabyte of float32, so that the copy stays in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +38,43 @@ class FeatureSpace:
     shift: np.ndarray
     gaps: np.ndarray | None
 
+    @property
+    def n_features(self) -> int:
+        """The number of features, D."""
+        return len(self.shift)
+
+    def halo(self, record: ImageRecord) -> int:
+        """Return 0, for each pixel is described by its own values."""
+        return 0
+
+    def of_block(self, values: BlockValues) -> np.ndarray:
+        """Return the float32 (D, n_pixels) features of a block, in slabs along its first long axis."""
+        shape, lift = values.shape, values.lift
+        features = np.empty((self.n_features, math.prod(shape)), np.float32)
+        axis = next((at for at, size in enumerate(shape) if size > 1), 0)
+        row = math.prod(shape[axis + 1 :])
+        step = max(1, _SLAB_VALUES // (row * len(values.stored)))
+        for start in range(0, shape[axis], step):
+            slab = (slice(None),) * axis + (slice(start, start + step),)
+            if values.shading is None or not lift.any():
+                factors = None if values.shading is None else values.shading[:, *slab]
+                terms = values.stored[:, *slab], values.scale, values.offset + lift, factors
+            else:  # The lift comes after shading.
+                terms = values.corrected(slab), np.ones_like(lift), np.zeros_like(lift), None
+            self._write_features(*terms, features, start * row)
+        return features
+
+    def of_sample(self, sample: Sample, *, denoised: bool) -> np.ndarray:
+        """Return the features of sampled pixels, or of the median of each and its neighbours."""
+        return self.project(sample.denoised if denoised else sample.values)
+
     def project(self, values: np.ndarray) -> np.ndarray:
         """Return the float32 (D, n) features of real ``values`` (n_channels, n)."""
         out = np.empty((len(self.shift), values.shape[1]), np.float32)
-        self.write_features(values, np.ones(len(values)), np.zeros(len(values)), None, out, 0)
+        self._write_features(values, np.ones(len(values)), np.zeros(len(values)), None, out, 0)
         return out
 
-    def write_features(
+    def _write_features(
         self,
         stored: np.ndarray,
         scale: np.ndarray,

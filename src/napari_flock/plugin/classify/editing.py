@@ -17,8 +17,7 @@ from napari_flock.execution import Job
 if TYPE_CHECKING:
     import pandas as pd
 
-    from napari_flock.pixels.classification import Classification
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import Classification, PixelModel
 
 _PAINTED_COLORS = ("#d9d9d9", "#ff3d7f", "#7a5cff", "#b4ff3d", "#5c4033")
 _LARGEST_LABEL = 255

@@ -18,8 +18,7 @@ from napari_flock.plugin.qt.worker import Worker
 if TYPE_CHECKING:
     import pandas as pd
 
-    from napari_flock.pixels.classification import Classification
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import Classification, PixelModel
 
 _RECOUNT_MILLISECONDS = 100
 

@@ -188,7 +188,7 @@ class FolderDialog(QDialog):
         shown = session.classes.model if session else None
 
         def work(progress: Progress, cancel: Event) -> BatchReport:
-            from napari_flock.pixels.model.pixel_model import PixelModel
+            from napari_flock.pixels.classification import PixelModel
             from napari_flock.workflows.batch.run import run_batch
 
             model = shown if saved == Path() else PixelModel.load(saved)

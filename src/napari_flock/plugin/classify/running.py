@@ -19,7 +19,7 @@ from napari_flock.plugin.classify.session import View
 from napari_flock.plugin.layers.sources import Source
 
 if TYPE_CHECKING:
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
 
 _LARGEST_TEXTURE = 16384
 _COPIES_OF_LABELS = 4
@@ -28,7 +28,7 @@ _COPIES_OF_LABELS = 4
 
 def label(request: Request, model: PixelModel | Path | None, progress: Progress, cancel: Event) -> tuple[Source, View]:
     """Classify the layers of ``request``, or apply ``model`` to them."""
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
 
     source, record = request.read()
     model = PixelModel.load(model) if isinstance(model, Path) else model

@@ -32,7 +32,7 @@ from napari_flock.plugin.qt.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, a
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 
 if TYPE_CHECKING:
-    from napari_flock.pixels.model.pixel_model import PixelModel
+    from napari_flock.pixels.classification import PixelModel
     from napari_flock.plugin.classify.folder import FolderDialog
     from napari_flock.plugin.classify.results import ResultPanel
 

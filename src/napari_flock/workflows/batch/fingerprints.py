@@ -10,7 +10,7 @@ from typing import Any
 
 from napari_flock.errors import InputError
 from napari_flock.io.bands import band_names
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.inputs.finding import Input
 from napari_flock.workflows.outputs.class_tables import MODEL

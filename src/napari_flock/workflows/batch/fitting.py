@@ -9,7 +9,7 @@ from typing import Any
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.inputs.finding import Input
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.classification import PixelModel
 from napari_flock.workflows.inputs.discovery import passed_over_lines
 
 _MOST_NAMES_IN_A_LINE = 5

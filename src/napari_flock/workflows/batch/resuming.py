@@ -9,7 +9,7 @@ from pathlib import Path
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io import filenames
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.batch.fingerprints import Fingerprint, settings_keys
 from napari_flock.workflows.batch.recounting import up_to_date

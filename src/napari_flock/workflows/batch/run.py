@@ -11,7 +11,7 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress, connected
 from napari_flock.io import filenames
 from napari_flock.io.sources import refuse_replacing, source_files
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.batch import summaries
 from napari_flock.workflows.batch.fingerprints import Fingerprint, rule_key, settings_keys

@@ -11,7 +11,7 @@ from typing import Any
 from napari_flock.errors import Cancelled, FlockError, StorageError
 from napari_flock.execution import Job
 from napari_flock.io import filenames
-from napari_flock.pixels.model.pixel_model import PixelModel
+from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.batch.bodies import build_of
 from napari_flock.workflows.batch.fingerprints import Fingerprint
