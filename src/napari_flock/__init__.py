@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from napari_flock.pixels.classification import Classification as Classification
     from napari_flock.pixels.classification import PixelModel as PixelModel
     from napari_flock.pixels.classification import classify as classify
+    from napari_flock.pixels.editing.session import Session as Session
     from napari_flock.pixels.settings import Settings as Settings
     from napari_flock.pixels.synthetic import label_accuracy as label_accuracy
     from napari_flock.pixels.synthetic import synthetic_image as synthetic_image
@@ -43,6 +44,7 @@ _MODULES = {
     "HierarchicalClassifier": "ranking.classifier",
     "ImageRecord": "io.image.record",
     "PixelModel": "pixels.classification",
+    "Session": "pixels.editing.session",
     "Settings": "pixels.settings",
     "classify": "pixels.classification",
     "crop_objects": "workflows.crops",

@@ -1,6 +1,7 @@
 """The rule from features to class numbers: a classifier, then a person's edits."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -73,7 +74,8 @@ class ClassRule:
                 labels, count = lookup[labels], int(lookup.max())
                 if chances:
                     chances = [
-                        sum(chances[old - 1] for old in np.flatnonzero(lookup == new)) for new in range(1, count + 1)
+                        reduce(np.add, (chances[old - 1] for old in np.flatnonzero(lookup == new)))
+                        for new in range(1, count + 1)
                     ]
             else:
                 outcome = contest(edit.halves, in_space, labels.shape, labels == edit.number, pulls)

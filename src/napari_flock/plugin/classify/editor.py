@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +11,16 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_flock.errors import FlockError
 from napari_flock.execution import Job, Progress
-from napari_flock.plugin.classify.editing import Classes, Step
-from napari_flock.plugin.classify.session import Session, View
+from napari_flock.pixels.editing.class_list import ClassList
+from napari_flock.pixels.editing.history import Step
+from napari_flock.pixels.editing.session import Draft
+from napari_flock.plugin.classify.session import LayerSession, View
 from napari_flock.plugin.qt.worker import Worker
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from napari_flock.pixels.classification import Classification, PixelModel
+    from napari_flock.pixels.classification import PixelModel
 
 _RECOUNT_MILLISECONDS = 100
 
@@ -39,7 +41,7 @@ class Editor(QObject):
     def __init__(self, worker: Worker, parent: QObject) -> None:
         super().__init__(parent)
         self.layer: Any = None
-        self.session: Session | None = None
+        self.session: LayerSession | None = None
         self.counter = Worker(self)
         self.counter.failed.connect(worker.failed)
         self._worker = worker
@@ -94,7 +96,7 @@ class Editor(QObject):
             self.layer.events.paint.disconnect(self._on_pixels_changed)
             self.layer.events.set_data.disconnect(self._on_pixels_changed)
         self.counter.cancel()
-        self.layer, self.session = layer, None if layer is None else Session.of(layer)
+        self.layer, self.session = layer, None if layer is None else LayerSession.of(layer)
         if layer is not None:
             layer.events.paint.connect(self._on_pixels_changed)
             layer.events.set_data.connect(self._on_pixels_changed)  # The only sign of napari's own undo and redo.
@@ -107,7 +109,7 @@ class Editor(QObject):
             self.picked = labels
             self.session.pick_out(self.layer, labels)
 
-    def describe(self, action: str, change: Callable[[Classes], Classes]) -> None:
+    def describe(self, action: str, change: Callable[[ClassList], ClassList]) -> None:
         """Change a name or a colour, as one step of the history."""
         if self.session is not None:
             try:
@@ -117,26 +119,26 @@ class Editor(QObject):
 
     def relabel(self, action: str, change: Callable[[PixelModel], PixelModel]) -> None:
         """Change the model and so the pixels' classes, as one step of the history. Painted pixels are kept."""
-        self._relabel(lambda classes: Step(replace(classes, model=change(classes.model)), action, relabels=True))
+        self._relabel(partial(Step.of_change, action, change))
 
     def undo(self) -> None:
         """Take back the last step."""
-        if self.session is not None and self.session.history.past and not self._worker.busy:
-            self._go(self.session.history.past[-1])
+        if self.session is not None and self.session.work.history.past and not self._worker.busy:
+            self._go(self.session.work.history.past[-1])
 
     def redo(self) -> None:
         """Take the last undone step again."""
-        if self.session is not None and self.session.history.future and not self._worker.busy:
-            self._go(self.session.history.future[-1])
+        if self.session is not None and self.session.work.history.future and not self._worker.busy:
+            self._go(self.session.work.history.future[-1])
 
     def _go(self, step: Step) -> None:
         if step.relabels:
             self._relabel(lambda _: step)
         elif self.session is not None:
-            self.session.history.take(step)
+            self.session.work.go(step)
             self._show(self.session, self.layer)
 
-    def _relabel(self, next_step: Callable[[Classes], Step], ready: Classification | None = None) -> None:
+    def _relabel(self, next_step: Callable[[ClassList], Step], earlier: Draft | None = None) -> None:
         session, layer = self.session, self.layer
         if session is None:
             return
@@ -144,26 +146,23 @@ class Editor(QObject):
             self._worker.failed.emit(problem)
             self.changed.emit()
             return
-        classes, partition, n_strokes = session.classes, session.view.partition, session.n_strokes
-        shown = session.shown(layer)
+        session.follow(layer)
+        drafter = session.work.drafter(next_step, earlier)
 
-        def work(progress: Progress, cancel: Event) -> tuple[Step, View]:
-            step = next_step(classes)
+        def work(progress: Progress, cancel: Event) -> tuple[Draft, View]:
             job = Job(progress, cancel)
-            result = (ready or partition.result).with_model(
-                step.classes.model, progress=job.part(0, 0.7).report, cancel=cancel
-            )
-            return step, View.of(replace(partition.with_painting(shown), result=result), job.part(0.7, 1))
+            draft = drafter(job.part(0, 0.7))
+            return draft, View.of(draft.canvas, job.part(0.7, 1))
 
-        def done(outcome: tuple[Step, View]) -> None:
-            if session.n_strokes != n_strokes or session.is_outdated or session.classes is not classes:
+        def done(outcome: tuple[Draft, View]) -> None:
+            draft, view = outcome
+            if session.is_outdated or not session.work.take(draft):
                 # The user went on working meanwhile, and must lose none of it. The labels need not be redone.
-                self._relabel(next_step, outcome[1].partition.result)
+                self._relabel(next_step, draft)
                 return
             self.counter.cancel()
             self.picked = ()
-            session.history.take(outcome[0])
-            session.show(layer, outcome[1])
+            session.show(layer, view)
             self._show(session, layer)
             self._timer.start()
 
@@ -173,13 +172,13 @@ class Editor(QObject):
     def _on_busy_changed(self, busy: bool) -> None:
         self.is_relabelling &= busy
 
-    def _show(self, session: Session, layer: Any) -> None:
+    def _show(self, session: LayerSession, layer: Any) -> None:
         session.describe(layer)
         session.pick_out(layer, self.picked)
         self._announce()
 
     def _on_pixels_changed(self) -> None:
-        if self.session is not None and not self.session.view.partition.is_lazy:
+        if self.session is not None and not self.session.view.canvas.is_lazy:
             self._timer.start()
 
     def _recount(self) -> None:

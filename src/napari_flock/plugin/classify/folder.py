@@ -19,7 +19,7 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.classify.running import view_of
-from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.classify.session import LayerSession, View
 from napari_flock.plugin.layers.display import LayerData, image_layers
 from napari_flock.plugin.qt.controls import button, form
 from napari_flock.plugin.qt.dialogs import MODEL_FILES
@@ -90,7 +90,7 @@ class FolderDialog(QDialog):
     example_ready = Signal(object, object)
 
     def __init__(
-        self, parent: QWidget, settings: Callable[[], dict[str, Any]], session: Callable[[], Session | None]
+        self, parent: QWidget, settings: Callable[[], dict[str, Any]], session: Callable[[], LayerSession | None]
     ) -> None:
         super().__init__(parent)
         self.setWindowTitle("Run on folder")

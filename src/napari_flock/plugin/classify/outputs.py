@@ -16,7 +16,7 @@ from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.tables.spreadsheet import write_csv
 from napari_flock.io.writing import suffix_for
 from napari_flock.plugin.classify.editor import Editor
-from napari_flock.plugin.classify.session import Session
+from napari_flock.plugin.classify.session import LayerSession
 from napari_flock.plugin.layers.origins import ORIGIN_KEY
 from napari_flock.plugin.layers.saving import LabelsOnScreen, files_shown
 from napari_flock.plugin.qt.controls import button, row
@@ -57,7 +57,7 @@ class Outputs(QWidget):
 
     def save_labels(self, path: Path, *, with_tables: bool = True) -> None:
         """Write the layer in the format that the suffix of ``path`` picks, and its tables beside it."""
-        if (session := self._session(Session.misfit)) is None:
+        if (session := self._session(LayerSession.misfit)) is None:
             return
         labels = LabelsOnScreen.of(*self._editor.layer.as_layer_data_tuple()[:2])
         count, record = session.exact_table(self._editor.layer), session.source.record
@@ -73,7 +73,7 @@ class Outputs(QWidget):
 
     def save_table(self, path: Path) -> None:
         """Write the exact table of what is on screen."""
-        if (session := self._session(Session.misfit)) is not None:
+        if (session := self._session(LayerSession.misfit)) is not None:
             count = session.exact_table(self._editor.layer)
             self._save(session, {path: "table"}, lambda job: write_csv(count(job), path))
 
@@ -92,7 +92,7 @@ class Outputs(QWidget):
         self._add_map("probabilities", "class")
 
     def _add_map(self, kind: str, stacked: str | None) -> None:
-        if (session := self._session(Session.problem)) is None:
+        if (session := self._session(LayerSession.problem)) is None:
             return
         result, source, layer = session.result, session.source, self._editor.layer
         centre = layer.corner_pixels.mean(axis=0) * layer.downsample_factors[layer.data_level]
@@ -129,7 +129,7 @@ class Outputs(QWidget):
 
         self._worker.start(work, done, step=f"Computing {kind}")
 
-    def _session(self, objection: Callable[[Session, Any], str | None]) -> Session | None:
+    def _session(self, objection: Callable[[LayerSession, Any], str | None]) -> LayerSession | None:
         """Return the session, unless there is an objection to it, which is then shown."""
         session = self._editor.session
         if session is not None and (text := objection(session, self._editor.layer)):
@@ -137,7 +137,7 @@ class Outputs(QWidget):
             return None
         return session
 
-    def _save(self, session: Session, kinds: dict[Path, str], write: Callable[[Job], None]) -> None:
+    def _save(self, session: LayerSession, kinds: dict[Path, str], write: Callable[[Job], None]) -> None:
         """Write files, each of a kind, unless one would replace an input or an earlier output of another kind."""
         inputs, saved = [*session.source.files, *files_shown(self._viewer.layers)], dict(self._saved)
 

@@ -14,7 +14,7 @@ from napari_flock.plugin.classify.class_table import ClassTable
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.outputs import Outputs
 from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
-from napari_flock.plugin.classify.session import Session
+from napari_flock.plugin.classify.session import LayerSession
 from napari_flock.plugin.qt.controls import button, row
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 
@@ -211,7 +211,7 @@ class ResultPanel(QWidget):
             notes += filter(None, [session.problem(self.editor.layer), *session.source.notes])
         if session is not None and session.is_estimate:
             notes.append(f"The table is an estimate until every pixel is counted ({share_counted:.0%} done).")
-        if session is not None and session.view.partition.is_lazy:
+        if session is not None and session.view.canvas.is_lazy:
             notes.append("This layer cannot be painted: the image is so large that labels are computed as you look.")
         self.note.setText(" ".join(notes))
         self.note.setVisible(bool(notes))
@@ -220,7 +220,7 @@ class ResultPanel(QWidget):
         session, is_free = self.editor.session, not self._worker.busy
         if session is None:
             return
-        picked, history = self.table.selected_classes(), session.history
+        picked, history = self.table.selected_classes(), session.work.history
         can_edit = is_free and all(label <= session.classes.model.n_clusters for label in picked)
         self.merge_button.setEnabled(can_edit and len(picked) > 1)
         self.split_button.setEnabled(can_edit and len(picked) == 1)
@@ -241,7 +241,7 @@ def _classes(count: int) -> str:
     return "1 class" if count == 1 else f"{count} classes"
 
 
-def _left_out(session: Session) -> str:
+def _left_out(session: LayerSession) -> str:
     counted = session.table["pixels"].sum() / math.prod(session.source.record.shape)
     share = session.result.left_out if session.is_estimate else 1 - counted
     if share <= 0:

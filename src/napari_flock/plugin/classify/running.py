@@ -13,7 +13,7 @@ import psutil
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.plugin.classify.editing import Partition
+from napari_flock.pixels.editing.canvas import Canvas
 from napari_flock.plugin.classify.inputs import Request
 from napari_flock.plugin.classify.session import View
 from napari_flock.plugin.layers.sources import Source
@@ -33,7 +33,7 @@ def label(request: Request, model: PixelModel | Path | None, progress: Progress,
     source, record = request.read()
     model = PixelModel.load(model) if isinstance(model, Path) else model
     view = view_of(record, model or request.settings, Job(progress, cancel))
-    if view.partition.result.record.shape != record.shape:
+    if view.canvas.result.record.shape != record.shape:
         raise InputError(
             "This model reads the scene on a finer grid than its layers have. Apply it with Run on folder, or on the "
             "command line."
@@ -47,7 +47,7 @@ def view_of(record: ImageRecord, rule: PixelModel | dict[str, Any], job: Job) ->
 
     options = {"lazy": laziness(record), **job.part(0, 0.85).keywords()}
     result = classify(record, **options, **rule) if isinstance(rule, dict) else rule.apply(record, **options)
-    return View.of(Partition(result), job.part(0.85, 1))
+    return View.of(Canvas(result), job.part(0.85, 1))
 
 
 def laziness(record: ImageRecord) -> bool | None:

@@ -23,7 +23,7 @@ from napari_flock.execution import Job, Progress
 from napari_flock.plugin.classify import running
 from napari_flock.plugin.classify.inputs import InputForm, Request
 from napari_flock.plugin.classify.opening import Opener
-from napari_flock.plugin.classify.session import Session, View
+from napari_flock.plugin.classify.session import LayerSession, View
 from napari_flock.plugin.layers.display import LayerData, contrast_of_all_channels
 from napari_flock.plugin.layers.sources import LayerState, Source, bring_channels_forward, read_layers
 from napari_flock.plugin.qt.canvas import remove_layers
@@ -148,7 +148,7 @@ class ClassifyWidget(QWidget):
         return self._results
 
     @property
-    def session(self) -> Session | None:
+    def session(self) -> LayerSession | None:
         """What stands behind the layer of classes that the panel shows."""
         return None if self._results is None else self._results.editor.session
 
@@ -222,7 +222,7 @@ class ClassifyWidget(QWidget):
         dims = self._viewer.dims
         if source.placement.channel_dim == layers[0].ndim - 1 and dims.ndim - 1 in dims.displayed:
             source = self._bring_channels_forward(layers, source)
-        self._add_result(Session(source, request.layer_ids, view, is_applied=is_applied), keep=request.mask_ids)
+        self._add_result(LayerSession(source, request.layer_ids, view, is_applied=is_applied), keep=request.mask_ids)
 
     def _bring_channels_forward(self, layers: Sequence[Any], source: Source) -> Source:
         with ExitStack() as unnoticed:  # No value changes.
@@ -245,17 +245,17 @@ class ClassifyWidget(QWidget):
         record, source = session.result.record, session.source
         self.worker.start(
             lambda progress, cancel: running.view_of(record, settings, Job(progress, cancel)),
-            lambda view: self._add_result(Session(source, session.source_ids, view, is_applied=False)),
+            lambda view: self._add_result(LayerSession(source, session.source_ids, view, is_applied=False)),
             step="Starting",
         )
         self._needed = {key for key in session.source_ids if self._layer(key) is not None}
 
-    def _add_result(self, session: Session, *, keep: Sequence[Hashable] = ()) -> None:
+    def _add_result(self, session: LayerSession, *, keep: Sequence[Hashable] = ()) -> None:
         """Add the layer. An earlier one for the same image makes way, but is only hidden if it holds any work."""
         earlier = [
             (layer, other)
             for layer in self._viewer.layers
-            if (other := Session.of(layer)) is not None and other.source_ids == session.source_ids
+            if (other := LayerSession.of(layer)) is not None and other.source_ids == session.source_ids
         ]
         for layer, other in earlier:
             if layer.unique_id not in keep and not other.is_applied and other.is_untouched(layer):
@@ -281,8 +281,8 @@ class ClassifyWidget(QWidget):
         def add_classes() -> None:
             shown = list(self._viewer.layers)[-len(layers) :]
             source = read_layers([LayerState.of(layer) for layer in shown])
-            source = replace(source, record=view.partition.result.record)
-            self._add_result(Session(source, [layer.unique_id for layer in shown], view, is_applied=True))
+            source = replace(source, record=view.canvas.result.record)
+            self._add_result(LayerSession(source, [layer.unique_id for layer in shown], view, is_applied=True))
 
         self._add_images(layers)
         self._queue.append(add_classes)
@@ -299,7 +299,7 @@ class ClassifyWidget(QWidget):
         return next((layer for layer in self._viewer.layers if layer.unique_id == key), None)
 
     def _attach(self, layer: Any) -> None:
-        if (None if layer is None else Session.of(layer)) is not self.session:
+        if (None if layer is None else LayerSession.of(layer)) is not self.session:
             self.results.editor.attach(layer)
             self._on_point()
         self.apply_current.setEnabled(self.session is not None)
@@ -310,7 +310,7 @@ class ClassifyWidget(QWidget):
 
     def _on_active_changed(self) -> None:
         layer = self._viewer.layers.selection.active
-        if layer is not None and Session.of(layer) is not None and not self._is_closed:
+        if layer is not None and LayerSession.of(layer) is not None and not self._is_closed:
             self._attach(layer)
 
     def _on_layers_changed(self) -> None:
@@ -326,13 +326,13 @@ class ClassifyWidget(QWidget):
         if any(self._layer(key) is None for key in self._needed):
             self.worker.cancel()
             self.status.show_message("Stopped, because the layer was deleted.")
-        results = [layer for layer in self._viewer.layers if Session.of(layer) is not None]
-        if not any(Session.of(layer) is self.session for layer in results):
+        results = [layer for layer in self._viewer.layers if LayerSession.of(layer) is not None]
+        if not any(LayerSession.of(layer) is self.session for layer in results):
             self._attach(results[-1] if results else None)
 
     def _on_data_replaced(self, event: Any) -> None:
         key = event.source.unique_id
-        for session in filter(None, map(Session.of, self._viewer.layers)):
+        for session in filter(None, map(LayerSession.of, self._viewer.layers)):
             session.is_outdated |= key in session.source_ids
         if self._is_closed:
             return

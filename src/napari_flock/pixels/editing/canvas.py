@@ -1,0 +1,94 @@
+"""A model's labels, with what a person has painted over them.
+
+Painted pixels are found by comparing the array with what was put there. So it may be changed by any means: a viewer's
+brush, that viewer's own undo, or plain indexing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_flock.execution import Job
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from napari_flock.pixels.classification import Classification, PixelModel
+
+LARGEST_LABEL = 255  # Labels are uint8.
+_MOST_REPAINTED = 1 << 20  # Correcting a table holds every painted pixel's values; past this, a pass by blocks is made.
+
+
+@dataclass(frozen=True, eq=False)
+class PaintedPixels:
+    """Pixels painted while ``model`` was shown: their flat indices and the labels that they were given.
+
+    They are always carried over from that model, so going to fewer classes and back loses nothing.
+    """
+
+    model: PixelModel
+    indices: np.ndarray
+    labels: np.ndarray
+
+    def under(self, model: PixelModel) -> np.ndarray:
+        """Return the labels that these pixels have among the classes of ``model``."""
+        n_own = LARGEST_LABEL - self.model.n_clusters
+        own = np.arange(model.n_clusters + 1, model.n_clusters + 1 + n_own).clip(max=LARGEST_LABEL)
+        return np.concatenate([self.model.correspondence(model), own]).astype(np.uint8)[self.labels]
+
+
+class Canvas:
+    """The labels of a ``result``, and the ``painted`` pixels that were carried over onto them.
+
+    Attributes
+    ----------
+    labels : array of uint8
+        A new array to paint on, or the result's own if that is lazy.
+    """
+
+    def __init__(self, result: Classification, painted: tuple[PaintedPixels, ...] = ()) -> None:
+        self.result, self._carried = result, painted
+        self._measured: pd.DataFrame | None = None
+        self.labels: Any = result.labels if self.is_lazy else self._rendered()
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether the labels are computed as they are looked at, and so cannot be painted."""
+        return not isinstance(self.result.labels, np.ndarray)
+
+    def painted(self) -> tuple[PaintedPixels, ...]:
+        """Return the pixels that were carried over, and then any that have been changed in `labels` since."""
+        if self.is_lazy:
+            return ()
+        labels = self.labels
+        indices = np.flatnonzero(labels != (self._rendered() if self._carried else self.result.labels))
+        if not indices.size:
+            return self._carried
+        return (
+            *self._carried,
+            PaintedPixels(self.result.model, indices, labels[np.unravel_index(indices, labels.shape)]),
+        )
+
+    def table(self, job: Job) -> pd.DataFrame:
+        """Return the exact table of `labels`. Only the first call takes a pass over the image."""
+        from napari_flock.pixels.apply.table import repainted
+
+        labels, result = self.labels, self.result
+        if self._measured is None:
+            self._measured = result.measure(progress=job.report, cancel=job.cancel)
+        changed = np.empty(0, np.intp) if self.is_lazy else np.flatnonzero(labels != result.labels)
+        if not changed.size:
+            return self._measured
+        if changed.size > _MOST_REPAINTED:
+            return result.measure(labels, progress=job.report, cancel=job.cancel)
+        indices = np.unravel_index(changed, labels.shape)
+        return repainted(self._measured, result.record, indices, result.labels[indices], labels[indices])
+
+    def _rendered(self) -> np.ndarray:
+        labels: np.ndarray = self.result.labels.copy(order="C")
+        for pixels in self._carried:
+            labels.reshape(-1)[pixels.indices] = pixels.under(self.result.model)
+        return labels

@@ -1,0 +1,179 @@
+"""`Session`: one image's classes while a person corrects them, with undo and redo."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.pixels.editing.canvas import LARGEST_LABEL, Canvas, PaintedPixels
+from napari_flock.pixels.editing.class_list import ClassList
+from napari_flock.pixels.editing.history import History, Step
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from napari_flock.pixels.classification import Classification, PixelModel
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A step that has been worked out and not yet taken, and the `Session.revision` that it began from."""
+
+    step: Step
+    canvas: Canvas
+    revision: int
+
+
+class Session:
+    """A result of `classify` or `PixelModel.apply`, to be corrected as in the panel.
+
+    Each edit is one step for `undo`. Painted pixels outlast every change of the classes: they follow their class
+    through merges, splits and other counts. An edit that fails or is cancelled changes nothing, and the result that
+    the session began with is never changed.
+
+    Attributes
+    ----------
+    history : History
+        Its ``past`` and ``future`` list the steps that can be undone and redone, each with its ``action``.
+    revision : int
+        Goes up with every change.
+    """
+
+    def __init__(self, result: Classification | Canvas) -> None:
+        self.canvas = result if isinstance(result, Canvas) else Canvas(result)
+        self.history = History(ClassList(self.canvas.result.model))
+        self.revision = 0
+
+    @property
+    def labels(self) -> Any:
+        """The labels, painting included. Pixels that are set in this array count as painted, though not as a step.
+
+        An edit that changes any pixel's class makes a new array.
+        """
+        return self.canvas.labels
+
+    @property
+    def classes(self) -> ClassList:
+        """The name and colour of each label, also of those that were only painted."""
+        return self.history.classes
+
+    @property
+    def model(self) -> PixelModel:
+        """The model with the edits so far. Painted pixels are no part of it."""
+        return self.classes.model
+
+    @property
+    def result(self) -> Classification:
+        """The image under `model`, without painting."""
+        result = self.canvas.result
+        return result if result.model is self.model else result.with_model(self.model)
+
+    def measure(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> pd.DataFrame:
+        """Return the class table of `labels`."""
+        return self.classes.described(self.canvas.table(Job(progress, cancel)))
+
+    def rename(self, label: int, name: str) -> None:
+        """Give a class another name."""
+        self.go(Step(self.classes.renamed(_checked(label, 1), name), "rename", relabels=False))
+
+    def recolor(self, label: int, color: str) -> None:
+        """Give a class another colour, as ``#rrggbb``."""
+        self.go(Step(self.classes.recolored(_checked(label, 1), color), "change of colour", relabels=False))
+
+    def merge(self, labels: Iterable[int]) -> None:
+        """Make one class of several; see `PixelModel.merged`."""
+        self.edit("merge", lambda model: model.merged(labels))
+
+    def split(self, label: int) -> None:
+        """Divide a class in two; see `PixelModel.split`."""
+        self.edit("split", lambda model: model.split(label, self.result))
+
+    def set_count(self, count: int) -> None:
+        """Take another number of classes; see `PixelModel.with_count`."""
+        self.edit("change of count", lambda model: model.with_count(count))
+
+    def edit(
+        self,
+        action: str,
+        change: Callable[[PixelModel], PixelModel],
+        *,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> None:
+        """Label the image with ``change(model)``, as a step that is called ``action``."""
+        self.go(Step.of_change(action, change, self.classes), Job(progress, cancel))
+
+    def paint(self, where: Any, label: int) -> None:
+        """Give a label to the pixels ``labels[where]``. 0 leaves them out; one above the last class is a new class."""
+        label = _checked(label, 0)
+        if self.canvas.is_lazy:
+            raise InputError("Lazy labels cannot be painted. Classify with lazy=False, or take a part of the image.")
+        chosen = np.zeros(self.labels.shape, bool)
+        try:
+            chosen[where] = True
+        except IndexError as error:
+            raise InputError(f"These are no pixels of labels of shape {chosen.shape}: {error}.") from error
+        indices = np.flatnonzero(chosen)
+        painted = PaintedPixels(self.model, indices, np.full(len(indices), label, np.uint8))
+        self.go(Step(self.classes, "painting", relabels=True, painted=painted))
+
+    def undo(self) -> None:
+        """Take back the last step, if there is one."""
+        if self.history.past:
+            self.go(self.history.past[-1])
+
+    def redo(self) -> None:
+        """Take the last undone step again, if there is one."""
+        if self.history.future:
+            self.go(self.history.future[-1])
+
+    def go(self, step: Step, job: Job | None = None) -> None:
+        """Work out a step and take it: a new one, or the last of the history's ``past`` or ``future``."""
+        self.take(self.drafter(lambda _: step)(job or Job()))
+
+    def drafter(self, next_step: Callable[[ClassList], Step], earlier: Draft | None = None) -> Callable[[Job], Draft]:
+        """Return the slow half of an edit, which changes nothing and so may run on another thread.
+
+        The labels of an ``earlier`` draft of the same edit are used again.
+        """
+        classes, canvas, revision = self.classes, self.canvas, self.revision
+
+        def draft(job: Job) -> Draft:
+            step = next_step(classes)
+            if not step.relabels:
+                return Draft(step, canvas, revision)
+            start = (earlier.canvas if earlier else canvas).result
+            result = start.with_model(step.classes.model, progress=job.report, cancel=job.cancel)
+            painted = canvas.painted()
+            if step.painted in painted:
+                painted = tuple(pixels for pixels in painted if pixels is not step.painted)
+            elif step.painted is not None:
+                painted = (*painted, step.painted)
+            return Draft(step, Canvas(result, painted), revision)
+
+        return draft
+
+    def take(self, draft: Draft) -> bool:
+        """Take a drafted step. Return False and do nothing if that would lose what has been done since it began."""
+        if draft.revision != self.revision:
+            return False
+        self.history.take(draft.step)
+        self.canvas = draft.canvas
+        self.revision += 1
+        return True
+
+    def note_painting(self) -> None:
+        """Say that `labels` has been painted on, so that no draft from before is taken."""
+        self.revision += 1
+
+
+def _checked(label: int, least: int) -> int:
+    if label not in range(least, LARGEST_LABEL + 1):
+        raise InputError(f"The label is {label!r}; it must be a whole number from {least} to {LARGEST_LABEL}.")
+    return int(label)
