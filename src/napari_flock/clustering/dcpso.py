@@ -13,7 +13,7 @@ from napari_flock.clustering.search import rate_counts, search_by_index, search_
 from napari_flock.clustering.validity import INDICES, TURI_C, OwnIndex, bind_index
 from napari_flock.errors import InputError
 
-_MOST_DUNN_SAMPLES = 8192
+_MOST_DUNN_SAMPLES = 8192  # Their pairwise distances are 67 million numbers.
 
 
 class DCPSO(CentroidClusterer):

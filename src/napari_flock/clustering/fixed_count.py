@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 from napari_flock.clustering.estimator import CentroidClusterer
 from napari_flock.clustering.kmeans import nearest, squared_distances
 
-_INERTIA, _ACCELERATION = 0.72, 1.49
+_INERTIA, _ACCELERATION = 0.72, 1.49  # As in Omran's thesis; with these a swarm converges.
 
 
 class FixedCountPSO(CentroidClusterer):

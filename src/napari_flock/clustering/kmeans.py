@@ -7,8 +7,8 @@ import numpy as np
 
 from napari_flock.compilation import kernel
 
-_MOST_STEPS = 100
-_TOLERANCE = 1e-3
+_MOST_STEPS = 100  # It only bounds the time; the tolerance is what ends a run.
+_TOLERANCE = 1e-3  # Of the error. Centres are refined in every round of a search, so they need not be exact.
 
 
 def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

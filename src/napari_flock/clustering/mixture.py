@@ -7,8 +7,8 @@ import numpy as np
 
 from napari_flock.compilation import kernel
 
-MOST_FEATURES = 8
-_STRIP = 512
+MOST_FEATURES = 8  # `_costs` is unrolled for so many. Another kind of classifier may take more.
+_STRIP = 512  # Points at a time: eight features of them are 16 kB, within the fastest cache.
 _OWN_SHAPE, _OWN_SHAPE_IF_BALANCED = 0.5, 0.8  # From a quarter to 0.8, agreement with true classes hardly changes.
 _TOLERANCE = 3e-3  # EM ends once fewer than this share of the points change cluster in a step.
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from napari_flock.clustering.validity import Fitness
 
-_MOST_ITERATIONS = 1000
-_FIRST_SPEED = 5.0
-_CROSSOVER = 0.8
-_MUTATION = 0.05
+_MOST_ITERATIONS = 1000  # It only bounds the time; a swarm ends when it stalls.
+_FIRST_SPEED = 5.0  # Through the sigmoid, a bit's first chances then range from under 1% to over 99%.
+_CROSSOVER = 0.8  # As in chapter 4 of Omran's thesis.
+_MUTATION = 0.05  # Likewise.
 
 
 @dataclass(frozen=True, kw_only=True)

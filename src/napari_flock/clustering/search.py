@@ -9,9 +9,9 @@ from napari_flock.clustering.optimizers import Swarm, best_subsets
 from napari_flock.clustering.validity import Index, quantisation_error, turi
 from napari_flock.execution import Job
 
-_MOST_ROUNDS = 50
-_LEAST_SHARE = 0.005
-_STRONG_COMPONENT = 0.01
+_MOST_ROUNDS = 50  # It only bounds the time; a search ends when it stalls.
+_LEAST_SHARE = 0.005  # Smaller clusters are outliers, whose distance from the rest would flatter the index.
+_STRONG_COMPONENT = 0.01  # Of the variance. K clusters span K - 1 directions, and weaker ones count as noise.
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from napari_flock.clustering.kmeans import squared_distances, take_if_nearer
 from napari_flock.compilation import kernel
 
 INDICES = ("turi", "dunn", "s_dbw")
-TURI_C = 25.0
+TURI_C = 25.0  # As in Omran's thesis.
 
 Fitness = Callable[[np.ndarray], np.ndarray]
 """From subsets, as bool of shape (n_subsets, pool size), to their values."""

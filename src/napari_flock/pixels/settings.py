@@ -10,7 +10,7 @@ from typing import Any
 
 from napari_flock.errors import InputError
 
-MOST_CLASSES = 64
+MOST_CLASSES = 64  # Over three times the default pool, and it leaves most of uint8 for painted classes.
 
 
 def _setting(default: Any, title: str, text: str, **rules: Any) -> Any:

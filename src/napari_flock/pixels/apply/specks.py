@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_flock.pixels.prepare.blocks import Block
 
-_MOST_GROWTH = 32
+_MOST_GROWTH = 32  # A round speck of the largest `min_size` has a radius of 18 pixels.
 
 
 def speck_halo(min_size: int) -> int:

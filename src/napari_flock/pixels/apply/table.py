@@ -29,7 +29,7 @@ FRAME, TIME = "frame", "time_s"
 # then the number of pixels in each of those sums.
 _PIXELS, _SIZE, _SUMS = range(3)
 _COUNTS = "pixels_in_means"
-_LABELS = 256
+_LABELS = 256  # Labels are uint8.
 
 
 def measure(

@@ -11,7 +11,7 @@ _PALETTE = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#56b4e9"),
     *("#d55e00", "#8e6bd6", "#a3d977", "#8c5a3c", "#b8b8b8", "#e8415f"),
 )
-_LONGEST_NAME = 200
+_LONGEST_NAME = 200  # Far more than a table's cell shows; it bounds what a model's file can hold.
 
 
 @dataclass(frozen=True)

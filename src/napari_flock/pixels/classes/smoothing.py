@@ -14,12 +14,12 @@ from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.classes.parts import PixelClassifier
 from napari_flock.pixels.prepare.blocks import spatial_axes
 
-STEPS = 3
+STEPS = 3  # Each step reaches a pixel farther, and costs a pass and a pixel of every block's margin.
 _PULL = 3.0  # In nats, from all of a pixel's neighbours together, at a smoothing of 1.
-_NAT = 256
-_SURE = 32
-_MOST_LEAD = 60.0
-_RUN = 8192
+_NAT = 256  # A lead is counted in this many parts of a nat, so that it is an int16.
+_SURE = 32  # A belief is counted out of this, so that the support of two neighbours is an int8.
+_MOST_LEAD = 60.0  # In nats: twice the strongest pull, and with that pull still within an int16.
+_RUN = 8192  # Pixels at a time, so that the costs of all classes stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from napari_flock.pixels.fit.summary import Summary
 from napari_flock.pixels.prepare.shading import polynomial_terms
 
 _LEAST_POINTS = 6  # Fewer of the summary's points are outliers, and no evidence of a class.
-_COMPARED_POINTS = 1024
+_COMPARED_POINTS = 1024  # Agreement is a mean, which this many points give to a few hundredths.
 
 
 def evidence_for(partitions: list[Partition]) -> dict[str, np.ndarray]:

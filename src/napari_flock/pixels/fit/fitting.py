@@ -20,7 +20,7 @@ from napari_flock.pixels.prepare.sampling import Sample
 from napari_flock.pixels.prepare.space import FeatureSpace, fit_space
 from napari_flock.pixels.settings import Settings
 
-_REDRAWS = 10
+_REDRAWS = 10  # Each is a whole search, and tenths are fine enough to tell a firm choice from a close one.
 _INDEX_POINTS = 1024  # Dunn's index compares every pair of points.
 
 

@@ -18,8 +18,8 @@ _SPARE = 4  # More centroids than classes, so that the pool leaves a choice, and
 _MOST_SEARCHED = 8  # Above this count, joining finer classes nearly always gives the likelier partition.
 _MOST_RIVALLED = 4  # With so few classes, the likeliest partition often spends one on a tail and joins two real ones.
 _EM_STEPS = 12  # Thirty steps agree no better with true classes; five agree worse.
-_EM_STEPS_IF_BALANCED = 8
-_EM_STEPS_AFTER_JOINING = 3
+_EM_STEPS_IF_BALANCED = 8  # Shares are held, so there is less to settle. The score was fitted with this.
+_EM_STEPS_AFTER_JOINING = 3  # All classes but one have settled already. The score was fitted with this.
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,8 +27,8 @@ MOST_COMPARED = 24
 """Starts are compared on this many images, so that a large batch pays for only one."""
 
 # Discord, in nats. Fields of one plate have 0.2 once matched; two images that share no class have 0.28 or more.
-_SURPRISE = 0.4
-_AGREED = 0.1
+_SURPRISE = 0.4  # What other shares count for beside other values: less, since make-up varies among sound images.
+_AGREED = 0.1  # Half of what a matched plate has: below it, another start has little to gain.
 _BENEFIT_OF_DOUBT = 0.12  # What a gain and an offset save even among parts of one scene.
 
 

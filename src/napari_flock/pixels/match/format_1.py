@@ -17,8 +17,8 @@ from napari_flock.pixels.prepare.sampling import Sample, in_real_units
 from napari_flock.pixels.prepare.surround import Surround
 from napari_flock.pixels.settings import Settings
 
-_FAR = 3.0
-_RESHAPED = 0.25
+_FAR = 3.0  # As models of format 1 were judged: three times the fit's squared distance.
+_RESHAPED = 0.25  # Likewise: a quarter of the pixels in other deciles.
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,12 +10,12 @@ from napari_flock.pixels.prepare.sampling import Sample
 
 _SIDE = 32  # Cells of 16 sampled pixels, which a shift of a few pixels hardly alters.
 _MOST_VALUES = 2**16  # Keeps the file of a model with hundreds of bands small.
-_LEAST_CELLS = 48
+_LEAST_CELLS = 48  # So that the unchanged quarter is still a dozen cells.
 _LEAST_LIKENESS = 0.2  # Unrelated pictures have 0 +- 0.05, and a scene that is three quarters flooded has 0.3.
 _UNCHANGED = 0.25  # The least share of the ground that must have stayed as it was.
-_LEAST_AGREEMENT = 0.75
-_LEAST_VARIETY = 0.3
-_TRIALS = 96
+_LEAST_AGREEMENT = 0.75  # The correlation of unchanged cells; below it, no one gain and offset relate them.
+_LEAST_VARIETY = 0.3  # Of the whole map's spread. Cells that vary less are one cover, and say nothing of gain.
+_TRIALS = 96  # One pair in 16 is unchanged at worst, so that all trials miss once in 500 times.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _WHOLE = 0.95  # Of an image that is one class, but for its noise and specks.
 _FEW = 0.025  # Two readings that differ in less of the image are one, and the one that is free of units is kept.
 _WHOLLY_ALIKE = 0.3  # In nats, of values and shares together. Brains of other scanners have up to 0.25.
 _HOLD = 0.2  # A class with this much of its usual share moves half as far as its pixels ask.
-_MOVING_STEPS = 5
+_MOVING_STEPS = 5  # Moves follow gain and offset, so they are small; more steps would let a class wander.
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ _UNLIKE = 1.0  # In nats a feature: as if every class lay 1.4 standard deviation
 _STRAYED = 0.09  # T1 brains of other scanners stray by up to 0.06, and a whole head by 0.13.
 _RESHAPED = 0.35  # The share of such brains that is another tissue is up to 0.25, and of a FLAIR 0.4 or more.
 _NEXT_TO_NONE = 0.001  # One nucleus in a field is twice this.
-_USUALLY = 0.02
+_USUALLY = 0.02  # The least that the model's lesser classes must hold for their absence to mean anything.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from napari_flock.pixels.prepare.sampling import Sample
 from napari_flock.pixels.prepare.space import FeatureSpace
 
 _MOST_VALUES = 2**14  # Enough to meet one nucleus in a field; more channels need fewer pixels.
-_LEAST_PIXELS = 2048
+_LEAST_PIXELS = 2048  # A class of 1% still has 20 pixels.
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from napari_flock.pixels.prepare.gains import ScaleMatch
 from napari_flock.pixels.prepare.preparation import PreparedImage
 from napari_flock.pixels.prepare.sampling import Sample
 
-_SAME = 1e-6
+_SAME = 1e-6  # Of the span of the model's values: no more than rounding.
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,8 +32,8 @@ from napari_flock.pixels.settings import MOST_CLASSES, Settings
 
 FORMAT = "napari-flock pixel model"
 FORMAT_VERSION = 2
-MOST_BYTES = 16_000_000
-_MOST_EDITS = 256
+MOST_BYTES = 16_000_000  # Found classes take far less, and a file of another kind is refused without reading it all.
+_MOST_EDITS = 256  # Four for each of the most classes. Every split widens the margin of every block.
 
 _Model = TypeVar("_Model", bound=ModelData)
 _Number = Annotated[int, Field(ge=1, le=MOST_CLASSES)]

@@ -16,14 +16,14 @@ from napari_flock.pixels.prepare.surround import Surround
 _SAME = 1e-4  # Below a camera's offset, and a step of 12-bit data.
 _QUIET = 0.02  # What is left of ringing two pixels from a cut.
 _RINGING = 0.12  # A cubic spline overshoots a step by up to a tenth.
-_LEAST_STEP = 0.03
+_LEAST_STEP = 0.03  # Just above `_QUIET`: a rim that is lower fades into the fill, as light does.
 
-_LEAST_COHERENCE = 0.8
-_MOST_FLAT = 0.85
+_LEAST_COHERENCE = 0.8  # Of a fill's neighbours. In whole regions only the rim has others, and noise has many.
+_MOST_FLAT = 0.85  # Of all neighbours. A measured picture has noise, so far fewer of them are exactly equal.
 _LEAST_SOLIDITY = 0.65  # A brain or a swath has over 0.8; scattered nuclei have under 0.4.
 _MOST_RIM = 0.07  # Of the pixels of pieces that are 50 pixels across.
 _LEAST_RIM_RANK = 0.2  # A blind cut gives 0.5, and a threshold under 0.1.
-_MANY_BANDS = 5
+_MANY_BANDS = 5  # More than RGBA has. A measurement is hardly ever the same in so many bands at once.
 
 
 def find_surround(stored: Sample, record: ImageRecord, zero_is_class: bool) -> Surround | None:

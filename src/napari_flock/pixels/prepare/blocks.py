@@ -11,8 +11,8 @@ from napari_flock.execution import OnDemand
 from napari_flock.io.image.record import ImageRecord, Window
 from napari_flock.pixels.prepare.surround import Surround
 
-_PLANE_EDGE = 512
-_VOLUME_EDGE = 128
+_PLANE_EDGE = 512  # A megabyte for each float32 feature, of which smoothing's margin is about 2%.
+_VOLUME_EDGE = 128  # Eight times a plane block's pixels, since a cube's margin is a larger part: 15%.
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.image.sampled import has_data, sampled_parts
 from napari_flock.io.image.spectra import LAND, STORED, is_band_number, positions
 
-_ABOVE_ANY_REFLECTANCE = 3.0
+_ABOVE_ANY_REFLECTANCE = 3.0  # Snow and cloud reach little over 1, and stored counts are in the tens or more.
 
 
 @dataclass(frozen=True)

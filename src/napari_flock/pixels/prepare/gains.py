@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_flock.clustering.mixture import Mixture, posteriors
 
-_WHITES = np.array([1, 255, 4095, 65535])
+_WHITES = np.array([1, 255, 4095, 65535])  # Of floats, and of 8, 12 and 16 bits.
 OTHER_UNITS = 8.0
 """Exposure changes values and noise by less than this factor, and another bit depth by 16 or more."""
 

@@ -17,8 +17,8 @@ from napari_flock.pixels.prepare.shading import Shading, estimate_shading
 from napari_flock.pixels.prepare.surround import Surround
 from napari_flock.pixels.settings import Settings
 
-MOST_CHANNELS = 1024
-MOST_PIXELS = 2**38
+MOST_CHANNELS = 1024  # Above the few hundred bands of a hyperspectral cube; more is likelier a wrong axis.
+MOST_PIXELS = 2**38  # A plane of 524,288 pixels a side, which is beyond any slide or scene.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,13 +13,13 @@ from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.prepare.blocks import Block, block_at, blocks_of, spatial_axes, window_size
 from napari_flock.pixels.prepare.surround import Surround
 
-SAMPLE_SIZE = 16_384
-_MOST_PIXELS_READ = 2**25
+SAMPLE_SIZE = 16_384  # A class of 0.1% has 16 pixels in it, and the search takes the same time for any image.
+_MOST_PIXELS_READ = 2**25  # 32 tiles of a file: spread over a scene, at a small part of the cost of reading it.
 _MOST_VALUES_KEPT = 2**20  # 40 MB, with their neighbours.
-_LEAST_KEPT = 128
-_FILE_TILE = 1024
-_FEW_LEVELS = 24
-_GOLDEN = (math.sqrt(5) - 1) / 2
+_LEAST_KEPT = 128  # Some tens of pixels for each of a few classes, however many images there are.
+_FILE_TILE = 1024  # A multiple of the usual tiles of 256, 512 and 1024 pixels.
+_FEW_LEVELS = 24  # More levels than the default has classes cannot each be one.
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples never fall into step with the rows of tiles.
 
 
 class NoPixelsError(InputError):

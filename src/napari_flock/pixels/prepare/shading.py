@@ -13,13 +13,13 @@ from numpy.polynomial.polynomial import polyvander
 
 from napari_flock.pixels.prepare.sampling import Sample
 
-_DEGREE = 3
+_DEGREE = 3  # A cubic follows a lamp's or a coil's falloff, and is too stiff to follow objects.
 _CELL = 4 / 3  # The edge of the cells within which pixels are paired, in standard deviations of position.
 _STIFFNESS = 0.2  # Holds curvature back, since anatomy is often radial as well.
-_LEAST_TIGHTENING = 0.125
+_LEAST_TIGHTENING = 0.125  # In nats: any two pixels become 13% likelier to agree.
 _LEAST_TIGHTENING_OF_VOLUMES = 0.055  # An MRI nearly always has a field, so less evidence will do.
-_MOST_CONTRASTS = 4
-_MOST_STEPS = 30
+_MOST_CONTRASTS = 4  # As in T1, T2, FLAIR and PD. More channels are a spectrum, whose brightness is signal.
+_MOST_STEPS = 30  # It only bounds the time of a reweighted fit that does not settle.
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ _HOT = 100  # A squared step of this many times the variance is a hot pixel, and
 _WIDEST_GAP = 2.0  # Times the range of all other values: what is beyond stays apart, and the rest keep a third.
 _KNEE = 0.05  # Below this share of the spread lies noise about zero, which a root would blow up.
 _KNEE_SLOPE = 0.5 / _KNEE**0.5
-_STRIP = 512
+_STRIP = 512  # Pixels at a time: four rows of them stay in the fastest cache.
 _SLAB_VALUES = 2**18  # A megabyte of float32, so that the copy stays in the cache.
 
 
