@@ -115,6 +115,8 @@ class Annotator:
     clear_predictions = method("labelling", Labelling.clear_predictions)
     statuses = method("labelling", Labelling.statuses)
     tally = method("labelling", Labelling.tally)
+    is_applied = method("labelling", Labelling.is_applied)
+    has_examples = method("labelling", Labelling.has_examples)
     hits = method("labelling", Labelling.hits)
     flagged = method("labelling", Labelling.flagged)
     browse = method("labelling", Labelling.browse)

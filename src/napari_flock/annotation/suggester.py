@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from napari_flock.annotation.bases import NOT_INDEXED, Bases, Basis
+from napari_flock.annotation.exchange.saved_label import SavedLabel
 from napari_flock.annotation.index.index import Index
 from napari_flock.annotation.index.picture_vectors import PictureVectors
 from napari_flock.annotation.index.rows import Snapshot
 from napari_flock.annotation.index.vectors import DamagedVectors
+from napari_flock.annotation.project.history import Start
 from napari_flock.annotation.project.labelling import Labelling, label_name
 from napari_flock.annotation.project.project import PathLike
 from napari_flock.annotation.project.statuses import Status
@@ -24,7 +27,6 @@ from napari_flock.ranking.audit import draw_audit
 
 if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing should not wait for.
     from napari_flock.ranking.ranker import Ranker
-    from napari_flock.ranking.trained import TrainedLabel
 
 # Enough to go to and fro between two labels without training again. Each may hold an estimate for every image.
 _RANKERS_KEPT = 2
@@ -34,12 +36,12 @@ class _Round(NamedTuple):
     """A label's ranker, fitted to its marks as they stand."""
 
     ranker: "Ranker"
-    snapshot: Snapshot
+    basis: Basis
     statuses: np.ndarray
 
-    def excluded(self, files: np.ndarray) -> np.ndarray:
-        """Return a mask of the rows of files that are in the mask ``files``, or have gone."""
-        return np.append(files, True)[self.snapshot.files]
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.basis.snapshot
 
 
 def check_threshold(threshold: float) -> None:
@@ -53,9 +55,9 @@ class Suggester:
 
     def __init__(self, labelling: Labelling, index: Index, *, scoring: str) -> None:
         self.project, self.labelling, self.index = labelling.project, labelling, index
-        self.scoring = scoring
-        self._rankers: dict[str, tuple[Snapshot, Ranker]] = {}
-        self._last_scores: tuple[Snapshot, np.ndarray, Scores] | None = None
+        self.scoring, self.bases = scoring, Bases(index)
+        self._rankers: dict[str, tuple[Snapshot, Start | None, Ranker]] = {}
+        self._last_scores: tuple[Ranker, np.ndarray, Scores] | None = None
         self._ranking = threading.RLock()
 
     def suggest(
@@ -93,18 +95,20 @@ class Suggester:
             passed = (statuses >= Status.NO.value) | ~self.project.catalogue.readable()
             passed[self.project.numbers(exclude)] = True
             # Images that were accepted as a group have been found, and come last.
-            accepted = (statuses == Status.PREDICTED_YES.value) & (mode != "uncertain" and like is None)
+            # What an applied model predicts, nobody has seen yet.
+            come_last = mode != "uncertain" and like is None and not (found and found.basis.saved)
+            accepted = (statuses == Status.PREDICTED_YES.value) & come_last
             files = np.empty(0, int)
             if like is not None and found is None:
-                raise InputError("No image has been indexed yet. Try again in a moment.")
+                raise InputError(NOT_INDEXED)
             for later in (accepted, False)[: 1 + accepted.any()] if found else ():
                 assert found is not None
                 if (wanted := n - len(files)) > 0:
-                    left_out = found.excluded(passed | later)
+                    left_out = found.snapshot.excluded(passed | later)
                     if like is None:
                         rows = found.ranker.page(wanted, mode, exclude=left_out)
                     else:
-                        rows = found.snapshot.space.like(self._vector(like), wanted, exclude=left_out)
+                        rows = found.snapshot.space.like(self._vector(like, found.basis), wanted, exclude=left_out)
                     files = np.append(files, found.snapshot.files[rows])
                     passed[files] = True
         if len(files) < n:  # The rest has no features, or none yet.
@@ -115,9 +119,9 @@ class Suggester:
     def groups(self, label: str, *, wait: bool = True) -> list[Group]:
         """Return the label's sub-concepts, largest first. Members are likeliest first, and have no yes or mark."""
         with self._round(label, wait=wait) as found:
-            if found is None or not (found.statuses == Status.YES).any():
+            if found is None:
                 return []
-            decided = found.excluded(found.statuses >= Status.PREDICTED_YES)
+            decided = found.snapshot.excluded(found.statuses >= Status.PREDICTED_YES)
             return [
                 Group(
                     *(self._paths(found.snapshot.files[rows]) for rows in (c.examples, c.members[~decided[c.members]]))
@@ -137,7 +141,7 @@ class Suggester:
                 self.project.numbers(path for path in group.members if path not in (answers or ()))
             )
             files, scores = found.snapshot.files[rows], found.ranker.scores(rows)
-            self._check_depths(label, files, found.statuses)
+            found.basis.check_depths(label, files, found.statuses)
         return self.labelling.store_predictions(
             label, files, np.ones(len(files), bool), scores, "Accept a group", answers
         )
@@ -154,12 +158,12 @@ class Suggester:
         with self._trained(label, wait=True, job=Job(progress, cancel)) as found:
             marks = np.where(found.statuses >= Status.NO, found.statuses, 0)
             last = self._last_scores
-            if last is None or last[0] is not found.snapshot or not np.array_equal(last[1], marks):
-                rows = np.flatnonzero(~found.excluded(marks > 0))
-                self._check_depths(label, found.snapshot.files[rows], found.statuses)
+            if last is None or last[0] is not found.ranker or not np.array_equal(last[1], marks):
+                rows = np.flatnonzero(~found.snapshot.excluded(marks > 0))
+                found.basis.check_depths(label, found.snapshot.files[rows], found.statuses)
                 values = found.ranker.scores(rows, progress=progress, cancel=cancel)
                 last = self._last_scores = (
-                    found.snapshot,
+                    found.ranker,
                     marks,
                     Scores(found.snapshot.files[rows], values, self.project.catalogue.paths),
                 )
@@ -201,49 +205,52 @@ class Suggester:
             label, scores.files, scores.values > threshold, scores.values, "Label the rest"
         )
 
-    def model(self, label: str, job: Job) -> tuple["TrainedLabel", np.ndarray]:
-        """Return the label's model as it is now, and the statuses from which it has learned."""
+    def model(self, label: str, job: Job) -> SavedLabel:
+        """Return the label's model as it is now."""
         with self._trained(label, wait=True, job=job) as found:
-            return found.ranker.trained(), found.statuses
-
-    def _check_depths(self, label: str, files: np.ndarray, statuses: np.ndarray) -> None:
-        if isinstance(source := self.index.source, PictureVectors):
-            advice = "Mark a yes and a no among them, or mark them all, or move them to a folder of their own."
-            source.depths.complete(
-                np.append(files, np.flatnonzero((statuses >= Status.NO) & (source.slots >= 0))), Job()
-            )
-            source.depths.check(files, source.depths.learned(statuses), label, advice)
+            label = label_name(label)
+            return SavedLabel(label, found.ranker.trained(), *found.basis.description(label, found.statuses))
 
     @contextmanager
     def _round(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round | None]:
-        from napari_flock.ranking.ranker import Ranker
-
         label, job = label_name(label), job or Job()
-        if wait and not self.index.is_indexed:
-            self.index.update(rescan=False, progress=job.progress, cancel=job.cancel)
-        statuses, rows = self.labelling.statuses(label), self.index.rows
-        yes, no = (np.flatnonzero(statuses == status.value) for status in (Status.YES, Status.NO))
-        if rows is None or (snapshot := rows.snapshot(np.append(yes, no))) is None:
+        statuses, start = self.labelling.statuses(label), self.labelling.start(label)
+        if start:
+            basis = self.bases.applied(start.key, wait=wait, job=job)
+        else:
+            basis = self.bases.own(np.flatnonzero(np.isin(statuses, (Status.YES, Status.NO))), wait=wait, job=job)
+        if basis is None:
             yield None
             return
+        statuses, snapshot = self.labelling.statuses(label), basis.snapshot  # The wait may have been long.
+        yes, no = (snapshot.rows_of(statuses == status.value) for status in (Status.YES, Status.NO))
         with self._ranking:
             known = self._rankers.pop(label, None)
-            ranker = known[1] if known and known[0] is snapshot else Ranker(snapshot.space, scoring=self.scoring)
+            ranker = known[2] if known and known[:2] == (snapshot, start) else self._new_ranker(basis, start)
             kept = [item for item in self._rankers.items() if item[1][0] is snapshot]
-            self._rankers = dict([*kept, (label, (snapshot, ranker))][-_RANKERS_KEPT:])
-            yield _Round(ranker.fit(snapshot.rows_of(yes), snapshot.rows_of(no)), snapshot, statuses)
+            self._rankers = dict([*kept, (label, (snapshot, start, ranker))][-_RANKERS_KEPT:])
+            yield _Round(ranker.fit(yes, no), basis, statuses)
+
+    def _new_ranker(self, basis: Basis, start: Start | None) -> "Ranker":
+        from napari_flock.ranking.ranker import Ranker
+
+        if basis.saved is None or start is None:
+            return Ranker(basis.snapshot.space, scoring=self.scoring)
+        trained = basis.saved.trained
+        examples = trained.examples(basis.snapshot.space.rows).about([start.place])
+        return Ranker(basis.snapshot.space, scoring=self.scoring, examples=examples, start=trained.model)
 
     @contextmanager
     def _trained(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round]:
-        if not (self.labelling.statuses(label) == Status.YES).any():
+        if not self.labelling.has_examples(label):
             raise InputError(f"Mark at least one image as yes for “{label}” first.")
         with self._round(label, wait=wait, job=job) as found:
             if found is None:
-                raise InputError("No image has been indexed yet. Try again in a moment.")
+                raise InputError(NOT_INDEXED)
             yield found
 
-    def _vector(self, like: PathLike | np.ndarray) -> np.ndarray:
-        source, file = self.index.source, -1
+    def _vector(self, like: PathLike | np.ndarray, basis: Basis) -> np.ndarray:
+        source, file = basis.source, -1
         if not isinstance(like, np.ndarray):
             path = self.project.folder / like if (self.project.folder / like).is_file() else Path(like)
             file = self.project.catalogue.listing.find(

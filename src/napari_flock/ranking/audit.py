@@ -24,6 +24,19 @@ class Interval(NamedTuple):
     high: float
 
 
+class Seen(NamedTuple):
+    """The unmarked images on one side of the threshold, how many of them were judged, and how many of those fit."""
+
+    size: int
+    judged: int
+    fit: int
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether none is left unseen."""
+        return self.judged == self.size
+
+
 @dataclass(frozen=True)
 class Estimate:
     """What an audit found.
@@ -36,11 +49,15 @@ class Estimate:
         The number of true yes among all unmarked images.
     missed : Interval
         The number of true yes at or below the threshold.
+    above, below : Seen
+        How much of each side was judged. Where all of it was, its figures are counts and no estimates.
     """
 
     precision: Interval | None
     unfound: Interval
     missed: Interval
+    above: Seen
+    below: Seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +92,12 @@ class Audit:
         right, unfound, missed = (
             _total(self.sizes[part], seen[part], hits[part]) for part in (self.above, everything, ~self.above)
         )
-        predicted = int(self.sizes[self.above].sum())
-        return Estimate(Interval(*(count / predicted for count in right)) if predicted else None, unfound, missed)
+        above, below = (
+            Seen(*(int(counts[side].sum()) for counts in (self.sizes, seen, hits)))
+            for side in (self.above, ~self.above)
+        )
+        precision = Interval(*(count / above.size for count in right)) if above.size else None
+        return Estimate(precision, unfound, missed, above, below)
 
 
 def draw_audit(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.special import softmax
 
@@ -44,6 +45,12 @@ class Expert:
         """Return the score at each row, and its gradient."""
         terms = self._kernel(rows) * self.coefficients
         return terms.sum(axis=1), terms @ self.points
+
+    def answers(self) -> NDArray[np.bool_]:
+        """Tell which points were a yes. Each target is the point's score plus the ridge times its coefficient."""
+        scores, surest = self(self.points), np.abs(self.coefficients).argmax()
+        ridge = ((YES if self.coefficients[surest] > 0 else NO) - scores[surest]) / self.coefficients[surest]
+        return np.asarray(scores + ridge * self.coefficients > (YES + NO) / 2)
 
     def _kernel(self, rows: Floats) -> Floats:
         return _gaussian(rows @ self.points.T, self.points[0] @ self.points[0])

@@ -10,6 +10,7 @@ from scipy.special import expit
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress, one_blas_thread
 from napari_flock.ranking.classifier import CHUNK, HierarchicalClassifier
+from napari_flock.ranking.examples import Examples
 from napari_flock.ranking.expert_tree import ExpertTree
 from napari_flock.ranking.linear import Floats, Rows, best, in_chunks
 from napari_flock.ranking.published import PublishedTree
@@ -52,6 +53,10 @@ class Ranker:
     space : Space
     scoring : {"kernel", "published"}, default "kernel"
     random_state : int, default 0
+    examples : Examples, optional
+        Marks from another folder, on the same embedding, that are learned together with this one's.
+    start : ExpertTree or PublishedTree, optional
+        The model that those gave there. It serves as it is until the first mark here.
 
     Attributes
     ----------
@@ -61,11 +66,21 @@ class Ranker:
 
     THRESHOLD = 0.5
 
-    def __init__(self, space: Space, *, scoring: str = "kernel", random_state: int = 0) -> None:
+    def __init__(
+        self,
+        space: Space,
+        *,
+        scoring: str = "kernel",
+        random_state: int = 0,
+        examples: Examples | None = None,
+        start: ExpertTree | PublishedTree | None = None,
+    ) -> None:
         self.space = space
         self.classifier = HierarchicalClassifier(scoring, random_state=random_state)
         self.classifier.check_parameters()
+        self._examples, self._start = examples or Examples(space.rows[:0], np.empty((0, 1), np.int8)), start
         self._yes = self._no = np.empty(0, np.intp)
+        self._fitted: ExpertTree | PublishedTree | None = None
         self._estimates: Floats | None = None
 
     def fit(self, yes: ArrayLike, no: ArrayLike = ()) -> "Ranker":
@@ -74,15 +89,21 @@ class Ranker:
         if (both := is_yes & is_no).any():
             raise InputError(f"Row {both.argmax()} is marked both yes and no.")
         yes, no = np.flatnonzero(is_yes), np.flatnonzero(is_no)
-        if np.array_equal(yes, self._yes) and np.array_equal(no, self._no):
+        if self._fitted and np.array_equal(yes, self._yes) and np.array_equal(no, self._no):
             return self
-        if len(yes):
+        marked = self.space.rows[np.append(yes, no)]
+        earlier = self._examples.apart_from(marked)
+        if self._start and not len(marked):
+            self._fitted = self._start
+        elif len(yes) or earlier.marks.any():
             most = self.classifier.max_unmarked
-            pool = self.space.shuffled[: most + len(yes) + len(no)]
+            pool = self.space.shuffled[: most + len(marked)]
             unmarked = pool[~(is_yes[pool] | is_no[pool])][:most]
-            used = np.concatenate([yes, no, unmarked])
-            marks = np.repeat([1, 0, -1], [len(yes), len(no), len(unmarked)])
-            self.classifier.fit_rows(self.space.rows[used], marks, self.space.embedding)
+            rows = np.vstack([marked, self.space.rows[unmarked], earlier.rows])
+            marks = np.append(np.repeat([1, 0, -1], [len(yes), len(no), len(unmarked)]), earlier.marks)
+            self._fitted = self.classifier.fit_rows(rows, marks, self.space.embedding).model_
+        else:
+            self._fitted = None
         self._yes, self._no, self._estimates = yes, no, None
         return self
 
@@ -105,7 +126,7 @@ class Ranker:
         candidates = self.space.in_order(self._open(exclude, among))
         if not n or not len(candidates):
             return candidates[:0]
-        if mode == "unexplored" or not len(self._yes):
+        if mode == "unexplored" or not self._fitted:
             with one_blas_thread:
                 rows = self.space.rows
                 first = spanning(rows[candidates[:CANDIDATES]], rows[np.append(self._yes, self._no)], n)
@@ -134,7 +155,7 @@ class Ranker:
 
     def sub_concepts(self) -> list[SubConcept]:
         """Return the label's looks, largest first; none before the first yes."""
-        if not len(self._yes):
+        if not self._fitted:
             return []
         candidates = self.space.in_order(self._open())
         if len(candidates) > 1.5 * _SHORTLIST and (estimates := self._estimated()) is not None:
@@ -153,12 +174,12 @@ class Ranker:
 
     def doubted(self, n: int = 20) -> Rows:
         """Return up to ``n`` marks that the other marks contradict, worst first."""
-        if not len(self._yes):
-            return self._yes
-        marked, model = np.append(self._yes, self._no), self._model
-        values = model.left_out if isinstance(model, ExpertTree) else self._decide(marked)
+        marked, model = np.append(self._yes, self._no), self._fitted
+        if not model or not len(marked):
+            return marked[:0]
+        values = model.left_out[: len(marked)] if isinstance(model, ExpertTree) else self._decide(marked)
         against = np.append(-values[: len(self._yes)], values[len(self._yes) :])
-        if len(self._yes) == 1:  # No other mark could speak for it.
+        if len(self._yes) == 1 and not self._examples.marks.any():  # No other mark could speak for it.
             against[0] = 0
         return marked[best(against, min(n, int(np.count_nonzero(against > 0))))]
 
@@ -168,9 +189,9 @@ class Ranker:
 
     @property
     def _model(self) -> ExpertTree | PublishedTree:
-        if not len(self._yes):
+        if not self._fitted:
             raise InputError("This label has no example yet. Mark at least one image as yes.")
-        return self.classifier.model_
+        return self._fitted
 
     def _open(self, exclude: ArrayLike | None = None, among: ArrayLike | None = None) -> NDArray[np.bool_]:
         mask = ~self.space.mask(exclude)

@@ -64,7 +64,12 @@ class Space:
         _check_count(len(features))
         job, share = Job(progress, cancel), SAMPLE / (SAMPLE + len(features) / 8)
         embedding = Embedding.fit(features, blocks, job.part(0, share))
-        job = job.part(share, 1)
+        return cls.on(embedding, features, job.part(share, 1))
+
+    @classmethod
+    def on(cls, embedding: Embedding, features: Any, job: Job) -> "Space":
+        """Return the space of raw ``features`` under an embedding that is fitted already."""
+        _check_count(len(features))
         rows = embedding.transform(features, job.part(0, 0.5))
         centres = _cell_centres(rows, job)
         return cls(embedding, rows, centres, _cells(rows, centres, job.part(0.5, 1)), len(rows))

@@ -11,11 +11,14 @@ from napari_flock.execution import Job, Progress
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.ranking.classifier import CHUNK
 from napari_flock.ranking.embedding import Embedding
+from napari_flock.ranking.examples import Examples
 from napari_flock.ranking.expert_tree import ExpertTree
-from napari_flock.ranking.linear import Floats, in_chunks
+from napari_flock.ranking.linear import Floats, in_chunks, some
 from napari_flock.ranking.published import PublishedTree
 
 _KIND = "trained label"
+# A few pages' worth: enough to hold a boundary, and few enough for new marks to move it.
+_STAND_INS = 200
 _MODELS: dict[str, type[ExpertTree] | type[PublishedTree]] = {"kernel": ExpertTree, "published": PublishedTree}
 
 
@@ -41,6 +44,19 @@ class TrainedLabel:
             return expit(self.model.decide(self.embedding.rows(features[part])))
 
         return in_chunks(score, np.empty(len(features), np.float32), CHUNK, Job(progress, cancel), "Scoring")
+
+    def examples(self, here: Floats) -> Examples:
+        """Return the marks that the label has learned.
+
+        The published tree keeps none, so its leaves with a yes stand in, and its answers on some of the rows ``here``.
+        """
+        if isinstance(model := self.model, ExpertTree):
+            rows = np.vstack([expert.points for expert in model.experts]) / np.where(model.metric > 0, model.metric, 1)
+            yes = np.concatenate([expert.answers() for expert in model.experts])
+        else:
+            centres, sample = [leaf.centre for leaf in model.root.leaves() if leaf.n_yes], some(here, _STAND_INS)
+            rows, yes = np.vstack([*centres, sample]), np.append(np.ones(len(centres), bool), model.decide(sample) > 0)
+        return Examples.of(rows, yes, self.embedding.views)
 
     def to_bytes(self) -> bytes:
         """Return the label in its stored form."""

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 
 from napari_flock import Annotator, FlockError
+from napari_flock.execution import Job
 from napari_flock.features.extractor import Extractor
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures" / "label-v1"
@@ -101,3 +102,39 @@ def test_a_label_takes_along_only_the_depths_that_it_has_learned(tmp_path):
         annotator.save_label("bright", tmp_path / "bright.flocklabel")
     with Annotator(folder / "wide") as other, pytest.raises(FlockError, match="trained on 8-bit images"):
         other.apply_label(tmp_path / "bright.flocklabel")
+
+
+@pytest.mark.parametrize("scoring", ["kernel", "published"])
+@pytest.mark.parametrize("answer", ["yes", "no"])
+def test_an_applied_label_goes_on_from_what_it_knew(tmp_path, scoring, answer):
+    with Annotator(save(tmp_path / "old"), features="classic", scoring=scoring) as old:
+        old.mark("bright", yes=old.paths[1::2], no=old.paths[::2])
+        old.save_label("bright", tmp_path / "saved")
+    with Annotator(save(tmp_path / "new", start=50, count=40), features="classic") as new:
+        bright = set(new.paths[1::2])
+        new.apply_label(tmp_path / "saved")
+        assert set(new.suggest("bright", 20)) == bright
+        assert new.predict("bright") == 20
+        assert len(new.audit("bright", size=10).paths) == 10
+        new.mark("bright", **{answer: [new.paths[answer == "yes"]]})
+        new.rename_label("bright", "light")
+    (tmp_path / "saved").unlink()
+    with Annotator(tmp_path / "new", features="classic") as new:
+        new.predict("light")
+        assert set(new.table()["path"]) == bright
+        new.save_label("light", tmp_path / "again")
+        while new.undo():
+            pass
+        assert not new.has_examples("bright")
+    with Annotator(tmp_path / "old") as old:
+        assert old.apply_label(tmp_path / "again") == ("light", 8)
+
+
+def test_a_saved_label_gives_back_its_marks_wrong_ones_too(tmp_path):
+    with Annotator(save(tmp_path / "old"), features="classic") as old:
+        old.mark("bright", yes=[old.paths[0], *old.paths[3::2]], no=[old.paths[1], *old.paths[2:10:2]])
+        old.index()
+        snapshot = old.parts.index.rows.snapshot()
+        examples = old.parts.suggester.model("bright", Job()).trained.examples(snapshot.space.rows)
+        files = snapshot.files[(examples.rows @ snapshot.space.rows.T).argmax(axis=1)]
+        assert dict(zip((old.paths[file] for file in files), examples.marks[:, 0], strict=True)) == old.marks("bright")

@@ -213,3 +213,31 @@ def test_the_yeses_of_exclusive_labels_are_those_of_the_full_table_and_cost_line
     assert table.equals(full[full["answer"] == "yes"].drop(columns="answer").reset_index(drop=True))
     assert table["path"].is_unique
     assert set(table["source"]) == {"person", "model"}
+
+
+def _guess(annotator, label, scores):
+    scores = np.array(scores, np.float32)
+    annotator.parts.labelling.store_predictions(label, np.arange(len(scores)), scores > 0.5, scores, "Guess")
+
+
+def test_among_labels_that_cover_a_folder_an_image_has_one_class_or_is_undecided(annotator):
+    paths = annotator.paths
+    annotator.mark("a", yes=paths[:1], no=paths[8:9])
+    annotator.mark("b", yes=paths[15:])
+    annotator.set_exclusive(["a", "b"])
+    _guess(annotator, "a", [1.0] * 6 + [0.1] * 10)
+    assert annotator.tally("a").undecided == 0  # The others may still be a b.
+    _guess(annotator, "b", [0.1] * 5 + [1.0, 0.1, 0.1] + [0.9] * 8)
+    assert sorted(annotator.table()["path"]) == paths[:6] + paths[8:]  # The tie has one winner.
+    assert [annotator.tally(label).undecided for label in "ab"] == [2, 2]
+    assert annotator.counts()["rate"].isna().tolist() == [True, False, True, False]
+    assert not set(paths[6:8]) & set(annotator.table(full=True)["path"])
+
+
+@pytest.mark.parametrize("noes", [([4], [4]), ([4, 5], [6, 7])])
+def test_exclusive_labels_that_a_person_has_shown_not_to_cover_the_folder_keep_their_rates(annotator, noes):
+    for place, label in enumerate("ab"):
+        annotator.mark(label, yes=[annotator.paths[place]], no=[annotator.paths[file] for file in noes[place]])
+        _guess(annotator, label, [0.1] * 16)
+    annotator.set_exclusive(["a", "b"])
+    assert annotator.counts()["rate"].tolist() == [1 / 8, 0, 1 / 8, 0]

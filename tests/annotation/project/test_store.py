@@ -75,7 +75,7 @@ def test_no_write_ahead_log_is_ever_used(marks_file, folder):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("PRAGMA user_version = 2", "format 2"),
+        ("PRAGMA user_version = 3", "format 3"),
         ("PRAGMA application_id = 7", "not a napari-flock project"),
         ("CREATE TRIGGER t AFTER INSERT ON actions BEGIN DELETE FROM marks; END", "damaged"),
         ("ALTER TABLE marks RENAME TO m; CREATE VIEW marks AS SELECT * FROM m", "damaged"),

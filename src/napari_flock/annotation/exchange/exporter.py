@@ -2,16 +2,12 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from napari_flock.annotation.exchange import exporting
-from napari_flock.annotation.exchange.saved_label import SavedLabel
 from napari_flock.annotation.folder.patterns import SUBFOLDER
-from napari_flock.annotation.index.table_vectors import TableVectors
-from napari_flock.annotation.project.labelling import label_name
 from napari_flock.annotation.project.location import MARKS_NAME
 from napari_flock.annotation.project.project import PathLike
 from napari_flock.annotation.suggester import Suggester
@@ -83,17 +79,7 @@ class Exporter:
     ) -> None:
         """Save a label's model, for `apply_label` in another folder."""
         self._check_target(Path(path))
-        trained, statuses = self.suggester.model(label, Job(progress, cancel))
-        source = self.index.source
-        if isinstance(source, TableVectors):
-            SavedLabel(label_name(label), trained, None, source.columns).save(path)
-            return
-        # It takes along the ranges of just the bit depths that it has learned.
-        scale, learned = source.extractor.scale, source.depths.learned(statuses)
-        if not (ranges := {depth: limits for depth, limits in scale.ranges.items() if depth in learned}):
-            raise InputError(f"The yeses and noes of “{label}” differ in bit depth. Mark both at one depth first.")
-        extractor = replace(source.extractor, scale=replace(scale, ranges=ranges))
-        SavedLabel(label_name(label), trained, extractor, []).save(path)
+        self.suggester.model(label, Job(progress, cancel)).save(path)
 
     def _write(self, table: pd.DataFrame, path: PathLike) -> int:
         self._check_target(Path(path))

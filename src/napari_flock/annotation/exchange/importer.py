@@ -122,7 +122,7 @@ class Importer:
         """Predict a saved label for every unmarked image. Returns its name here, and how many are predicted yes.
 
         The images are described with the saved label's intensity scale, so brightness means what it did there.
-        Images of another bit depth are refused.
+        Images of another bit depth are refused. The project keeps the model, and marks made here add to what it knew.
         """
         check_threshold(threshold)
         saved, job = SavedLabel.load(path, weights=self.index.weights), Job(progress, cancel, scheduler)
@@ -135,5 +135,5 @@ class Importer:
         files = self.project.catalogue.shuffled[source.slots[self.project.catalogue.shuffled] >= 0]
         scores = saved.trained.scores(source.vectors(files), progress=job.part(0.9, 1).report, cancel=cancel)
         return name, self.labelling.store_predictions(
-            name, files, scores > threshold, scores, f"Apply {Path(path).name}"
+            name, files, scores > threshold, scores, f"Apply {Path(path).name}", model=saved.to_bytes()
         )

@@ -31,24 +31,34 @@ class SavedLabel:
     extractor: Extractor | None
     columns: list[str]
 
-    def save(self, path: PathLike) -> None:
-        """Write the file."""
+    def to_bytes(self) -> bytes:
+        """Return the file's content."""
         parts = {"trained": self.trained.to_bytes(), "extractor": self.extractor.to_bytes() if self.extractor else b""}
         arrays = {name: np.frombuffer(part, np.uint8) for name, part in parts.items() if part}
+        return pack(_KIND, {"name": self.name, "columns": self.columns}, arrays)
+
+    def save(self, path: PathLike) -> None:
+        """Write the file."""
         with replacing(path) as temporary:
-            temporary.write_bytes(pack(_KIND, {"name": self.name, "columns": self.columns}, arrays))
+            temporary.write_bytes(self.to_bytes())
 
     @classmethod
     def load(cls, path: PathLike, *, weights: PathLike | None = None) -> "SavedLabel":
         """Read a file that `save` wrote."""
-        from napari_flock.ranking.trained import TrainedLabel
-
         try:
             if Path(path).stat().st_size > MAX_BYTES:
                 raise InputError(f"{path} is larger than any saved label: the limit is 1 GB.")
-            header, arrays = unpack(_KIND, Path(path).read_bytes())
+            content = Path(path).read_bytes()
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        return cls.from_bytes(content, weights=weights)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, *, weights: PathLike | None = None) -> "SavedLabel":
+        """Rebuild it from `to_bytes`."""
+        from napari_flock.ranking.trained import TrainedLabel
+
+        header, arrays = unpack(_KIND, content)
         with reading(_KIND):
             stored = arrays.get("extractor")
             extractor = None if stored is None else Extractor.from_bytes(stored.tobytes(), weights=weights)

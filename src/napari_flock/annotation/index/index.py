@@ -158,14 +158,19 @@ class Index:
         return notes
 
     def described_as(
-        self, label: str, extractor: Extractor | None, columns: list[str], job: Job
+        self, label: str, extractor: Extractor | None, columns: list[str], job: Job, *, wait: bool = True
     ) -> PictureVectors | TableVectors:
-        """Return vectors of the kind that a label learned in another folder: by its extractor, or else its columns."""
+        """Return vectors of the kind that a label learned in another folder: by its extractor, or else its columns.
+
+        Without ``wait``, they are just those that have been made before.
+        """
         if extractor is None and self.features in KINDS:
             raise InputError(f"“{label}” was trained on a table of features. Open this folder with its own table.")
+        if extractor is None:
+            return self._table(columns)
+        if not wait:
+            return PictureVectors(self.project.catalogue, extractor)
         with self._turn(job):
-            if extractor is None:
-                return self._table(columns)
             self.thumbnails.check_cache(job.part(0, 0))
             own = (here := self.thumbnails.scale(job.part(0, 0))).n_channels
             if own != (theirs := extractor.scale.n_channels) and {own, theirs} != {1, 3}:

@@ -50,6 +50,17 @@ class Snapshot:
     rows: np.ndarray
     n_fitted: int
 
+    @classmethod
+    def of(cls, space: Space, files: np.ndarray, n_fitted: int, n_files: int) -> "Snapshot":
+        """Return the snapshot whose rows are those of ``files``, in a folder of ``n_files``."""
+        rows = np.full(n_files, -1)
+        rows[files[files >= 0]] = np.flatnonzero(files >= 0)
+        return cls(space, files, rows, n_fitted)
+
+    def excluded(self, files: np.ndarray) -> np.ndarray:
+        """Return a mask of the rows of files that are in the mask ``files``, or have gone."""
+        return np.append(files, True)[self.files]
+
     def rows_of(self, files: np.ndarray) -> np.ndarray:
         """Return the rows of those files, or of those in a mask, that have one."""
         rows = self.rows[files]
@@ -153,9 +164,7 @@ class IndexedRows:
         return self._snapshot_of(space, files, len(files))
 
     def _snapshot_of(self, space: Space, files: np.ndarray, n_fitted: int) -> Snapshot:
-        rows = np.full(len(self.source.catalogue), -1)
-        rows[files[files >= 0]] = np.flatnonzero(files >= 0)
-        return Snapshot(space, files, rows, n_fitted)
+        return Snapshot.of(space, files, n_fitted, len(self.source.catalogue))
 
     def _save(self, snapshot: Snapshot) -> None:
         cache = self.source.cache

@@ -17,6 +17,13 @@ class PageHits(NamedTuple):
     mode: str
 
 
+class Start(NamedTuple):
+    """The saved model that a label goes on from, and which of its classes the label is."""
+
+    key: str
+    place: int
+
+
 @dataclass
 class LabelLog:
     """One label's entries, oldest first; a later entry about an image overrules an earlier one."""
@@ -25,6 +32,7 @@ class LabelLog:
     predictions: list[np.ndarray] = field(default_factory=list)
     pages: list[PageHits] = field(default_factory=list)
     exclusive_set: object | None = None
+    start: Start | None = None
 
 
 def joined(batches: list[np.ndarray]) -> np.ndarray:
@@ -99,6 +107,8 @@ class ActionHistory:
                         labels[name].exclusive_set = token
                 case ("page", str(name), int(answered), int(hits), str(mode)) if name in labels:
                     labels[name].pages.append(PageHits(answered, hits, mode))
+                case ("start", str(name), str(key), int(place)) if name in labels:
+                    labels[name].start = Start(key, place) if key else None
 
 
 def _edited(action: Action) -> set[str]:

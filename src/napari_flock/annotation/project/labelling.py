@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from napari_flock.annotation.project.history import PageHits
+from napari_flock.annotation.project.history import PageHits, Start
 from napari_flock.annotation.project.project import PathLike, Project
 from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.annotation.project.store import CLEARED, Action
@@ -95,6 +95,8 @@ class Labelling:
             action.marks[into] = entries[np.argsort(entries["answer"], kind="stable")]
             self._clear_predictions(action, current, into)
             action.edits.append(("remove", label))
+            if self.project.history.labels[into].start:  # What was a no for it may have been the other label.
+                action.edits.append(("start", into, "", 0))
             rivals = [name for name in self.project.history.rivals(into) if name != label]
             if self._shared_yes(current, [label, *rivals]):
                 action.edits.append(("inclusive", [into]))
@@ -170,8 +172,13 @@ class Labelling:
         scores: np.ndarray,
         title: str,
         marks: Mapping[str, bool] | None = None,
+        *,
+        model: bytes | None = None,
     ) -> int:
-        """Predict ``answers`` for the unmarked among ``files``, and add ``marks``, as one action. Count the yeses."""
+        """Predict ``answers`` for the unmarked among ``files``, and add ``marks``, as one action. Count the yeses.
+
+        From then on, the label goes on from the saved ``model``.
+        """
         label, marks = label_name(label), marks or {}
         marked, given = self.project.numbers(marks), np.array(list(marks.values()), np.int8)
         self.project.catalogue.read_digests(files, Job())
@@ -180,6 +187,8 @@ class Labelling:
             self.add_marks(action, current, label, marked[free[marked]], given[free[marked]])
             if (free := free[files]).any():
                 action.predictions[label] = self.project.entries(files[free], answers[free], scores[free])
+            if model is not None:
+                action.start_from(model, [label])
         return int(np.count_nonzero(answers[free]))
 
     def clear_predictions(self, label: str) -> None:
@@ -199,6 +208,20 @@ class Labelling:
         counts = [int(np.count_nonzero(statuses == status.value)) for status in Status]
         counts[Status.UNDECIDED] -= int(np.count_nonzero(statuses[list(self.project.catalogue.unreadable)] == 0))
         return Tally(*counts)
+
+    def start(self, label: str) -> Start | None:
+        """Return the saved model that a label goes on from, if one was applied."""
+        with self.project.reading():
+            log = self.project.history.labels.get(label_name(label))
+            return log.start if log else None
+
+    def is_applied(self, label: str) -> bool:
+        """Tell whether a label goes on from a model that was trained in another folder."""
+        return self.start(label) is not None
+
+    def has_examples(self, label: str) -> bool:
+        """Tell whether a label has anything to learn from: a yes here, or an applied model."""
+        return self.is_applied(label) or bool((self.statuses(label) == Status.YES).any())
 
     def hits(self, label: str) -> list[PageHits]:
         """Return how each submitted page went, oldest first."""

@@ -40,6 +40,8 @@ def follow(copy: Store, project: Path) -> None:
                         for label, entries in batches.items():
                             batches[label] = entries.copy()
                             batches[label]["image"] = image_ids[entries["image"]]
+                    keys = {str(edit[2]) for edit in action.edits if edit[0] == "start" and edit[2]}
+                    action.models = {model: real.model(model) for model in keys}
                     copy.set_state([copy.append(action, logged.time)], logged.state)
                 # On a first look, an action that counts there and not here was undone here.
                 elif logged.revision > followed and (followed or logged.state != State.DONE):

@@ -95,6 +95,11 @@ class Project:
         with self._lock:
             self._store.save_setting(name, value)
 
+    def model(self, key: str) -> bytes:
+        """Return a saved model that was applied here."""
+        with self._lock, self._store.transaction(write=False):
+            return self._store.model(key)
+
     def copy_marks(self, project: PathLike) -> None:
         """Start a project in another place with this one's marks and history, unless there is one already."""
         Store(Path(project).resolve(), seed=self.location).close()

@@ -42,10 +42,18 @@ class _Contest(NamedTuple):
 
     predicted: Decisions
     marked: Decisions
-    best: np.ndarray
-    """For each slot, the highest score that is predicted yes."""
+    names: list[str]
+    winners: np.ndarray
+    """For each slot, the place in ``names`` of the label that is predicted yes with the highest score, or -1."""
     taken: np.ndarray
     """For each slot, whether it is marked yes."""
+    classless: np.ndarray
+    """For each slot, whether every label refuses it although it must have one. No prediction counts there."""
+
+    def beaten(self, label: str, slots: np.ndarray) -> np.ndarray:
+        """Tell for each slot whether another label is predicted for it."""
+        winners = self.winners[slots]
+        return (winners >= 0) & (winners != self.names.index(label))
 
 
 class CurrentAnswers:
@@ -78,7 +86,7 @@ class CurrentAnswers:
         counts = ~np.isin(predictions.slots, marks.slots)
         if contest := self._contest(label):
             slots = predictions.slots
-            counts &= ~(contest.taken[slots] | (predictions.entries["score"] < contest.best[slots]))
+            counts &= ~(contest.taken[slots] | contest.beaten(label, slots))
         both = _together([marks, predictions.where(counts)])
         both = both.where(both.entries["answer"] == 1)
         return both.where(np.argsort(both.slots))
@@ -119,8 +127,8 @@ class CurrentAnswers:
         predictions = self.own(label, predicted=True)
         if contest := self._contest(label):
             yield contest.predicted
-            yield predictions
-            beaten = predictions.where(predictions.entries["score"] < contest.best[predictions.slots])
+            yield predictions.where(~contest.classless[predictions.slots])
+            beaten = predictions.where(contest.beaten(label, predictions.slots))
             yield _refused(beaten, Status.PREDICTED_NO, keep_scores=True)
             yield contest.marked
         else:
@@ -135,23 +143,44 @@ class CurrentAnswers:
         if self._contested_at != (now := (self._history.revision, self._n_slots)):
             self._contests, self._contested_at = {}, now
         if key not in self._contests:
-            marked, predicted = [], []
-            for name in (name for name, log in labels.items() if log.exclusive_set is key):
-                marks, guesses = self.own(name), self.own(name, predicted=True)
-                marked.append(marks.where(marks.statuses == Status.YES))
-                guesses = guesses.where(guesses.statuses == Status.PREDICTED_YES)
-                predicted.append(guesses.where(~np.isin(guesses.slots, marks.slots)))
-            marks, guesses = _together(marked), _together(predicted)
-            best, taken = np.full(self._n_slots, -np.inf, np.float32), np.zeros(self._n_slots, bool)
-            np.fmax.at(best, guesses.slots, guesses.entries["score"])
-            taken[marks.slots] = True
-            self._contests[key] = _Contest(
-                _refused(guesses, Status.PREDICTED_NO, keep_scores=False),
-                _refused(marks, Status.NO, keep_scores=False),
-                best,
-                taken,
-            )
+            self._contests[key] = self._weighed([name for name, log in labels.items() if log.exclusive_set is key])
         return self._contests[key]
+
+    def _weighed(self, names: list[str]) -> _Contest:
+        marked, predicted = [], []
+        best, winners = np.full(self._n_slots, -np.inf, np.float32), np.full(self._n_slots, -1, np.int16)
+        marked_noes, predicted_noes = np.zeros((2, self._n_slots), np.int16)
+        for place, name in enumerate(names):
+            marks, guesses = self.own(name), self.own(name, predicted=True)
+            guesses = guesses.where(~np.isin(guesses.slots, marks.slots))
+            marked_noes[marks.slots[marks.statuses == Status.NO]] += 1
+            predicted_noes[guesses.slots[guesses.statuses == Status.PREDICTED_NO]] += 1
+            marked.append(marks.where(marks.statuses == Status.YES))
+            predicted.append(guesses := guesses.where(guesses.statuses == Status.PREDICTED_YES))
+            scores = np.nan_to_num(guesses.entries["score"], nan=-1)
+            ahead = scores > best[guesses.slots]  # Of equal scores, the older label wins.
+            best[guesses.slots[ahead]], winners[guesses.slots[ahead]] = scores[ahead], place
+        marks, taken = _together(marked), np.zeros(self._n_slots, bool)
+        taken[marks.slots] = True
+        classless = marked_noes + predicted_noes == len(names)
+        return _Contest(
+            _refused(_together(predicted), Status.PREDICTED_NO, keep_scores=False),
+            _refused(marks, Status.NO, keep_scores=False),
+            names,
+            winners,
+            taken,
+            classless & _cover_the_folder(len(names), marked_noes, classless),
+        )
+
+
+def _cover_the_folder(n_labels: int, marked_noes: np.ndarray, classless: np.ndarray) -> bool:
+    """Tell whether every image is meant to have one of some exclusive labels.
+
+    So it is, unless a person's noes show otherwise: one image has a no for them all, or most that have a no for any
+    are left with none, as in a search for two rare kinds.
+    """
+    refused = classless[marked_noes > 0]
+    return bool(n_labels > 1 and not (marked_noes == n_labels).any() and 2 * refused.sum() <= len(refused))
 
 
 def _together(parts: list[Decisions]) -> Decisions:

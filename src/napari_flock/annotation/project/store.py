@@ -18,13 +18,15 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
+import xxhash
 from pydantic import TypeAdapter
 
 from napari_flock.annotation.folder.safe_writing import make_folder, refuse_link
 from napari_flock.annotation.project.location import MARKS_NAME
 from napari_flock.errors import FlockError, InputError, StorageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds applied models. A project stays in format 1 until it holds one."""
 ENTRY = np.dtype([("image", "<i8"), ("answer", "i1"), ("score", "<f4"), ("time", "<i8"), ("digest", "<i8")])
 """An answer about an image: 1 yes, 0 no or `CLEARED`, with its Unix time and the content that it was about."""
 CLEARED = -1
@@ -34,8 +36,10 @@ Edit = (
     | tuple[Literal["rename"], str, str]
     | tuple[Literal["exclusive", "inclusive"], list[str]]
     | tuple[Literal["page"], str, int, int, str]
+    | tuple[Literal["start"], str, str, int]
 )
-"""A change to the labels themselves, or a submitted page's label, images answered, hits and mode."""
+"""A change to the labels themselves; a submitted page's label, images answered, hits and mode; or a label with the key
+of the model that it starts from ("" for none) and its place among that model's classes."""
 ImageRow = tuple[int, str, int, int]
 """An image's id, and the path, size and digest with which it was last seen."""
 
@@ -51,6 +55,7 @@ _SCHEMA = (
     "PRIMARY KEY (action, label, image)) WITHOUT ROWID",
     "CREATE TABLE predictions (action INTEGER NOT NULL, label TEXT NOT NULL, entries BLOB NOT NULL)",
 )
+_MODELS = "models (key TEXT NOT NULL PRIMARY KEY, content BLOB NOT NULL)"
 _EDITS = TypeAdapter(list[Edit])
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 # How long another window's write may take. Longer outlasts a larger import, and is slower to tell of a stuck lock.
@@ -77,6 +82,13 @@ class Action:
     edits: list[Edit] = field(default_factory=list)
     window: str = ""
     state: State = State.DONE
+    models: dict[str, bytes] = field(default_factory=dict)
+    """Saved models to keep with it, by key. They are read back by `Store.model` alone."""
+
+    def start_from(self, model: bytes, labels: Iterable[str]) -> None:
+        """Have labels go on from a saved model, whose classes they are in that order."""
+        self.models[key := xxhash.xxh3_128_hexdigest(model)] = model
+        self.edits += [("start", label, key, place) for place, label in enumerate(labels)]
 
 
 class Logged(NamedTuple):
@@ -202,7 +214,16 @@ class Store:
             self._db.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?)", rows)
         for label, entries in action.predictions.items():
             self._db.execute("INSERT INTO predictions VALUES (?, ?, ?)", (number, label, entries.tobytes()))
+        for model in action.models.items():
+            self._db.execute(f"CREATE TABLE IF NOT EXISTS {_MODELS}")
+            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            self._db.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", model)
         return number or 0
+
+    def model(self, key: str) -> bytes:
+        """Return a saved model that was applied."""
+        with self._checked("an applied model"):
+            return bytes(memoryview(self._db.execute("SELECT content FROM models WHERE key = ?", (key,)).fetchone()[0]))
 
     def set_state(self, numbers: Iterable[int], state: State) -> None:
         """Undo, redo or abandon actions."""
@@ -227,7 +248,7 @@ class Store:
                     with closing(Store(seed, read_only=True)) as source:
                         source._db.backup(new)
                 else:
-                    stamps = (f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {FORMAT_VERSION}")
+                    stamps = (f"PRAGMA application_id = {_APPLICATION_ID}", "PRAGMA user_version = 1")
                     new.executescript(";".join(["BEGIN", *_SCHEMA, *stamps, "COMMIT"]))
             with suppress(OSError):  # SQLite would leave colleagues unable to write.
                 draft.chmod(self.path.parent.stat().st_mode & 0o666)

@@ -84,9 +84,9 @@ class FinishTab(Tab):
                     words = _Words(f"Audit: {len(waiting)} left. Tick all that fit, and submit each page.")
                     return request.page(waiting[: request.size], mode="audit", rest_is_no=True, detail=words)
                 estimate = _in_words(audit.sample.estimate(answers), audit.threshold, len(answers)) if answers else ""
-            if not annotator.is_indexed:
+            if not annotator.is_indexed and not annotator.is_applied(request.label):
                 return Page.empty("Finishing needs every image to be indexed. Go on marking until then.")
-            if not (annotator.statuses(request.label) == Status.YES).any():
+            if not annotator.has_examples(request.label):
                 return Page.empty("Mark some images yes under Find first.")
             scores = annotator.scores(request.label, cancel=request.cancel)
             near, above = scores.near(threshold, request.size), scores.above(threshold)
@@ -153,8 +153,19 @@ def _in_words(estimate: Any, threshold: float, count: int) -> str:
     def spanned(interval: Any, form: str) -> str:
         return f"{interval.value:{form}} ({interval.low:{form}} to {interval.high:{form}})"
 
-    precision = f" Precision above {threshold:.2f}: {spanned(estimate.precision, '.0%')}." if estimate.precision else ""
-    return (
-        f"Audit of {count}, with 95% intervals.{precision} Still unfound: {spanned(estimate.unfound, ',.0f')}. "
-        f"Below the threshold: {spanned(estimate.missed, ',.0f')}."
-    )
+    above, below = estimate.above, estimate.below
+    if above.is_whole and below.is_whole:
+        parts = [f"Audit of {count}: you have seen every unmarked image, so none is unfound."]
+    else:
+        parts = [f"Audit of {count}, with 95% intervals."]
+    if above.size and above.is_whole:
+        parts.append(f"You saw all {above.size:,} above {threshold:.2f}, and {above.fit:,} of them fit.")
+    elif above.size:
+        parts.append(f"Precision above {threshold:.2f}: {spanned(estimate.precision, '.0%')}.")
+    if not (above.is_whole and below.is_whole):
+        parts.append(f"Still unfound: {spanned(estimate.unfound, ',.0f')}.")
+    if below.size and below.is_whole:
+        parts.append(f"You saw all {below.size:,} below it, and {below.fit:,} of them fit.")
+    elif below.size and not above.is_whole:
+        parts.append(f"Below the threshold: {spanned(estimate.missed, ',.0f')}.")
+    return " ".join(parts)

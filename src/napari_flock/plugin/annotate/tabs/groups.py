@@ -72,11 +72,11 @@ class GroupsTab(Tab):
             assert scale is not None
             strips = [np.zeros((_SIDE, _EXAMPLES * _SIDE, 3), np.uint8) for _ in groups]
             for group, strip in zip(groups, strips, strict=True):
-                for place, file in enumerate(annotator.numbers(group.examples[:_EXAMPLES])):
+                for place, file in enumerate(annotator.numbers(_faces(group)[:_EXAMPLES])):
                     if not isinstance(rgb := render(annotator.thumbnails, scale, file, small), str):
                         strip[: rgb.shape[0], place * _SIDE : place * _SIDE + rgb.shape[1]] = rgb
             # Groups change as marks come in, so the chosen one is known by an example and not by its place.
-            chosen = next((place for place, group in enumerate(groups) if example in group.examples), 0)
+            chosen = next((place for place, group in enumerate(groups) if example in _faces(group)), 0)
             members = [path for path in groups[chosen].members if path not in request.skipped][: request.size]
             empty = "No unmarked image is predicted to belong to this group."
             detail = _Groups(groups, strips, chosen)
@@ -125,5 +125,10 @@ class GroupsTab(Tab):
 
     def _on_chosen(self, place: int) -> None:
         if self._page.detail and place >= 0:
-            self._example = next(iter(self._page.detail.groups[place].examples), None)
+            self._example = next(iter(_faces(self._page.detail.groups[place])), None)
             self.ask_again()
+
+
+def _faces(group: "Group") -> list[str]:
+    """Return the images that stand for a group. One that was learned in another folder has no examples here."""
+    return group.examples or group.members
