@@ -5,10 +5,12 @@ import zlib
 import imagecodecs
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 from PIL import Image, ImageOps
 
-from napari_flock import FlockError
+from napari_flock import FlockError, write_labels
+from napari_flock.io.format_1 import as_stored
 from napari_flock.io.pictures import decode_picture, load_picture, load_stack, may_differ_from_format_1
 from napari_flock.io.reading import read_image
 
@@ -138,3 +140,27 @@ def test_a_picture_is_the_projection_of_what_read_image_gives(tmp_path, stored, 
 def test_both_readers_give_the_same_photo(tmp_path, suffix):
     Image.fromarray(RGB).save(path := tmp_path / f"a.{suffix}")
     np.testing.assert_array_equal(load_picture(path), read_image(path).read()[0], strict=True)
+
+
+def test_graded_alpha_of_a_photo_is_no_channel_unless_asked_for(tmp_path):
+    Image.fromarray(stored := np.dstack([RGB, PAGES[0]])).save(path := tmp_path / "a.png")
+    values, valid = read_image(path).read()
+    assert values.shape == load_picture(path).shape
+    np.testing.assert_array_equal(values, first(RGB))
+    np.testing.assert_array_equal(valid, PAGES[0] > 0)
+    for whole in (read_image(path, channels=["1-4"]), as_stored(read_image(path))):
+        np.testing.assert_array_equal(whole.data, stored)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_palette_of_a_scanned_map_is_looked_up(tmp_path, lazy):
+    place = "EPSG:32633", rasterio.Affine(10, 0, 5e5, 0, -10, 5e6)
+    with rasterio.open(path := tmp_path / "a.tif", "w", "GTiff", 30, 20, 1, *place, "uint8", nodata=7) as file:
+        file.write_colormap(1, dict(enumerate(map(tuple, PALETTE.T.tolist()))))
+        file.write(GREY, 1)
+    record = read_image(path, lazy=lazy)
+    np.testing.assert_array_equal(record.read()[0], load_picture(path))
+    np.testing.assert_array_equal(record.read()[1], GREY != 7)
+    np.testing.assert_array_equal(as_stored(record).data, GREY)
+    write_labels(tmp_path / "labels.tif", GREY % 3, record)
+    np.testing.assert_array_equal(read_image(tmp_path / "labels.tif").data, GREY % 3)

@@ -20,7 +20,7 @@ from napari_flock.io import filenames
 from napari_flock.io.formats.opening import companion_files, open_file, series_of
 from napari_flock.io.formats.photos import PILLOW_FORMATS, decode_photo
 from napari_flock.io.formats.tiff.images import decode_tiff, is_evident
-from napari_flock.io.image.channels import without_alpha
+from napari_flock.io.image.channels import has_photo_alpha, without_alpha
 from napari_flock.io.image.record import ImageRecord
 
 MAX_PIXELS = 150_000_000
@@ -174,8 +174,7 @@ def _stack_of_file(path: Path | None, content: bytes, at_least: int | None) -> n
             if at_least:
                 opened.draft(None, (at_least, at_least))  # A JPEG is then decoded at up to an eighth of its size.
             record = decode_photo(opened, content)
-        # An 8-bit picture is shown as any viewer shows it, even if its alpha varies like a measurement.
-        alpha = record.n_channels in (2, 4) and (record.data.itemsize == 1 or without_alpha(record).valid is not None)
+        alpha = has_photo_alpha(record) or (record.n_channels in (2, 4) and without_alpha(record).valid is not None)
         return _stack(record, alpha=alpha)
     if path is None:
         raise UnidentifiedImageError

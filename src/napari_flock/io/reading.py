@@ -121,7 +121,8 @@ def _joined(
     elif not (channels or every_band):
         left_out = [at for at, is_extra in enumerate(usable.is_extra(measures)) if is_extra]
         wanted = [at for at in wanted if at not in left_out]
-    parts = [open_file(paths[at], series) for at in wanted]
+    opened = [open_file(paths[at], series) for at in wanted]
+    parts = [part.indexed or part for part in opened]  # Among bands, a map with a palette is one more band.
     for position, (at, part) in enumerate(zip(wanted, parts, strict=True)):
         if part.kind == "scene" and part.n_channels == 1 and part.bands is None and measures[at]:
             parts[position] = replace(part, bands=(known[at],))  # All the names together may tell the sensor.

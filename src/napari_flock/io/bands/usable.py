@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from napari_flock.io import filenames
 from napari_flock.io.bands.quality import layer_named
-from napari_flock.io.image.channels import numbered, picked
+from napari_flock.io.image.channels import has_photo_alpha, numbered, opaque, picked
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.image.sampled import has_data, sampled_parts
 from napari_flock.io.image.spectra import LAND
@@ -29,7 +30,10 @@ def is_extra(measures: Sequence[str | None]) -> list[bool]:
 
 
 def without_quality(record: ImageRecord) -> ImageRecord:
-    """Return a scene without the cloud layers that were stacked with its bands."""
+    """Return a scene without the cloud layers that were stacked with its bands, and a photo without its alpha."""
+    if record.path and filenames.suffix(record.path) in filenames.PHOTO and has_photo_alpha(record):
+        last = record.n_channels - 1
+        return without(record.masked(opaque(picked(record, [last]))), [last], None)
     names = record.channel_names if record.kind == "scene" else None
     return without(record, [at for at, name in enumerate(names or ()) if layer_named(name)], None)
 

@@ -42,7 +42,7 @@ def open_file(path: Path, series: int | None, *, indexed: bool = False) -> Image
         if is_gdal_raster(path):
             from napari_flock.io.formats.rasters import read_raster
 
-            return read_raster(path)
+            return read_raster(path, indexed=indexed)
         if suffix in filenames.TIFF:
             from napari_flock.io.formats.tiff.images import read_tiff
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,13 @@ from rasterio.errors import NotGeoreferencedWarning
 from napari_flock.errors import InputError
 from napari_flock.execution import core_count
 from napari_flock.io import filenames
+from napari_flock.io.bands.quality import layer_named
 from napari_flock.io.formats.raster_bands import described
-from napari_flock.io.image.channels import without_alpha
+from napari_flock.io.image.channels import counted, without_alpha, without_axes
 from napari_flock.io.image.geometry import Geometry, MapGrid
 from napari_flock.io.image.lazy import BLOCK, Chunked, Decoder, Window, rearranged, require_size, truncated
 from napari_flock.io.image.record import ImageRecord
+from napari_flock.io.image.spectra import Band
 
 # GDAL keeps every block that a dataset has decoded, up to a limit that the whole process shares.
 # Closing the dataset after this many bytes frees them without touching that limit.
@@ -29,13 +32,14 @@ _STRIP_ROWS = 64
 _EXTREME = 3.39e38
 # The band files of Sentinel-2 and Landsat products are filled with 0, and often have no tag that says so.
 _ZERO_FILLED = re.compile(r"(T\d\d[A-Z]{3}_\d{8}T\d{6}|L[COTEM]0\d_L[12]\w+)_B\d")
+_CLASS_NAMES = re.compile(rb"<CategoryNames|<GDALRasterAttributeTable")
 
 # Here a raster without a place is normal. A filter for one call would not be thread-safe.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
-def read_raster(path: Path) -> ImageRecord:
-    """Open a raster lazily, with axes CYX, or YX if it has one unnamed band."""
+def read_raster(path: Path, *, indexed: bool = False) -> ImageRecord:
+    """Open a raster lazily, with axes CYX. A palette is looked up, unless its indices are wanted."""
     path = data_file(path)
     with rasterio.open(path.absolute()) as dataset:
         if dataset.count == 0:
@@ -62,7 +66,29 @@ def read_raster(path: Path) -> ImageRecord:
             levels=tuple(arrays[1:]),
         )
         record = described(record, path, dataset)
+        if dataset.colorinterp == (ColorInterp.palette,) and not (indexed or scaled or _names_classes(path, dataset)):
+            return _in_colours(record, dataset.colormap(1))
         return without_alpha(record) if dataset.colorinterp[-1] == ColorInterp.alpha else record
+
+
+def _names_classes(path: Path, dataset: Any) -> bool:
+    """Whether a raster with a palette says what its numbers mean, as labels and cloud layers do and scans do not."""
+    is_ours = "CLASS_1" in dataset.tags(1) or dataset.tags().get("TIFFTAG_SOFTWARE") == "napari-flock"
+    if is_ours or dataset.driver not in ("GTiff", "PNG", "GIF", "BMP") or layer_named(path.name):
+        return True
+    notes = [Path(name) for name in dataset.files if name.endswith(".aux.xml")]
+    return any(_CLASS_NAMES.search(each.read_bytes()) for each in notes) or os.path.isfile(f"{path}.vat.dbf")  # noqa: PTH113
+
+
+def _in_colours(record: ImageRecord, entries: dict[int, tuple[int, ...]]) -> ImageRecord:
+    from napari_flock.io.formats.tiff.colours import in_palette, is_tint
+
+    colormap = np.array([entries[index][:3] for index in sorted(entries)]).T
+    if is_tint(colormap):
+        return record
+    plane = without_axes(replace(record, nodata=None, bands=None), "C")
+    colours = replace(in_palette(plane, colormap), bands=(Band(is_colour=True),) * 3, indexed=record)
+    return colours.masked(counted(record)) if record.nodata else colours
 
 
 def data_file(header: Path) -> Path:

@@ -49,7 +49,7 @@ def picked(record: ImageRecord, indices: Sequence[int]) -> ImageRecord:
         fields |= {"left_out": (), "reopen": None}  # Somebody has chosen now.
         if record.nodata and any(band.is_colour for at, band in enumerate(record.each_band) if at not in indices):
             # Only all the colours together tell a missing pixel from a dark one.
-            record = record.masked(Derived(record.shape, partial(_has_colour, replace(record, valid=None))))
+            record = record.masked(counted(record))
             stored = stored_terms(record)
             fields["bands"] = tuple(replace(record.each_band[at], as_stored=stored[at]) for at in indices)
             fields["nodata"] = None
@@ -57,7 +57,12 @@ def picked(record: ImageRecord, indices: Sequence[int]) -> ImageRecord:
     return replace(record, data=Resampled(record.data, picks), levels=levels, **fields)
 
 
-def _has_colour(record: ImageRecord, window: Window) -> np.ndarray:
+def counted(record: ImageRecord) -> Derived:
+    """Return where the pixels have data by their own values, whatever masks the record has."""
+    return Derived(record.shape, partial(_has_data, replace(record, valid=None)))
+
+
+def _has_data(record: ImageRecord, window: Window) -> np.ndarray:
     values, valid = record.read(window)
     return np.ones(values.shape[1:], bool) if valid is None else valid
 
@@ -144,7 +149,17 @@ def without_alpha(record: ImageRecord) -> ImageRecord:
         return record
     colours = picked(replace(record, nodata=None), range(record.n_channels - 1))
     colours = replace(colours, nodata=record.nodata and record.nodata[:-1])
-    return colours.masked(Derived(record.shape, partial(_shows, alpha)))
+    return colours.masked(opaque(alpha))
+
+
+def has_photo_alpha(photo: ImageRecord) -> bool:
+    """Whether the last channel of a PNG or the like is alpha whatever its values: in 8 bits, as any viewer takes it."""
+    return photo.axes == "YXC" and photo.n_channels in (2, 4) and photo.data.dtype == np.uint8
+
+
+def opaque(alpha: ImageRecord) -> Derived:
+    """Return where an alpha channel lets a pixel show at all."""
+    return Derived(alpha.shape, partial(_shows, alpha))
 
 
 def _shows(alpha: ImageRecord, window: Window) -> np.ndarray:

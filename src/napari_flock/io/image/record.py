@@ -67,6 +67,8 @@ class ImageRecord:
         Whether `read` leaves the gaps of a thermal band as they are, for those who measure it.
     white : int, optional
         If the file stores white as 0: the value from which reading has subtracted the file's.
+    indexed : ImageRecord, optional
+        If reading has looked up the palette of a raster on a map: the record of its stored numbers.
     sources : list of Path
         The files that it is made of, beside ``path``. Records made from it share the list, and `read_mask` adds
         to it, so that none is ever written over.
@@ -89,6 +91,7 @@ class ImageRecord:
     reopen: "Callable[..., ImageRecord] | None" = None
     keeps_gaps: bool = False
     white: int | None = None
+    indexed: "ImageRecord | None" = None
     sources: list[Path] = field(default_factory=list)
 
     def __post_init__(self) -> None:

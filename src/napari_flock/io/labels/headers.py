@@ -8,9 +8,11 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import tifffile
 
 from napari_flock.io import filenames
 from napari_flock.io.formats.opening import is_gdal_raster
+from napari_flock.io.formats.tiff.colours import is_tint, palette_of
 from napari_flock.io.image.lazy import reading
 from napari_flock.io.labels.lookup_tables import ClassKey, hex_color, key_of_rows
 
@@ -50,14 +52,12 @@ def _of_zarr(path: Path) -> tuple[ClassKey, bool]:
 
 
 def _of_tiff(path: Path) -> ClassKey:
-    import tifffile
-
     with tifffile.TiffFile(path) as tiff:
         xml, palette = tiff.ome_metadata, tiff.pages.first.colormap
     names = _listed(ElementTree.fromstring(xml).findtext("{*}Image/{*}Description") or "") if xml else {}
     if palette is None:
         return ClassKey(names)
-    return _with_palette(names, (palette >> 8 if palette.max() > 255 else palette).T)
+    return _with_palette(names, palette_of(palette))
 
 
 def _of_photo(path: Path) -> ClassKey:
@@ -108,6 +108,6 @@ def _with_palette(names: dict[int, str], entries: np.ndarray | Sequence[Sequence
     palette = np.array(entries, int).reshape(-1, 3)
     if names:
         return ClassKey(names, {code: hex_color(palette[code]) for code in names if code < len(palette)})
-    if (np.diff(palette, axis=0) >= 0).all():  # One that only brightens is a tint, and tells no classes apart.
+    if is_tint(palette.T):
         return ClassKey()
     return ClassKey({}, {code: hex_color(palette[code]) for code in np.flatnonzero(palette.any(axis=1)).tolist()})

@@ -76,7 +76,7 @@ def recover_origin(path: str | None, data: Any) -> Origin | None:
         # Other readers show the first image of a file, with all its bands.
         is_file = Path(path).is_file()
         whole = open_file(Path(path), 1) if is_file else read_image(path, lazy=True, every_band=True)
-        for record in _orientations(without_axes(whole, "C")):
+        for record in _orientations(without_axes(whole.indexed or whole, "C")):
             fitting = [origin for origin in _readings(record, len(data.shape)) if origin.fits(data.shape)]
             probes = [(window, record.read(window)[0]) for window in _probe_windows(record.shape)] if fitting else []
             for origin in fitting:

@@ -20,13 +20,24 @@ def has_colours(tiff: Any, series: Any) -> bool:
     page = series.keyframe
     if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None or tiff.is_imagej or tiff.is_ome:
         return False
-    return not {"C", "S"} & set(series.axes) and bool((np.diff(page.colormap.astype(int)) < 0).any())
+    return not {"C", "S"} & set(series.axes) and not is_tint(page.colormap)
 
 
-def in_palette(record: ImageRecord, page: Any) -> ImageRecord:
+def in_palette(record: ImageRecord, colormap: np.ndarray) -> ImageRecord:
     """Return a record of indices as red, green and blue."""
-    palette = (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).astype(np.uint8).T
-    return _converted(record, partial(np.take, palette, axis=0), f"{record.axes}C", 3, np.uint8)
+    return _converted(
+        record, partial(np.take, palette_of(colormap), axis=0, mode="clip"), f"{record.axes}C", 3, np.uint8
+    )
+
+
+def palette_of(colormap: np.ndarray) -> np.ndarray:
+    """Return a colour map of shape (3, n), in 8 or 16 bits, as bytes of shape (n, 3)."""
+    return (colormap >> 8 if colormap.max() > 255 else colormap).astype(np.uint8).T
+
+
+def is_tint(colormap: np.ndarray) -> bool:
+    """Whether a colour map of shape (3, n) only brightens, so that the stored values say all that it does."""
+    return bool((np.diff(colormap.astype(int)) >= 0).all())
 
 
 def in_light(record: ImageRecord, tiff: Any, page: Any) -> ImageRecord:
