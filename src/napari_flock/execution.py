@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 Progress = Callable[[float, str], None]
 """Called with the share of the work done, from 0 to 1, and a few words on the current step."""
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05  # Cancel then feels immediate.
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ PICTURE_SUFFIXES = frozenset({*PHOTO, *TIFF, *MICROSCOPE, ".jp2"}) - set(OME_TIF
 LABEL_SUFFIXES = (*NIFTI, *OME_TIFF, ".tiff", ".tif", *ZARR, ".png")
 
 _DICOM_INDEXES = ("DICOMDIR", "DIRFILE")
-_MOST_LISTED_SERIES = 12
+_MOST_LISTED_SERIES = 12  # Keeps a message to a few lines.
 
 
 def suffix(path: StrPath) -> str:

@@ -23,10 +23,10 @@ from napari_flock.io.formats.tiff.images import decode_tiff, is_evident
 from napari_flock.io.image.channels import has_photo_alpha, without_alpha
 from napari_flock.io.image.record import ImageRecord
 
-MAX_PIXELS = 150_000_000
+MAX_PIXELS = 150_000_000  # Below the 178 million at which Pillow refuses a file in its own words.
 MAX_BYTES = 2**30
 """The most that one picture may take once decoded, and as a file that is read whole."""
-MAX_CHANNELS = 512
+MAX_CHANNELS = 512  # Above the few hundred bands of a hyperspectral cube.
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 """A picture's file, or a file for each of its channels."""

@@ -22,11 +22,11 @@ from napari_flock.io.image.lazy import reading
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.image.spectra import Band, measures_by_name
 
-EAGER_BYTES = 256 << 20
+EAGER_BYTES = 256 << 20  # Holds a head or a photo, but not a satellite's whole tile.
 """An image up to this size is read into memory at once."""
 
-MOST_PIXELS = 1 << 38
-MOST_CHANNELS = 4096
+MOST_PIXELS = 1 << 38  # Half a million on a side: beyond a slide scan, so rather a damaged header.
+MOST_CHANNELS = 4096  # Ten times the bands of a hyperspectral cube.
 
 
 def read_image(

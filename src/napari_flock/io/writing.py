@@ -23,7 +23,7 @@ from napari_flock.io.image.lazy import BLOCK, Window, load, rearranged
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.sources import opened_for, refuse_replacing
 
-MOST_PIXELS_IN_ONE_PIECE = 1 << 33
+MOST_PIXELS_IN_ONE_PIECE = 1 << 33  # 8 GB of bytes.
 """The most labels in a NIfTI or PNG file, which are written from memory."""
 
 _NOT_IN_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -17,7 +17,7 @@ LEFT_OUT = "Left out"
 """How each note on bands that are left out begins."""
 
 _NEARLY_EMPTY = 0.05  # Of the pixels that the fullest band has. To keep such a band would discard the scene.
-_MOST_NAMED = 12
+_MOST_NAMED = 12  # Keeps a note to a line or two.
 
 
 def is_extra(measures: Sequence[str | None]) -> list[bool]:

@@ -18,7 +18,7 @@ from napari_flock.io.image.geometry import METRES, Geometry, ScannerGrid, length
 from napari_flock.io.image.lazy import Mapped, rearranged, truncated
 from napari_flock.io.image.record import ImageRecord
 
-MOST_GZIPPED_BYTES = 16 << 30
+MOST_GZIPPED_BYTES = 16 << 30  # It is unpacked into memory, and few workstations have more to spare.
 _UNIT_CODES = {"m": "meter", "mm": "mm", "µm": "micron"}
 _GRID_FIELDS = (
     *("pixdim", "xyzt_units", "toffset", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),

@@ -27,7 +27,7 @@ from napari_flock.io.image.spectra import Band
 # GDAL keeps every block that a dataset has decoded, up to a limit that the whole process shares.
 # Closing the dataset after this many bytes frees them without touching that limit.
 _BYTES_PER_OPENING = 8 << 20
-_STRIP_ROWS = 64
+_STRIP_ROWS = 64  # Strips are often one row each, and a call to GDAL for each would cost more than its pixels.
 # Programs mark missing floats with the type's limit, and round it or get its type wrong in the nodata tag.
 _EXTREME = 3.39e38
 # The band files of Sentinel-2 and Landsat products are filled with 0, and often have no tag that says so.

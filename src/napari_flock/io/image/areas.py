@@ -12,8 +12,8 @@ import numpy as np
 # Within a UTM zone or a national grid, the map's own areas are this near to the ground's. They are then kept,
 # since they are what every GIS reports: 0.01 ha for a pixel of 10 m.
 _AS_ON_THE_MAP = 0.0025
-_INTERPOLATION_ERROR = 1e-5
-_NODES = (5, 17, 65, 257)
+_INTERPOLATION_ERROR = 1e-5  # Far below `_AS_ON_THE_MAP`, so that it adds nothing to the error of an area.
+_NODES = (5, 17, 65, 257)  # Each lattice has four times the cells along a side, and keeps the nodes of the last.
 _LEAST_STEP = 10.0  # Metres. Over less, the rounding within a projection's inverse would show.
 
 

@@ -21,10 +21,10 @@ from napari_flock.errors import FlockError, InputError
 Window = tuple[slice, ...]
 """A slice for each axis of an image but its channels."""
 
-BLOCK = 512
+BLOCK = 512  # The usual tile of a cloud-optimized GeoTIFF.
 """The side of the windows in which images are usually read."""
 
-_MOST_CACHED_BYTES = 512 << 20
+_MOST_CACHED_BYTES = 512 << 20  # Bounds the rows that are kept of a very wide image, or one of many bands.
 
 
 def load(array: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ Test = Callable[[np.ndarray], np.ndarray]
 # A label that went through a scale factor and was then saved as a float is off by up to half a step of that scale.
 # This covers labels up to 1,300 in 16 bits, and is far below the gap between two labels.
 _FLOAT_DRIFT = 0.01
-_MOST_COMPARED = 32
+_MOST_COMPARED = 32  # Each value costs a pass over the pixels, so a long list is left to `np.isin`.
 
 
 class Marks(LazyArray):

@@ -22,10 +22,10 @@ from napari_flock.io.image.record import ImageRecord
 Locator = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 """From the indices along each axis of one grid to their positions in another, as arrays that broadcast together."""
 
-_MOST_LOCATED = 1 << 20
-_MOST_READ = 1 << 24
-_PROBES = 1 << 16
-_LATTICE_STEP = 32
+_MOST_LOCATED = 1 << 20  # Positions are float64: 8 MB for each axis.
+_MOST_READ = 1 << 24  # Bounds the memory for a window over a much finer mask.
+_PROBES = 1 << 16  # 256 along each side of a plane, which tells the covered share to the percent that is reported.
+_LATTICE_STEP = 32  # Projects one pixel in a thousand. `_LATTICE_ERROR` checks that this is enough.
 _LATTICE_ERROR = 0.01  # Of a pixel. GDAL's warper allows itself 0.125.
 
 

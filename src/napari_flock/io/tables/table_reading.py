@@ -19,12 +19,12 @@ from napari_flock.io.tables.numbers import as_numbers, has_decimal_commas
 
 PATH_COLUMNS = ("path", "relativepath", "filepath", "imagepath", "file", "filename", "image", "imagename", "name")
 """What people call the column that names each image, best first, as `column_key` spells it."""
-MAX_TABLE_BYTES = 4 * 2**30
+MAX_TABLE_BYTES = 4 * 2**30  # A table is parsed whole, in memory.
 NAMELESS = "Column "
 """With its number, the name of a column in a table that has no header."""
 
 _SEPARATORS = ",;\t|"
-_LINES_ABOVE_HEADER = 50
+_LINES_ABOVE_HEADER = 50  # Room for a title and an instrument's preamble, with rows left to compare.
 _CELLPROFILER_FILE = re.compile(r"(image_)?filename_.+", re.IGNORECASE)
 _FOLDER_COLUMNS = ("folder", "subfolder", "directory", "dir", "pathname", "plate", "metadataplate", "plateid")
 _PICTURE = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, sorted(PICTURE_SUFFIXES)))})(?:\?.*)?$")

@@ -11,7 +11,7 @@ from napari_flock.io.image.pyramids import pyramid, shrunk_to
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.prepare.blocks import Block, block_in_cell, block_shape
 
-_COARSEST_EDGE = 512
+_COARSEST_EDGE = 512  # The side of the windows in which images are read: the coarsest level is one of them.
 
 
 def lazily(

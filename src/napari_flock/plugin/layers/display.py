@@ -21,8 +21,8 @@ LayerData = tuple[Any, dict[str, Any], str]
 MOST_CHANNEL_LAYERS = 13
 """An image with more channels than a Sentinel-2 scene gets one layer, with a slider for them."""
 
-_COARSEST_SIDE = 1500
-_CONTRAST_SIDE = 256
+_COARSEST_SIDE = 1500  # About a canvas, so that the whole image is first shown from the coarsest level.
+_CONTRAST_SIDE = 256  # 65,000 pixels of a plane, of which 65 lie above the highest percentile that is used.
 _STAINS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 
 

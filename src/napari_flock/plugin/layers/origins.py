@@ -18,7 +18,7 @@ from napari_flock.io.reading import read_image
 ORIGIN_KEY = "napari_flock_origin"
 """The key of a layer's metadata that holds its `Origin`."""
 
-_PROBE_SIDE = 16
+_PROBE_SIDE = 16  # Too many pixels to agree by chance, and seldom more than one tile to decode.
 
 
 @dataclass(frozen=True, eq=False)

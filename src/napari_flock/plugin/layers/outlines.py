@@ -12,7 +12,7 @@ from napari_flock.io.image.lazy import Derived, Window
 from napari_flock.plugin.layers.placement import TRANSFORM_KEYS, world_matrix
 from napari_flock.plugin.layers.sources import Source
 
-_ELLIPSE_CORNERS = 360
+_ELLIPSE_CORNERS = 360  # The polygon is then within half a pixel of an ellipse of radius 13,000.
 
 
 @dataclass(frozen=True, eq=False)

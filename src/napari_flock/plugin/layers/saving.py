@@ -14,7 +14,7 @@ from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.writing import write_labels
 from napari_flock.plugin.layers.sources import LayerState, read_layers
 
-_MOST_NAMED = 255
+_MOST_NAMED = 255  # What a palette of 8 bits holds. Labels beyond are objects rather than classes.
 
 
 @dataclass(frozen=True, eq=False)

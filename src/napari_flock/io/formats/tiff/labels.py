@@ -20,7 +20,7 @@ from napari_flock.io.image.lazy import BLOCK, Window
 from napari_flock.io.image.record import ImageRecord
 
 Slabs = Iterator[tuple[Window, np.ndarray]]
-_MOST_OVERVIEW_PIXELS = 1 << 26
+_MOST_OVERVIEW_PIXELS = 1 << 26  # The finest overview is gathered in memory: 64 MB of bytes.
 _RPC_TAG = 50844
 
 
