@@ -155,12 +155,12 @@ def test_graded_alpha_of_a_photo_is_no_channel_unless_asked_for(tmp_path):
 @pytest.mark.parametrize("lazy", [False, True])
 def test_the_palette_of_a_scanned_map_is_looked_up(tmp_path, lazy):
     place = "EPSG:32633", rasterio.Affine(10, 0, 5e5, 0, -10, 5e6)
-    with rasterio.open(path := tmp_path / "a.tif", "w", "GTiff", 30, 20, 1, *place, "uint8", nodata=7) as file:
+    with rasterio.open(path := tmp_path / "a.tif", "w", "GTiff", 30, 20, 1, *place, "uint8", nodata=GREY[0, 0]) as file:
         file.write_colormap(1, dict(enumerate(map(tuple, PALETTE.T.tolist()))))
         file.write(GREY, 1)
     record = read_image(path, lazy=lazy)
     np.testing.assert_array_equal(record.read()[0], load_picture(path))
-    np.testing.assert_array_equal(record.read()[1], GREY != 7)
+    np.testing.assert_array_equal(record.read()[1], np.not_equal(GREY, GREY[0, 0]))
     np.testing.assert_array_equal(as_stored(record).data, GREY)
     write_labels(tmp_path / "labels.tif", GREY % 3, record)
     np.testing.assert_array_equal(read_image(tmp_path / "labels.tif").data, GREY % 3)

@@ -85,6 +85,18 @@ def header_beside(path: Path) -> Path | None:
     return next(filter(os.path.isfile, headers), None)
 
 
+def data_beside(header: Path) -> list[Path]:
+    """Return the raw rasters that a header may belong to."""
+    named = (file for file in visible_children(header.parent) if header.stem in (file.name, file.stem))
+    return [file for file in named if suffix(file) in (*RAW, "") and is_image_file(file)]
+
+
+def world_suffixes(path: Path) -> tuple[str, ...]:
+    """Return the suffixes that an image's world file may have, such as ``.tfw``."""
+    own = path.suffix.lower()
+    return (f"{own[:2]}{own[-1:]}w", f"{own}w", ".wld") if own else (".wld",)
+
+
 def is_nifti(path: Path) -> bool:
     """Whether ``path`` is a NIfTI file, or one of a NIfTI or Analyze pair, which has the same suffixes as ENVI's."""
     header = header_beside(path) if suffix(path) in (".img", ".hdr") else None

@@ -13,8 +13,8 @@ from napari_flock.io.formats.opening import companion_files
 from napari_flock.io.image.record import ImageRecord
 
 _ADDED_ENDINGS = (".aux.xml", ".ovr", ".msk", ".msk.ovr")
-# Beside the world files, whose suffix follows the image's: ESRI's, MapInfo's and RPC files, which GDAL reads too.
-_OTHER_SUFFIXES = (".wld", ".prj", ".aux", ".tab", ".rpb")
+# Beside the world files: ESRI's, MapInfo's and RPC files, which GDAL reads too.
+_OTHER_SUFFIXES = (".prj", ".aux", ".tab", ".rpb")
 
 
 def source_files(path: Path) -> list[Path]:
@@ -45,7 +45,7 @@ def _images_within(path: Path) -> list[Path]:
     if filenames.is_folder(path):
         return [] if filenames.is_zarr(path) or filenames.is_dicom(path) else band_names.band_files(path)
     if filenames.suffix(path) == ".hdr":
-        return [file for file in path.parent.iterdir() if path.stem in (file.name, file.stem) and _is_raw(file)]
+        return filenames.data_beside(path)
     if filenames.suffix(path) == ".vrt":
         import rasterio
 
@@ -54,10 +54,6 @@ def _images_within(path: Path) -> list[Path]:
         with rasterio.open(path) as dataset:
             return [Path(name) for name in dataset.files if os.path.exists(name)]  # noqa: PTH110
     return []
-
-
-def _is_raw(path: Path) -> bool:
-    return filenames.suffix(path) in (*filenames.RAW, "") and filenames.is_image_file(path)
 
 
 def _parts(path: Path) -> Iterator[Path]:
@@ -77,10 +73,8 @@ def _parts(path: Path) -> Iterator[Path]:
 
 def side_files(path: Path) -> list[Path]:
     """Return the files beside a raster in which GDAL and GIS programs keep its place, mask, names and overviews."""
-    own = path.suffix.lower()
-    worlds = (f"{own[:2]}{own[-1:]}w", f"{own}w") if own else ()
     names = [(path.name, ending) for ending in _ADDED_ENDINGS]
-    names += [(path.stem, ending) for ending in (*worlds, *_OTHER_SUFFIXES)]
+    names += [(path.stem, ending) for ending in (*filenames.world_suffixes(path), *_OTHER_SUFFIXES)]
     spellings = ([path.parent / (base + each) for each in (ending, ending.upper())] for base, ending in names)
     return [file for files in spellings if (file := next(filter(os.path.isfile, files), None))]
 

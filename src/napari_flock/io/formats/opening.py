@@ -129,8 +129,7 @@ def _opening(path: Path) -> Iterator[None]:
 
 def _has_world_file(path: Path) -> bool:
     """Whether a file beside a picture, such as ``.tfw``, ``.RPB`` or ``.aux.xml``, places it on a map."""
-    ending = path.suffix.lower()
-    worlds = (f"{ending[:2]}{ending[-1]}w", f"{ending}w", ".wld")
+    worlds = filenames.world_suffixes(path)
     if any(path.with_suffix(spelled).is_file() for world in worlds for spelled in (world, world.upper())):
         return True
     models = (f"{path.stem}{spelled}" for model in (".rpb", "_rpc.txt") for spelled in (model, model.upper()))

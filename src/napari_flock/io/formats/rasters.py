@@ -95,10 +95,8 @@ def data_file(header: Path) -> Path:
     """Return the file that GDAL opens: for an ENVI header the data beside it, and else the file itself."""
     if filenames.suffix(header) != ".hdr":
         return header
-    for sibling in filenames.visible_children(header.parent):
-        raw = filenames.suffix(sibling) in (*filenames.RAW, "")
-        if header.stem in (sibling.name, sibling.stem) and raw and filenames.is_image_file(sibling):
-            return sibling
+    if found := filenames.data_beside(header):
+        return found[0]
     raise InputError(f"{header} is only a header: its data file, such as {header.stem}.img, is not beside it.")
 
 

@@ -14,6 +14,7 @@ from napari_flock.errors import InputError
 from napari_flock.io.filenames import chosen_series
 from napari_flock.io.image.geometry import SECONDS, UNIT_NAMES, Geometry, calibration, length_unit
 from napari_flock.io.image.lazy import BLOCK, Chunked, Window, rearranged, truncated
+from napari_flock.io.image.pyramids import thinned
 from napari_flock.io.image.record import ImageRecord
 
 
@@ -161,15 +162,13 @@ def write_zarr(
     ]
     for window, slab in slabs:
         for array, factor in zip(arrays, factors, strict=True):
-            top = window[-2].start
-            coarse = slab[..., -top % factor :: factor, ::factor]
-            first = math.ceil(top / factor)
+            rows, coarse = thinned(slab, window[-2].start, factor)
             # A chunk at a time: zarr goes on writing the others after one has failed, and would leave them behind.
             for plane in np.ndindex(coarse.shape[:-2]):
                 at = tuple((part.start or 0) + index for part, index in zip(window, plane, strict=False))
                 for left in range(0, coarse.shape[-1], BLOCK):
                     columns = slice(left, left + BLOCK)
-                    array[(*at, slice(first, first + coarse.shape[-2]), columns)] = coarse[plane][:, columns]
+                    array[(*at, rows, columns)] = coarse[plane][:, columns]
 
     timed = "T" in axes
     spacing = geometry.spacing or (1.0,) * (len(axes) - timed)

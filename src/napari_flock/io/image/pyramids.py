@@ -36,6 +36,12 @@ def pyramid(given: Sequence[Any], axes: str, side: int, *, overview: Job | None 
             levels.append(Resampled(finest, {axis: np.arange(0, finest.shape[axis], step) for axis in plane}))
 
 
+def thinned(slab: np.ndarray, top: int, factor: int) -> tuple[slice, np.ndarray]:
+    """Return what a slab of whole rows from ``top`` gives the level of every ``factor``-th pixel: rows, and pixels."""
+    coarse, first = slab[..., -top % factor :: factor, ::factor], math.ceil(top / factor)
+    return slice(first, first + coarse.shape[-2]), coarse
+
+
 def shrunk_to(array: Any, shape: Sequence[int]) -> Resampled:
     """Return an array seen at the shape of a level that a file has brought."""
     sizes = enumerate(zip(shape, array.shape, strict=True))

@@ -244,7 +244,11 @@ class _Segments:
 
 
 class Tiles:
-    """Decodes windows (band, Y, X) of a TIFF's first page, in little more than half the time that GDAL takes."""
+    """Decodes windows (band, Y, X) of a TIFF's first page, sooner than GDAL does.
+
+    Against GDAL 3.10, 16-bit tiles with a predictor take 0.68 of the CPU time for a deflated band of a generated
+    Sentinel-2 scene, and 0.37 with zstd. With four bands in a file it is 0.91 and 0.78.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path

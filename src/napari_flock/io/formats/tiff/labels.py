@@ -17,11 +17,11 @@ from napari_flock.execution import core_count
 from napari_flock.io.formats.tiff.images import GEO_TAGS
 from napari_flock.io.image.geometry import METRES, MapGrid, length_unit
 from napari_flock.io.image.lazy import BLOCK, Window
+from napari_flock.io.image.pyramids import thinned
 from napari_flock.io.image.record import ImageRecord
 
 Slabs = Iterator[tuple[Window, np.ndarray]]
 _MOST_OVERVIEW_PIXELS = 1 << 26  # The finest overview is gathered in memory: 64 MB of bytes.
-_RPC_TAG = 50844
 
 
 def write_ome_tiff(
@@ -58,9 +58,8 @@ def write_geotiff(
 
     def noted() -> Slabs:
         for window, slab in slabs:
-            top = window[-2].start
-            coarse, first = slab[..., -top % factor :: factor, ::factor], math.ceil(top / factor)
-            overview[(*window[:-2], slice(first, first + coarse.shape[-2]))] = coarse
+            rows, coarse = thinned(slab, window[-2].start, factor)
+            overview[(*window[:-2], rows)] = coarse
             yield window, slab
 
     tags, side_file = _geo_tags(like.geometry.map, names)
@@ -122,7 +121,7 @@ def _geo_tags(grid: MapGrid, names: Sequence[str]) -> tuple[list[tuple[Any, ...]
         with rasterio.open(pixel, "w", "GTiff", width=1, height=1, count=1, dtype="uint8", nodata=0, **place) as out:
             out.update_tags(1, **{f"CLASS_{value}": name for value, name in enumerate(names, 1)})
         with tifffile.TiffFile(pixel) as tiff:
-            found = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in (*GEO_TAGS, _RPC_TAG)]
+            found = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in GEO_TAGS]
         side_file = list(ElementTree.parse(beside).getroot()) if beside.exists() else []
     found.sort(key=lambda tag: tag[0] == GEO_TAGS[-1])
     # libtiff warns of text that is padded with a second NUL.
