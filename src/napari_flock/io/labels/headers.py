@@ -35,10 +35,12 @@ def stated_classes(path: Path) -> tuple[ClassKey, bool]:
         if is_gdal_raster(path):
             key = _of_raster(path)
             return key, bool(key.names or key.colors)
-        key = _of_tiff(path) if suffix in filenames.TIFF else _of_photo(path) if suffix in filenames.PHOTO else None
-        if key is not None and os.path.isfile(f"{path}.aux.xml"):  # noqa: PTH113 (a name may be too long)
+        if suffix not in (*filenames.TIFF, *filenames.PHOTO):
+            return ClassKey(), False
+        key = _of_tiff(path) if suffix in filenames.TIFF else _of_photo(path)
+        if os.path.isfile(f"{path}.aux.xml"):  # noqa: PTH113 (a name may be too long)
             key = _of_raster(path).over(key)
-        return key or ClassKey(), bool(key and key.names)
+        return key, bool(key.names)
 
 
 def _of_zarr(path: Path) -> tuple[ClassKey, bool]:

@@ -97,8 +97,8 @@ def read_labels(
 
         if like is None:
             raise InputError(f"{path} holds shapes, which have no pixels. Give the image that they belong to.")
-        data, found = burnt_classes(path, like, field, layer, names or {}, notes)
-        record, key = ImageRecord(data, like.pixel_axes, geometry=like.geometry, path=path), ClassKey(found)
+        burnt, found = burnt_classes(path, like, field, layer, names or {}, notes)
+        record, key = ImageRecord(burnt, like.pixel_axes, geometry=like.geometry, path=path), ClassKey(found)
         if math.prod(like.shape[:-2]) > 1:
             notes.append(f"The shapes of {path.name} go through every slice and frame.")
     else:

@@ -30,9 +30,10 @@ def burnt_classes(
         raise elsewhere(path, like)
     fields = {name: tidied(values) for name, values in read_fields(path, layer).items()}
     chosen = class_field(path, fields, field)
+    names: dict[int, str] = {}
     if chosen is None:
         notes.append(f"{path.name} has no field of classes, so all its shapes are class 1.")
-        codes, names = np.ones(len(features.shapes), np.uint32), {}
+        codes = np.ones(len(features.shapes), np.uint32)
     else:
         numbers, names = _numbered(path, fields, chosen, known, notes)
         own = tidied(features.fields[chosen], as_text=not pd.api.types.is_numeric_dtype(fields[chosen]))
@@ -66,7 +67,7 @@ def _numbered(
     numbers = {value: int(value) for value in values.unique()}
     named = name_field(fields, chosen)
     pairs = () if named is None else fields[named].groupby(values).first().dropna().items()
-    names = {int(value): _text(text) for value, text in pairs}  # type: ignore[call-overload]
+    names = {int(value): _text(text) for value, text in pairs}
     if 0 in numbers:
         numbers[0] = max(numbers.values()) + 1
         names[numbers[0]] = names.pop(0, "Class 0")

@@ -187,7 +187,7 @@ def _record(
     names = names if names and len(names) == len(set(names)) == n_channels and all(names) else None
     record = ImageRecord(arrays[0], axes, names, geometry=geometry, path=path, levels=tuple(arrays[1:]), notes=notes)
     if not indexed:
-        record = in_palette(record, page.colormap) if coloured else in_light(record, tiff, page)
+        record = in_palette(record, np.asarray(page.colormap)) if coloured else in_light(record, tiff, page)
     has_alpha = "S" in series.axes and len(page.extrasamples) == 1 and page.extrasamples[0] != 0
     return record, has_alpha and record.n_channels == page.samplesperpixel
 
