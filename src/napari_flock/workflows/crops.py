@@ -21,7 +21,8 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.io.atomic import replacing
-from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record, load
+from napari_flock.io.image.lazy import load
+from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record
 
 MANIFEST_NAME = ".crops"
 MAX_CROPS = 1_000_000

@@ -13,9 +13,7 @@ from napari_flock.errors import InputError
 from napari_flock.io.image.axes import evident_channel_axis
 from napari_flock.io.image.gaps import StandIns
 from napari_flock.io.image.geometry import Geometry
-from napari_flock.io.image.lazy import Derived, repeated
-from napari_flock.io.image.lazy import Window as Window
-from napari_flock.io.image.lazy import load as load
+from napari_flock.io.image.lazy import Derived, Window, load, repeated
 from napari_flock.io.image.sampled import has_data, sampled_values
 from napari_flock.io.image.spectra import Band
 

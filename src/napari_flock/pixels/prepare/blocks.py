@@ -8,7 +8,8 @@ from typing import SupportsInt
 import numpy as np
 
 from napari_flock.execution import OnDemand
-from napari_flock.io.image.record import ImageRecord, Window
+from napari_flock.io.image.lazy import Window
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.prepare.surround import Surround
 
 _PLANE_EDGE = 512  # A megabyte for each float32 feature, of which smoothing's margin is about 2%.

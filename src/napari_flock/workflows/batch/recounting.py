@@ -13,7 +13,8 @@ from napari_flock.execution import Job
 from napari_flock.io.formats.opening import open_file
 from napari_flock.io.image.channels import without_axes
 from napari_flock.io.image.geometry import Geometry
-from napari_flock.io.image.record import ImageRecord, load
+from napari_flock.io.image.lazy import load
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import EAGER_BYTES
 from napari_flock.pixels.apply.table import FRAME, TIME, frame_count, measure
 from napari_flock.workflows.batch.bodies import build_of

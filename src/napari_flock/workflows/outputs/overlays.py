@@ -12,7 +12,8 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from napari_flock.io.atomic import replacing
 from napari_flock.io.image.channels import true_colour
-from napari_flock.io.image.record import ImageRecord, load
+from napari_flock.io.image.lazy import load
+from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import EAGER_BYTES
 
 TILE_SIZE = 192
