@@ -44,16 +44,18 @@ def real_images(data):
         if "needs_examples" in case:
             continue
         arrays, is_brain = (case["image"], case["valid"].astype(bool), case["labels"]), source.startswith("mri")
-        yield source, "image", *arrays, is_brain
+        # Brains and fluorescent nuclei have no class beside those that were labelled.
+        is_complete = is_brain or "fluo" in path.stem or "nuclei" in path.stem
+        yield source, "image", *arrays, is_complete
         image, valid, labels = (array[ndimage.find_objects(arrays[1].astype(int))[0]] for array in arrays)
         for copy in range(COPIES_OF_A_SOURCE // sources.count(source)):
-            yield source, "copy", *changed(np.random.default_rng([number, copy]), image, valid, labels), is_brain
+            yield source, "copy", *changed(np.random.default_rng([number, copy]), image, valid, labels), is_complete
         for copy in range(COPIES_OF_A_SOURCE // (3 if is_brain else 12) // sources.count(source)):
             rng = np.random.default_rng([number, copy, 1])
             spoiled, kept, known = (array.copy() for array in changed(rng, image, valid, labels))
             at = patch(rng, kept.shape)
             spoiled[at], known[at] = spoiled.max() + np.ptp(spoiled) * between(rng, 1, 300), known.max() + 1
-            yield source, "saturated", spoiled, kept, known, is_brain
+            yield source, "saturated", spoiled, kept, known, is_complete
         if is_brain:
             # White matter alone: as the source's labels have it, and as a cut of the values leaves it.
             for copy in range(16 // sources.count(source)):

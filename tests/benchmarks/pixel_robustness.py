@@ -27,7 +27,7 @@ def variants(family, image, valid, labels, rng):
     if family == "mri":
         yield "5% noise", image + 0.05 * image[labels == 3].mean() * noise, valid, labels
         yield "little CSF", image, valid & ((labels != 1) | (smooth_field(rng, valid.shape, 2) > 0.7)), labels
-        part = np.s_[:, :, valid.shape[2] // 2]
+        part = np.s_[:, :, valid.shape[2] // 2] if valid.ndim == 3 else np.s_[:]
     else:
         yield "noise of 0.15 SD", image + 0.15 * image[valid].std(axis=0) * noise, valid, labels
         yield "half size", image[::2, ::2], valid[::2, ::2], labels[::2, ::2]

@@ -67,15 +67,20 @@ def test_clear_classes_hold_on_every_redraw(result):
     assert model.verdict == "4 classes score best, and did so in 10 of 10 redrawn samples."
 
 
-def test_a_count_that_hangs_on_a_few_pixels_is_not_firm():
-    image, _ = synthetic_image(2, shape=(128, 128))
-    firmness = []
-    for side in (2, 3, 4, 12):
-        spotted = image.copy()
-        spotted[60 : 60 + side, 60 : 60 + side + 1] += 18
-        firmness.append(classify(spotted).model.firmness)
-    assert min(firmness) < 0.9
-    assert firmness[-1] == 1
+def test_a_count_on_the_edge_of_changing_is_not_firm():
+    image, truth = synthetic_image(3, shape=(128, 128))
+
+    def with_third_class_at(gap):
+        return classify(image - (8 - gap) * (truth == 3)).model
+
+    merged, apart = 0.0, 8.0
+    for _ in range(9):
+        middle = (merged + apart) / 2
+        merged, apart = (merged, middle) if with_third_class_at(middle).n_clusters == 3 else (middle, apart)
+    edge = [with_third_class_at(gap) for gap in (merged, apart)]
+    assert [model.n_clusters for model in edge] == [2, 3]
+    assert min(model.firmness for model in edge) < 0.8
+    assert with_third_class_at(8).firmness == 1
 
 
 def test_redraws_wait_until_they_are_read_and_travel_as_counts(scene):
