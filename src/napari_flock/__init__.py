@@ -6,7 +6,7 @@ Names are imported on first use, so that importing the package loads no numba, s
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from napari_flock.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator as Annotator

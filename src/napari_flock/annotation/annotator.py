@@ -16,7 +16,7 @@ from napari_flock.annotation.suggester import Suggester
 
 
 @dataclass(frozen=True)
-class Parts:
+class AnnotatorParts:
     """What an `Annotator` is made of. Each part uses only those before it."""
 
     project: Project
@@ -53,7 +53,7 @@ class Annotator:
 
     Attributes
     ----------
-    parts : Parts
+    parts : AnnotatorParts
         The objects that do the work. Each method here is that of one part, and is documented there.
     """
 
@@ -71,7 +71,9 @@ class Annotator:
         opened = Project(folder, project=project, join_channels=join_channels)
         labelling, index = Labelling(opened), Index(opened, features=features, weights=weights)
         suggester = Suggester(labelling, index, scoring=scoring)
-        self.parts = Parts(opened, labelling, index, suggester, Exporter(suggester), Importer(labelling, index))
+        self.parts = AnnotatorParts(
+            opened, labelling, index, suggester, Exporter(suggester), Importer(labelling, index)
+        )
 
     def __enter__(self) -> Self:
         return self

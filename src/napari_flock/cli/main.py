@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from napari_flock import __version__
 from napari_flock.cli import demo, folders, images, models
 from napari_flock.cli.options import StrictCommand
 from napari_flock.cli.reporting import say, warn
 from napari_flock.errors import FlockError
+from napari_flock.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_flock import __version__
 from napari_flock.clustering.mixture import Mixture
 from napari_flock.errors import InputError
 from napari_flock.pixels.classes.choice import CountChoice
@@ -23,6 +22,7 @@ from napari_flock.pixels.match.standard import Standard
 from napari_flock.pixels.prepare.channels import Channels
 from napari_flock.pixels.prepare.gains import ScaleMatch, moved
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
+from napari_flock.version import __version__
 
 _AFTER_THE_FIT = ("smoothing", "min_size", "background", "shading")
 
