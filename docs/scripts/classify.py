@@ -49,7 +49,7 @@ def scene(viewer, widget):
         if len(labels) > 1:
             widget.results.editor.relabel("merge", lambda model, labels=labels: model.merged(labels))
             finish(widget)
-    widget.results.plots.setCurrentIndex(1)
+    widget.results.count.plots.setCurrentIndex(1)
     widget.results.editor.layer.opacity = 0.45
     save(viewer, "scene.png")
 
@@ -88,7 +88,7 @@ if __name__ == "__main__":
     viewer.layers.clear()
     scene(viewer, widget)
     viewer.layers.clear()
-    widget.results.plots.setCurrentIndex(0)
+    widget.results.count.plots.setCurrentIndex(0)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         cohort(viewer, widget)
     viewer.close()

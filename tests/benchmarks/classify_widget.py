@@ -122,7 +122,7 @@ def session(start):
     for count in (4, 9):
         pause()
         with stalls.watch(f"Slider to {count} classes"):
-            results.set_count(count)
+            results.count.set_count(count)
             finish()
     pause()
     with stalls.watch("Merge"):

@@ -30,7 +30,7 @@ class Panel:
 
     def counted(self):
         self.qtbot.waitUntil(
-            lambda: not (self.results.editor.is_counting or self.results.redrawer.busy), timeout=60_000
+            lambda: not (self.results.editor.is_counting or self.results.count.redrawer.busy), timeout=60_000
         )
         return self.layer.features
 
@@ -51,7 +51,7 @@ class Panel:
         model.setData(model.index(label - 1, 1), name)
 
     def slide_to(self, count):
-        self.results.slider.setValue(sorted(self.widget.session.classes.model.scores).index(count))
+        self.results.count.slider.setValue(sorted(self.widget.session.classes.model.scores).index(count))
         return self.wait()
 
     def column(self, number):

@@ -26,7 +26,7 @@ def test_the_sample_brain_is_classified_corrected_and_fits_a_small_screen(docked
     window.show()
     docked.qtbot.wait(100)
     assert window.height() <= 768
-    assert docked.widget.scroll_area.horizontalScrollBar().maximum() == 0
+    assert docked.widget.stages.scroll_area.horizontalScrollBar().maximum() == 0
     buttons = [button for button in docked.widget.findChildren(QPushButton) if button.isVisible()]
     assert [button.text() for button in buttons if button.width() < button.sizeHint().width()] == []
 
@@ -61,3 +61,21 @@ def test_a_name_is_typed_into_the_table_and_no_key_reaches_napari(docked, stripe
     docked.qtbot.keyClick(editor, Qt.Key.Key_Return)
     docked.qtbot.waitUntil(lambda: layer.features["name"][1] == "zone 2")
     assert (layer.mode, layer.selected_label, layer.show_selected_label) == ("pan_zoom", 2, True)
+
+
+def test_the_table_keeps_its_room_in_every_stage_with_both_panels_open(docked, stripes):
+    docked.viewer.add_image(stripes()[0])
+    docked.press("Classify")
+    window, tabs = docked.widget.window(), docked.widget.stages.tabs
+    window.resize(1366, 768)
+    window.show()
+    docked.viewer.window.add_plugin_dock_widget("napari-flock", "Annotate folder")
+    docked.qtbot.wait(100)
+    docked.widget.parent().raise_()
+    window.resize(1366, 768)
+    for stage in range(tabs.count()):
+        tabs.setCurrentIndex(stage)
+        docked.qtbot.wait(50)
+        assert window.height() <= 768
+        assert docked.results.table.height() >= 170
+        assert docked.widget.stages.scroll_area.verticalScrollBar().maximum() == 0

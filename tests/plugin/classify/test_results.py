@@ -1,11 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from qtpy.QtCore import Qt
 
 from napari_flock.pixels.classes.choice import Redraws
-from napari_flock.plugin.classify.plots import boundaries
+from napari_flock.plugin.classify.plots import SignaturePlot, boundaries
 
 
 def paint(panel, label, place=(10, 5)):
@@ -16,14 +17,14 @@ def paint(panel, label, place=(10, 5)):
 
 def test_the_plot_marks_the_choice_and_the_verdict_is_shown(classified):
     results, model = classified.results, classified.layer.metadata["model"]
-    assert results.score_plot.choice.value() == model.chosen_count
-    assert results.score_plot.ring.getData()[0].tolist() == [3]
-    assert results.score_plot.curve.getData()[1].tolist() == list(model.scores.values())
+    assert results.count.score_plot.choice.value() == model.chosen_count
+    assert results.count.score_plot.ring.getData()[0].tolist() == [3]
+    assert results.count.score_plot.curve.getData()[1].tolist() == list(model.scores.values())
     classified.counted()
-    assert results.verdict.text() == model.verdict
-    assert results.rival_button.isHidden()
+    assert results.count.verdict.text() == model.verdict
+    assert results.count.rival_button.isHidden()
     classified.slide_to(2)
-    assert (results.score_plot.choice.value(), results.score_plot.ring.getData()[0].tolist()) == (
+    assert (results.count.score_plot.choice.value(), results.count.score_plot.ring.getData()[0].tolist()) == (
         model.chosen_count,
         [2],
     )
@@ -34,7 +35,7 @@ def test_a_close_count_is_one_press_away(classified):
     close = replace(model.choice, redraws=Redraws([3] * 6 + [2] * 4))
     classified.widget.apply_model(replace(model, found=replace(model.found, choice=close)))
     classified.wait()
-    assert "2 classes won 4 of them" in classified.results.verdict.text()
+    assert "2 classes won 4 of them" in classified.results.count.verdict.text()
     assert classified.press("Show 2").data.max() == 2
     assert classified.press("Show 3").data.max() == 3
 
@@ -42,7 +43,11 @@ def test_a_close_count_is_one_press_away(classified):
 def test_a_change_of_count_is_one_step_to_undo_names_included(classified, stripes):
     classified.rename(1, "<b>water</b>")
     layer = classified.slide_to(2)
-    assert (layer.data.max(), layer.metadata["n_clusters"], classified.results.count.text()) == (2, 2, "2 classes")
+    assert (layer.data.max(), layer.metadata["n_clusters"], classified.results.count.count.text()) == (
+        2,
+        2,
+        "2 classes",
+    )
     classified.press("Undo")
     np.testing.assert_array_equal(layer.data, stripes()[1])
     assert layer.features["name"][0] == classified.column(1)[0] == "<b>water</b>"
@@ -75,7 +80,7 @@ def test_painting_comes_back_unchanged_from_a_count_that_cannot_hold_it(classifi
 
 
 def test_a_stroke_during_an_edit_is_kept(classified):
-    classified.results.set_count(2)
+    classified.results.count.set_count(2)
     classified.qtbot.waitUntil(lambda: classified.widget.worker.busy)
     paint(classified, 3)
     assert classified.wait().data[10, 5] == 2
@@ -127,9 +132,9 @@ def test_the_share_left_out_is_shown_and_one_click_changes_it(panel, stripes):
     panel.viewer.add_image(image)
     panel.widget.inputs.settings["background"].value = "exclude"
     panel.press("Classify")
-    assert panel.results.left_out.text().startswith("50.0% left out")
+    assert panel.results.count.left_out.text().startswith("50.0% left out")
     np.testing.assert_array_equal(panel.press("Include surround").data == 1, image == 0)
-    assert panel.results.left_out.text() == "No pixel is left out."
+    assert panel.results.count.left_out.text() == "No pixel is left out."
     np.testing.assert_array_equal(panel.press("Leave out surround").data > 0, image > 0)
     assert len(panel.viewer.layers) == 2
 
@@ -139,9 +144,9 @@ def test_the_second_plot_suits_the_channels(panel, stripes, n_channels, title, n
     panel.viewer.add_image(stripes(n_channels=n_channels)[0], rgb=False)
     panel.widget.inputs.settings["n_clusters"].value = 3
     panel.press("Classify")
-    panel.results.plots.setCurrentIndex(1)
-    assert panel.results.plots.tabText(1) == title
-    assert len(panel.results.signature_plot.getPlotItem().items) == n_items
+    panel.results.count.plots.setCurrentIndex(1)
+    assert panel.results.count.plots.tabText(1) == title
+    assert len(panel.results.count.signature_plot.getPlotItem().items) == n_items
 
 
 def test_boundaries_lie_where_the_commonest_class_changes():
@@ -150,7 +155,7 @@ def test_boundaries_lie_where_the_commonest_class_changes():
 
 
 def test_deleting_the_result_in_mid_edit_is_safe(classified):
-    classified.results.set_count(2)
+    classified.results.count.set_count(2)
     classified.viewer.layers.pop()
     assert classified.wait() is None
     assert classified.results.isHidden()
@@ -165,3 +170,40 @@ def test_a_large_image_shows_its_labels_first_and_counts_them_with_their_paintin
     classified.press("Merge")
     assert classified.counted()["pixels"].tolist() == [1919, 961]
     assert estimates[-2:] == [True, False]
+
+
+def test_another_brush_label_shows_all_classes_again(classified):
+    classified.select(2)
+    classified.layer.selected_label = 4
+    paint(classified, 4)
+    classified.counted()
+    assert (classified.layer.show_selected_label, classified.results.table.selected_classes()) == (False, [])
+
+
+def test_show_all_still_works_after_a_new_label_has_added_a_row(classified):
+    classified.select(2)
+    paint(classified, 4)
+    classified.counted()
+    assert classified.results.table.selected_classes() == [2]
+    assert not classified.press("Show all").show_selected_label
+
+
+@pytest.mark.parametrize(("agrees", "names"), [(True, ["Class 1", "Water"]), (False, ["Class 1", "water", "Water"])])
+def test_one_name_for_two_classes_offers_a_merge(classified, monkeypatch, agrees, names):
+    monkeypatch.setattr("napari_flock.plugin.classify.results.ask_yes_no", lambda *_: agrees)
+    classified.rename(2, "water")
+    classified.rename(3, "Water")
+    assert classified.wait().features["name"].tolist() == names
+
+
+def test_band_names_are_thinned_until_they_do_not_overprint(qtbot):
+    plot = SignaturePlot()
+    qtbot.addWidget(plot)
+    plot.resize(360, 100)
+    plot.show()
+    means = {f"mean_{400 + 10 * band}.25 nm": [band] for band in range(9)}
+    plot.show_classes(pd.DataFrame({"class": [1], "color": ["#ff0000"], **means}), None, ())
+    qtbot.wait(20)
+    (ticks,) = plot.getAxis("bottom")._tickLevels
+    gap = (ticks[1][0] - ticks[0][0]) * plot.getViewBox().width() / len(means)
+    assert gap > plot.fontMetrics().horizontalAdvance(ticks[0][1])

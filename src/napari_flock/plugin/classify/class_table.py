@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt, Signal
+from qtpy.QtCore import QAbstractTableModel, QItemSelection, QItemSelectionModel, QModelIndex, QSize, Qt, Signal
 from qtpy.QtGui import QColor, QKeyEvent
 from qtpy.QtWidgets import QAbstractItemView, QTableView
 
@@ -133,6 +134,16 @@ class ClassTable(QTableView):
     def selected_classes(self) -> list[int]:
         """Return the labels of the selected rows."""
         return sorted(self._model.rows[index.row()]["class"] for index in self.selectionModel().selectedRows())
+
+    def select_classes(self, labels: Sequence[int]) -> None:
+        """Select the rows of these classes and no others, without a signal."""
+        rows, flags = QItemSelection(), QItemSelectionModel.SelectionFlag
+        for at, row in enumerate(self._model.rows):
+            if row["class"] in labels:
+                rows.select(self._model.index(at, 0), self._model.index(at, 0))
+        self.blockSignals(True)
+        self.selectionModel().select(rows, flags.ClearAndSelect | flags.Rows)
+        self.blockSignals(False)
 
     def show_table(self, table: pd.DataFrame, *, is_estimate: bool) -> None:
         """Show ``table``. If it has the same classes, the selection and an edit under way are kept."""

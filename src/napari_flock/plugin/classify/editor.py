@@ -32,11 +32,14 @@ class Editor(QObject):
     ----------
     changed : Signal()
         The layer, its classes or its table are others now.
+    picked_changed : Signal()
+        Other classes are picked out in the viewer.
     counter : Worker
         Keeps the table up to date, without holding up the panel's own worker.
     """
 
     changed = Signal()
+    picked_changed = Signal()
 
     def __init__(self, worker: Worker, parent: QObject) -> None:
         super().__init__(parent)
@@ -93,11 +96,13 @@ class Editor(QObject):
             self._worker.cancel()
         if self.layer is not None:
             self.pick_out(())
+            self.layer.events.selected_label.disconnect(self._on_brush_changed)
             self.layer.events.paint.disconnect(self._on_pixels_changed)
             self.layer.events.set_data.disconnect(self._on_pixels_changed)
         self.counter.cancel()
         self.layer, self.session = layer, None if layer is None else LayerSession.of(layer)
         if layer is not None:
+            layer.events.selected_label.connect(self._on_brush_changed)
             layer.events.paint.connect(self._on_pixels_changed)
             layer.events.set_data.connect(self._on_pixels_changed)  # The only sign of napari's own undo and redo.
             self._timer.start()
@@ -108,6 +113,7 @@ class Editor(QObject):
         if self.session is not None and list(labels) != list(self.picked):
             self.picked = labels
             self.session.pick_out(self.layer, labels)
+            self.picked_changed.emit()
 
     def describe(self, action: str, change: Callable[[ClassList], ClassList]) -> None:
         """Change a name or a colour, as one step of the history."""
@@ -176,6 +182,10 @@ class Editor(QObject):
         session.describe(layer)
         session.pick_out(layer, self.picked)
         self._announce()
+
+    def _on_brush_changed(self) -> None:
+        if self.layer.selected_label not in self.picked:
+            self.pick_out(())  # What is about to be painted would be hidden, or all that is shown.
 
     def _on_pixels_changed(self) -> None:
         if self.session is not None and not self.session.view.canvas.is_lazy:

@@ -8,7 +8,7 @@ from threading import Event
 from typing import Any
 
 import numpy as np
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QWidget
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
@@ -19,7 +19,7 @@ from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.session import LayerSession
 from napari_flock.plugin.layers.origins import ORIGIN_KEY
 from napari_flock.plugin.layers.saving import LabelsOnScreen, files_shown
-from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.controls import button, column, row
 from napari_flock.plugin.qt.dialogs import LABEL_FILES, MODEL_FILES, ask_target, ask_yes_no
 from napari_flock.plugin.qt.worker import StatusRow, Worker
 from napari_flock.workflows.outputs.class_tables import table_name, tables_beside, write_tables_beside
@@ -34,16 +34,7 @@ class Outputs(QWidget):
         super().__init__()
         self._viewer, self._editor, self._worker, self._status = viewer, editor, worker, status
         self._saved: dict[Path, str] = {}
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        layout.addWidget(
-            row(
-                button("Show confidence", "Add a layer of how sure each pixel's class is.", self.add_confidence),
-                button("Show probabilities", "Add a layer with a probability for each class.", self.add_probabilities),
-            )
-        )
-        layout.addWidget(
+        column(
             row(
                 button(
                     "Save labels…",
@@ -52,7 +43,12 @@ class Outputs(QWidget):
                 ),
                 button("Save table…", "Save the class table as CSV.", self._ask_table),
                 button("Save model…", "Save the classes, to apply them to other images.", self._ask_model),
-            )
+            ),
+            row(
+                button("Show confidence", "Add a layer of how sure each pixel's class is.", self.add_confidence),
+                button("Show probabilities", "Add a layer with a probability for each class.", self.add_probabilities),
+            ),
+            inside=self,
         )
 
     def save_labels(self, path: Path, *, with_tables: bool = True) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 # Legible on both the dark and the light theme.
 _INK = "#8a929c"
 _ACCENT = "#2f9be8"
-_MOST_TICKS = 10
+_MOST_TICKS = 10  # Of two digits each, in the width of the panel.
+_LONGEST_TICK = 10  # Letters; the table has the whole name.
 _ABOUT_THE_SCORE = (
     "How well each count is expected to agree with the classes that a person would draw; the top is chosen. The score "
     "was learned from labelled images, and includes a prior on the count: few classes, two for bright objects on a "
@@ -39,13 +41,26 @@ class _Plot(pg.PlotWidget):
         for side in ("left", "bottom"):
             self.getAxis(side).setPen(_INK)
             self.getAxis(side).setTextPen(_INK)
+        self._ticks: Sequence[tuple[float, str]] = ()
+        self.getViewBox().sigResized.connect(self._fit_ticks)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         """Leave the wheel to the panel."""
         event.ignore()
 
     def _name_ticks(self, ticks: Sequence[tuple[float, str]]) -> None:
-        self.getAxis("bottom").setTicks([list(ticks[:: -(-len(ticks) // _MOST_TICKS) or 1])])
+        self._ticks = ticks
+        self._fit_ticks()
+
+    def _fit_ticks(self) -> None:
+        """Name only as many ticks as have room side by side."""
+        if not self._ticks:
+            self.getAxis("bottom").setTicks(None)
+            return
+        widest = max(self.fontMetrics().horizontalAdvance(f"{text}  ") for _, text in self._ticks)
+        room = max(self.getViewBox().width(), 1) / len(self._ticks)
+        step = math.ceil(max(widest / room, len(self._ticks) / _MOST_TICKS))
+        self.getAxis("bottom").setTicks([list(self._ticks[::step])])
 
 
 class ScorePlot(_Plot):
@@ -104,7 +119,7 @@ class SignaturePlot(_Plot):
         means = [column for column in table.columns if column.startswith("mean_")]
         for values, color in zip(table[means].to_numpy(float), colors, strict=True):
             self.addItem(pg.PlotCurveItem(values, pen=pg.mkPen(color, width=2), antialias=True, connect="finite"))
-        self._name_ticks([(place, column.removeprefix("mean_")[:10]) for place, column in enumerate(means)])
+        self._name_ticks([(place, column.removeprefix("mean_")[:_LONGEST_TICK]) for place, column in enumerate(means)])
         self.setXRange(-0.4, len(means) - 0.6, padding=0)
 
     def _draw_histogram(self, edges: np.ndarray, counts: np.ndarray, colors: Sequence[str]) -> None:
@@ -113,7 +128,7 @@ class SignaturePlot(_Plot):
             self.addItem(pg.PlotCurveItem(edges, top, stepMode="center", fillLevel=0, brush=color, pen=None))
         for boundary in boundaries(edges, counts):
             self.addItem(pg.InfiniteLine(boundary, pen=pg.mkPen(_INK, style=Qt.PenStyle.DashLine)))
-        self.getAxis("bottom").setTicks(None)
+        self._name_ticks(())
         self.setXRange(edges[0], edges[-1])
 
 

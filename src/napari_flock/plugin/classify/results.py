@@ -1,88 +1,51 @@
-"""The part of the panel in which a result is checked and overruled."""
+"""The class table, which every stage shares, and the pages of the stages that need a result."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import asdict
 from typing import Any
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor, QKeySequence, QShortcut
-from qtpy.QtWidgets import QColorDialog, QLabel, QSlider, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QColorDialog, QWidget
 
 from napari_flock.plugin.classify.class_table import ClassTable
+from napari_flock.plugin.classify.count import CountPage
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.outputs import Outputs
-from napari_flock.plugin.classify.plots import ScorePlot, SignaturePlot
-from napari_flock.plugin.classify.session import LayerSession
-from napari_flock.plugin.qt.controls import button, row
-from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
-
-_PLOT_HEIGHT = 128
+from napari_flock.plugin.classify.stages import CLASSES, HAND_ON, MEASURE, Stages
+from napari_flock.plugin.qt.controls import button, column, row
+from napari_flock.plugin.qt.dialogs import ask_yes_no
+from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label
 
 
 class ResultPanel(QWidget):
-    """The verdict, the count, the plots and the class table of one layer of classes.
+    """The table of one layer of classes, with the buttons that act on its rows. It adds its pages to ``stages``."""
 
-    Attributes
-    ----------
-    refit_asked : Signal(dict)
-        The classes of the same pixels should be found anew, with these settings.
-    outputs : Outputs
-        The buttons that save. The owner lays them out, where scrolling does not hide them.
-    """
-
-    refit_asked = Signal(object)
-
-    def __init__(self, viewer: Any, worker: Worker, status: StatusRow) -> None:
+    def __init__(self, viewer: Any, worker: Worker, status: StatusRow, stages: Stages) -> None:
         super().__init__()
-        self._worker = worker
-        self._counts: list[int] = []
+        self._viewer, self._worker, self._status, self._stages = viewer, worker, status, stages
         self.editor = Editor(worker, self)
+        self.count = CountPage(self.editor, worker)
+        self.outputs = Outputs(viewer, self.editor, worker, status)
+        stages.add(CLASSES, self.count)
+        if (measuring := self._measuring()) is not None:
+            stages.add(MEASURE, measuring)
+        stages.add(HAND_ON, self.outputs)
 
-        self.verdict = plain_label()
-        self.redrawer = Worker(self)
-        self.redrawer.failed.connect(worker.failed)
-        self.rival_button = button("", "Two counts are close. Go to the other, without a new search.", self._show_rival)
-        self._rival: int | None = None
-        self.score_plot, self.signature_plot = ScorePlot(), SignaturePlot()
-        self.plots = QTabWidget()
-        self.plots.addTab(self.score_plot, "Score by count")
-        self.plots.addTab(self.signature_plot, "Signatures")
-        self.plots.setFixedHeight(_PLOT_HEIGHT)
-        self.slider = QSlider(Qt.Orientation.Horizontal)
-        self.slider.setTracking(False)  # A drag is one change of count, and so one step to undo.
-        self.slider.setPageStep(1)
-        self.slider.setToolTip(plain_tooltip("Go to another number of classes, without a new search."))
-        self.count = QLabel()
-        self.count.setMinimumWidth(self.fontMetrics().horizontalAdvance("00 classes "))
-        self.left_out = plain_label()
-        self.background_button = button(
-            "", "Whether the flat surround of the specimen or scene is classified.", self._toggle_background
-        )
         self.table = ClassTable()
         self.note = plain_label()
         self.merge_button = button("Merge", "Join the selected classes. Ctrl-click to select several.", self._merge)
         self.split_button = button("Split", "Divide the selected class in two.", self._split)
         self.undo_button = button("Undo", "", self.editor.undo)
         self.redo_button = button("Redo", "", self.editor.redo)
-        self.show_all_button = button("Show all", "Show every class again (Esc).", self.table.clearSelection)
-        self.outputs = Outputs(viewer, self.editor, worker, status)
-        self.outputs.hide()
-
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        for part in (
-            row(self.verdict, self.rival_button, stretch=self.verdict),
-            self.plots,
-            row(self.count, self.slider, stretch=self.slider),
+        self.show_all_button = button("Show all", "Show every class again (Esc).", self.show_all)
+        column(
             self.table,
-            row(self.left_out, self.background_button, stretch=self.left_out),
             self.note,
             row(self.merge_button, self.split_button, self.undo_button, self.redo_button, self.show_all_button),
-        ):
-            layout.addWidget(part, int(part is self.table))
+            stretch=self.table,
+            inside=self,
+        )
         for keys, action in ((QKeySequence.StandardKey.Undo, "undo"), (QKeySequence.StandardKey.Redo, "redo")):
             shortcut = QShortcut(QKeySequence(keys), self)
             shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
@@ -91,25 +54,33 @@ class ResultPanel(QWidget):
         self.editor.changed.connect(self._refresh)
         self.editor.counter.progressed.connect(self._show_note)
         worker.busy_changed.connect(self._enable)
-        self.plots.currentChanged.connect(self._draw_signatures)
-        self.slider.sliderMoved.connect(self._show_count)
-        self.slider.valueChanged.connect(self._on_slid)
-        self.score_plot.count_clicked.connect(self.set_count)
+        self.editor.picked_changed.connect(self._on_shown_changed)
         self.table.picked.connect(self._on_picked)
         self.table.renamed.connect(self.rename)
         self.table.recolor_asked.connect(self._ask_color)
 
-    def set_count(self, count: int) -> None:
-        """Go to ``count`` classes."""
-        session = self.editor.session
-        if session is not None and count != session.classes.model.n_clusters:
-            self.editor.relabel("change of count", lambda model: model.with_count(count))
-        elif self.editor.is_relabelling:
-            self._worker.cancel()  # The slider has come back before the last count was ready.
-
     def rename(self, label: int, name: str) -> None:
-        """Give a class another name."""
-        self.editor.describe("rename", lambda classes: classes.renamed(label, name))
+        """Give a class another name. If another class has that name, offer to merge the two."""
+        if (session := self.editor.session) is None:
+            return
+        classes = session.classes
+        known = range(1, classes.model.n_clusters + 1)
+        twins = [other for other in known if other != label and classes.name(other).casefold() == name.casefold()]
+        question = f"Another class is called “{name}” already. Merge them into one?"
+        if twins and label in known and not self._worker.busy and ask_yes_no(self, "Merge classes", question):
+            first = min(label, *twins)
+            self.editor.relabel("merge", lambda model: model.renamed(first, name).merged([label, *twins]))
+        else:
+            self.editor.describe("rename", lambda classes: classes.renamed(label, name))
+
+    def show_all(self) -> None:
+        """Show every class again."""
+        self.table.clearSelection()
+        self.editor.pick_out(())
+
+    def _measuring(self) -> QWidget | None:
+        """Return the page of the measuring stage."""
+        return None
 
     def recolor(self, label: int, color: str) -> None:
         """Give a class another colour, as #rrggbb."""
@@ -130,79 +101,25 @@ class ResultPanel(QWidget):
             label, result = self.table.selected_classes()[0], self.editor.session.result
             self.editor.relabel("split", lambda model: model.split(label, result))
 
-    def _toggle_background(self) -> None:
-        if (session := self.editor.session) is None:
-            return
-        rule = "keep" if session.result.background_left_out else "exclude"
-        if session.is_applied:
-            self.editor.relabel("change of background", lambda model: model.with_settings(background=rule))
-        else:
-            self.refit_asked.emit({**asdict(session.classes.model.settings), "background": rule})
-
-    def _on_slid(self, place: int) -> None:
-        self._show_count(place)
-        self.set_count(self._counts[place])
-
-    def _show_count(self, place: int) -> None:
-        self.count.setText(_classes(self._counts[place]))
-
     def _on_picked(self) -> None:
         self.editor.pick_out(self.table.selected_classes())
-        self._draw_signatures()
+        self._enable()
+
+    def _on_shown_changed(self) -> None:
+        if not self.editor.picked:
+            self.table.clearSelection()
         self._enable()
 
     def _refresh(self) -> None:
         session = self.editor.session
         self.setVisible(session is not None)
-        self.outputs.setVisible(session is not None)
+        self._stages.offer_all(session is not None)
         if session is None:
             return
-        model, result = session.classes.model, session.result
-        self._show_verdict()
-        self._counts = sorted(model.scores)
-        self.score_plot.show_scores(model.scores, model.chosen_count, model.n_clusters)
-        self.slider.blockSignals(True)
-        self.slider.setRange(0, max(len(self._counts) - 1, 0))
-        self.slider.setValue(sum(count < model.n_clusters for count in self._counts))
-        self.slider.blockSignals(False)
-        self.count.setText(_classes(model.n_clusters))
-        self.left_out.setText(_left_out(session))
-        self.background_button.setVisible(result.has_zeros)
-        self.background_button.setText("Include surround" if result.background_left_out else "Leave out surround")
         self.table.show_table(self.editor.table, is_estimate=session.is_estimate)
-        if self.table.selected_classes() != list(self.editor.picked):
-            self.table.clearSelection()
-        self.plots.setTabText(1, "Signatures" if session.view.histogram is None else "Histogram")
-        self._draw_signatures()
+        self.table.select_classes(self.editor.picked)
         self._show_note()
         self._enable()
-
-    def _show_verdict(self) -> None:
-        """Say how the count was chosen. The labels do not wait for the redraws, which take longer than they did."""
-        if (session := self.editor.session) is None:
-            return
-        model = session.classes.model
-        choice, self._rival = model.choice, None
-        if problem := session.view.fit_problem:
-            self.verdict.setText(f"Poor fit. {problem}")
-        elif choice.is_clear and not choice.redraws.are_made:
-            self.verdict.setText(f"{_classes(choice.count)} score best. Redrawing the sample, to see how firmly…")
-            self.redrawer.start(lambda *_: choice.redraws.counts, lambda _: self._show_verdict())
-        else:
-            self.verdict.setText(model.verdict)
-            if choice.is_clear and choice.redraws.counts and choice.rival is not None:
-                self._rival = choice.count if model.count == choice.rival else choice.rival
-        self.rival_button.setText(f"Show {self._rival}")
-        self.rival_button.setVisible(self._rival is not None)
-
-    def _show_rival(self) -> None:
-        if self._rival is not None:
-            self.set_count(self._rival)
-
-    def _draw_signatures(self) -> None:
-        session = self.editor.session
-        if session is not None and self.plots.currentWidget() is self.signature_plot:
-            self.signature_plot.show_classes(self.editor.table, session.view.histogram, self.table.selected_classes())
 
     def _show_note(self, share_counted: float = 0.0) -> None:
         session = self.editor.session
@@ -224,27 +141,8 @@ class ResultPanel(QWidget):
         can_edit = is_free and all(label <= session.classes.model.n_clusters for label in picked)
         self.merge_button.setEnabled(can_edit and len(picked) > 1)
         self.split_button.setEnabled(can_edit and len(picked) == 1)
-        self.show_all_button.setEnabled(bool(picked))
-        self.background_button.setEnabled(is_free)
+        self.show_all_button.setEnabled(bool(picked or self.editor.picked))
         self.outputs.setEnabled(is_free)
-        # One count may overtake another, but must not cut short a save or a run.
-        can_slide = len(self._counts) > 1 and (is_free or self.editor.is_relabelling)
-        self.slider.setEnabled(can_slide)
-        self.score_plot.setEnabled(can_slide)
-        self.rival_button.setEnabled(can_slide)
         for control, steps in ((self.undo_button, history.past), (self.redo_button, history.future)):
             control.setEnabled(is_free and bool(steps))
             control.setToolTip(f"{control.text()} the {steps[-1].action}" if steps else "")
-
-
-def _classes(count: int) -> str:
-    return "1 class" if count == 1 else f"{count} classes"
-
-
-def _left_out(session: LayerSession) -> str:
-    counted = session.table["pixels"].sum() / math.prod(session.source.record.shape)
-    share = session.result.left_out if session.is_estimate else 1 - counted
-    if share <= 0:
-        return "No pixel is left out."
-    amount = "Under 0.1%" if share < 0.001 else "Over 99.9%" if share > 0.999 else f"{share:.1%}"
-    return f"{amount} left out; shares are of the rest."

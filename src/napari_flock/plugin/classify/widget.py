@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from magicgui.widgets import PushButton
 from napari.layers import Image, Labels
-from qtpy.QtCore import QEvent, QSize, Qt, QTimer
-from qtpy.QtWidgets import QFrame, QMenu, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtCore import QEvent, QSize, QTimer
+from qtpy.QtGui import QResizeEvent
+from qtpy.QtWidgets import QMenu, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_flock.errors import FlockError
 from napari_flock.execution import Job, Progress
@@ -24,11 +25,13 @@ from napari_flock.plugin.classify import running
 from napari_flock.plugin.classify.inputs import InputForm, Request
 from napari_flock.plugin.classify.opening import Opener
 from napari_flock.plugin.classify.session import LayerSession, View
+from napari_flock.plugin.classify.stages import CLASSES, IMAGE, Stages
 from napari_flock.plugin.layers.display import LayerData, contrast_of_all_channels
 from napari_flock.plugin.layers.sources import LayerState, Source, bring_channels_forward, read_layers
 from napari_flock.plugin.qt.canvas import remove_layers
-from napari_flock.plugin.qt.controls import button, row
+from napari_flock.plugin.qt.controls import button, column, row
 from napari_flock.plugin.qt.dialogs import IMAGE_FILES, MODEL_FILES, ask_file, ask_files, ask_folder
+from napari_flock.plugin.qt.docking import tab_with_other_panel
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 
 if TYPE_CHECKING:
@@ -76,17 +79,10 @@ class ClassifyWidget(QWidget):
         self.apply_button.menu().addAction("A saved model…").triggered.connect(self._ask_for_model)
         self.folder_button = button("Run on folder…", "Give many images the same classes.", self.show_folder_dialog)
 
-        body = QWidget()
-        self._body = QVBoxLayout(body)
-        self._body.setContentsMargins(0, 0, 0, 0)
-        self._body.setSpacing(4)
-        self._body.addWidget(self.inputs)
-        self._body.addWidget(self.hint, 1)
-        self.hint.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.scroll_area = QScrollArea()
-        self.scroll_area.setWidgetResizable(True)
-        self.scroll_area.setFrameShape(QFrame.Shape.NoFrame)
-        self.scroll_area.setWidget(body)
+        self.stages = Stages(column(self.inputs, self.hint))
+        self._docking = QTimer(self)
+        self._docking.setSingleShot(True)
+        self._docking.timeout.connect(self._share_side)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(6, 4, 6, 4)
         layout.setSpacing(4)
@@ -94,7 +90,7 @@ class ClassifyWidget(QWidget):
         layout.addWidget(row(self.open_button, self.apply_button, self.folder_button))
         layout.addWidget(self.opener)
         layout.addWidget(self.status)
-        layout.addWidget(self.scroll_area, 1)
+        layout.addWidget(self.stages)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
         self.opener.opened.connect(self._add_images)
@@ -115,6 +111,11 @@ class ClassifyWidget(QWidget):
     def sizeHint(self) -> QSize:
         """Ask for the width at which nothing is clipped."""
         return QSize(_WIDTH, super().sizeHint().height())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """Look for the other panel, whose opening takes room from this one."""
+        self._docking.start(0)
+        super().resizeEvent(event)
 
     def changeEvent(self, event: QEvent) -> None:
         """Stop all work when the dock is closed, of which the loss of its parent is the only sign."""
@@ -139,12 +140,11 @@ class ClassifyWidget(QWidget):
         if self._results is None:
             from napari_flock.plugin.classify.results import ResultPanel
 
-            self._results = ResultPanel(self._viewer, self.worker, self.status)
+            self._results = ResultPanel(self._viewer, self.worker, self.status, self.stages)
             self._viewer.dims.events.point.connect(self._on_point)
             self._results.hide()
-            self._results.refit_asked.connect(self._refit)
-            self._body.addWidget(self._results, 1)
-            self.layout().addWidget(self._results.outputs)
+            self._results.count.refit_asked.connect(self._refit)
+            self.layout().addWidget(self._results, 1)
         return self._results
 
     @property
@@ -180,6 +180,9 @@ class ClassifyWidget(QWidget):
         self._folder_dialog.show()
         self._folder_dialog.raise_()
         return self._folder_dialog
+
+    def _share_side(self) -> None:
+        tab_with_other_panel(self)
 
     def _start_warming(self) -> None:
         self.warmer.start(_warm_up, lambda _: self.results)
@@ -263,6 +266,7 @@ class ClassifyWidget(QWidget):
             else:
                 layer.visible = False
         self._attach(session.add_layer(self._viewer))
+        self.stages.go_to(CLASSES)
 
     def _add_images(self, layers: Sequence[LayerData]) -> None:
         """Add one layer on each turn of the event loop: napari takes a moment over each."""
@@ -316,7 +320,10 @@ class ClassifyWidget(QWidget):
     def _on_layers_changed(self) -> None:
         if self._is_closed:
             return
+        chosen = self.inputs.images.value
         self.inputs.reset_choices()
+        if chosen != self.inputs.images.value:
+            self.stages.go_to(IMAGE)
         for layer in self._viewer.layers:
             if isinstance(layer, Image | Labels):
                 layer.events.data.connect(self._on_data_replaced)  # napari connects a callback only once.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qtpy.QtWidgets import QComboBox, QFormLayout, QHBoxLayout, QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox, QFormLayout, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from napari_flock.plugin.qt.worker import plain_tooltip
 
@@ -29,6 +29,19 @@ def row(*widgets: Any, stretch: Any = None, inside: QWidget | None = None) -> QW
     stretched = stretch if isinstance(stretch, tuple) else (stretch,)
     for widget in widgets:
         layout.addWidget(getattr(widget, "native", widget), int(any(widget is other for other in stretched)))
+    return made
+
+
+def column(*widgets: QWidget, stretch: QWidget | None = None, inside: QWidget | None = None) -> QWidget:
+    """Return widgets one under the other, in a new widget or ``inside`` one. Spare room is left at the end."""
+    made = QWidget() if inside is None else inside
+    layout = QVBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(3)
+    for widget in widgets:
+        layout.addWidget(widget, int(widget is stretch))
+    if stretch is None:
+        layout.addStretch()
     return made
 
 
