@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from napari_flock.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from napari_flock.analysis.accuracy import assess as assess
+    from napari_flock.analysis.changes import change as change
+    from napari_flock.analysis.objects.finding import find_objects as find_objects
     from napari_flock.annotation.annotator import Annotator as Annotator
     from napari_flock.clustering.dcpso import DCPSO as DCPSO
     from napari_flock.clustering.fixed_count import FixedCountPSO as FixedCountPSO
@@ -46,11 +49,14 @@ _MODULES = {
     "PixelModel": "pixels.classification",
     "Session": "pixels.editing.session",
     "Settings": "pixels.settings",
+    "assess": "analysis.accuracy",
+    "change": "analysis.changes",
     "classify": "pixels.classification",
     "crop_objects": "workflows.crops",
     "cut_tiles": "workflows.crops",
     "find_inputs": "workflows.inputs.finding",
     "is_label_file": "io.labels.label_reading",
+    "find_objects": "analysis.objects.finding",
     "label_accuracy": "pixels.synthetic",
     "labels_from_crops": "workflows.crops",
     "read_image": "io.reading",

@@ -10,16 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from napari_flock.analysis.class_map import ClassMap
+from napari_flock.analysis.objects.finding import Objects, find_objects
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
 from napari_flock.io.bands.usable import without_unusable
-from napari_flock.io.image.record import UNSET, Unset, as_record
+from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record
+from napari_flock.io.sources import opened_for
 from napari_flock.pixels.apply.labelled import LabelledImage
 from napari_flock.pixels.apply.preparing import prepare_for
 from napari_flock.pixels.fit.pooling import Pool, PoolMember, member_at
 from napari_flock.pixels.fit.splitting import halves_of
 from napari_flock.pixels.match.standard import Standard
+from napari_flock.pixels.methods import methods_text
 from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.model.model_file import MOST_BYTES, decode, encode, text_of_format_1
 from napari_flock.pixels.prepare.preparation import prepare
@@ -189,3 +193,21 @@ class Classification(LabelledImage[PixelModel]):
     model : PixelModel
         The classes, to edit, save or apply to other images.
     """
+
+    @property
+    def class_map(self) -> ClassMap:
+        """The labels with their names and grid, as `assess`, `change` and `find_objects` take them."""
+        model, record = self.model, self.record
+        names, colors = (dict(enumerate(each, 1)) for each in (model.names, model.colors))
+        grid = ImageRecord(self.labels, record.pixel_axes, geometry=record.geometry, sources=opened_for(record))
+        found_by = model.found.partitions[model.count].means.tobytes(), model.n_clusters, len(model.edits)
+        return ClassMap(grid, names, colors, found_by, image=record)
+
+    @property
+    def methods(self) -> str:
+        """What was done and what every "auto" decided, in a few plain sentences, with the works to cite."""
+        return methods_text(self)
+
+    def objects(self, classes: int | str | Sequence[int | str], **options: Any) -> Objects:
+        """Return the objects of a class, given by number or name, with touching ones split; see `find_objects`."""
+        return find_objects(self, classes, **options)

@@ -104,8 +104,8 @@ def read_labels(
     else:
         stored = open_file(path, None, indexed=True)
         key = _key(path, notes)
-        record = _whole_numbers(_without_channels(stored, like, axes, is_named=bool(key.names)))
-        record = record if like is None else _on_grid_of(like, record, notes)
+        record = whole_numbers(_without_channels(stored, like, axes, is_named=bool(key.names)))
+        record = record if like is None else on_grid_of(like, record, notes)
         if not _NO_CLASS.fullmatch(key.names.get(0, "0")):
             notes.append(f"{path.name} calls 0 “{key.names[0]}”. Here 0 is no class; renumber it to use it.")
     if like is not None:
@@ -175,7 +175,7 @@ def _without_channels(
     return with_axes(record, record.axes.replace("C", free[0]))
 
 
-def _whole_numbers(record: ImageRecord) -> ImageRecord:
+def whole_numbers(record: ImageRecord) -> ImageRecord:
     """Return the labels as unsigned numbers, however a program has stored them, with 0 for nodata."""
     stored, plain = np.dtype(record.data.dtype), ImageRecord(record.data, record.axes, geometry=record.geometry)
     plain = replace(plain, kind=record.kind, path=record.path)
@@ -204,7 +204,7 @@ def _rounded(record: ImageRecord, window: Window) -> np.ndarray:
     return np.asarray(whole)
 
 
-def _on_grid_of(like: ImageRecord, record: ImageRecord, notes: list[str]) -> ImageRecord:
+def on_grid_of(like: ImageRecord, record: ImageRecord, notes: list[str]) -> ImageRecord:
     """Give each pixel of the image the label under its centre, or 0 where the labels do not reach."""
     name, wanted = record.path.name if record.path else "The file", like.pixel_axes
     if like.geometry.scanner is not None:

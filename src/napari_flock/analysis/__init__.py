@@ -1,0 +1,1 @@
+"""From labels to answers: objects, accuracy and change."""

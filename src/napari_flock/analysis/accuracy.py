@@ -1,0 +1,215 @@
+"""How right a map is, against a reference."""
+
+import threading
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from napari_flock.analysis.class_map import ClassMap, as_class_map, held_if_small
+from napari_flock.analysis.crossing import crossed, matching, overlaps_of, recoded
+from napari_flock.errors import InputError
+from napari_flock.execution import Job, Progress
+from napari_flock.io.image.lazy import Derived
+from napari_flock.io.image.record import Window, load
+from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES
+
+_BACKGROUND = "Background"
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """The accuracy of a map.
+
+    Attributes
+    ----------
+    confusion : DataFrame
+        Pixels, with a row for each class in the reference and a column for each as it was mapped, by class number.
+    names : dict of int to str
+        The name of each of those classes.
+    matches : dict of int to int
+        For each class of the map, the class that it was scored as.
+    matched_by : str
+        "name", "code" or "overlap", or "name and" one of the others.
+    notes : tuple of str
+        How classes were matched and which pixels were left out, in plain sentences.
+    """
+
+    confusion: pd.DataFrame
+    names: dict[int, str]
+    matches: dict[int, int]
+    matched_by: str
+    notes: tuple[str, ...]
+    _wrong: ClassMap
+
+    def __repr__(self) -> str:
+        return f"Assessment(overall={self.overall:.4f}, pixels={self.pixels}, matched_by={self.matched_by!r})"
+
+    @property
+    def pixels(self) -> int:
+        """The number of pixels that were scored."""
+        return int(self.confusion.to_numpy().sum())
+
+    @property
+    def overall(self) -> float:
+        """The share of them that are right."""
+        return float(np.trace(self.confusion) / self.pixels)
+
+    @property
+    def kappa(self) -> float:
+        """Cohen's kappa; NaN if both maps have one and the same class."""
+        shares = self.confusion.to_numpy() / self.pixels
+        chance = float(shares.sum(axis=0) @ shares.sum(axis=1))
+        return (self.overall - chance) / (1 - chance) if chance < 1 else np.nan
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each class: precision (user's accuracy), recall (producer's accuracy), Dice (F1) and IoU.
+
+        A share of no pixels is NaN.
+        """
+        counts = self.confusion.to_numpy()
+        right, true, mapped = pd.Series(counts.diagonal()), counts.sum(axis=1), counts.sum(axis=0)
+        return pd.DataFrame(
+            {
+                "class": list(self.names),
+                "name": list(self.names.values()),
+                "reference_pixels": true,
+                "mapped_pixels": mapped,
+                "precision": right / mapped,
+                "users_accuracy": right / mapped,
+                "recall": right / true,
+                "producers_accuracy": right / true,
+                "dice": 2 * right / (true + mapped),
+                "iou": right / (true + mapped - right),
+            }
+        )
+
+    @property
+    def full_table(self) -> pd.DataFrame:
+        """All of it in one table: `table`, the overall figures, and each class's row of the confusion matrix."""
+        table = self.table.assign(overall_accuracy=self.overall, kappa=self.kappa, matched_by=self.matched_by)
+        columns = [f"mapped_as_{code}_{name}" for code, name in self.names.items()]
+        return table.join(pd.DataFrame(self.confusion.to_numpy(), columns=columns))
+
+    @cached_property
+    def disagreement(self) -> ClassMap:
+        """The pixels that are wrong, each with the class that the reference gives it; 0 elsewhere."""
+        return self._wrong.with_labels(held_if_small(self._wrong.record.data))
+
+    def summary(self) -> str:
+        """Return the overall figures and the notes as plain text."""
+        figures = f"Overall accuracy {self.overall:.1%} (kappa {self.kappa:.3f}) on {self.pixels:,} pixels."
+        return " ".join([figures, *self.notes])
+
+
+def assess(
+    labels: Any,
+    reference: Any,
+    *,
+    match: str = "auto",
+    field: str | None = None,
+    background: bool | None = None,
+    examples: Any = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+    scheduler: Any = None,
+) -> Assessment:
+    """Compare labels with a reference, over the pixels that have a class in both.
+
+    Parameters
+    ----------
+    labels : Classification, array, LabelImage or path
+    reference : array, LabelImage or path
+        0 is unknown. A file may be on another grid, or hold polygons or points.
+    match : {"auto", "name", "code", "overlap"}
+        Which class is which. Auto goes by name, and then by code; but classes that were found go by overlap.
+    field : str, optional
+        The field of a file of shapes that has their class.
+    background : bool, optional
+        Whether 0 is a class, as around lesions. By default it is where the reference is a raster of one class.
+    examples : array, LabelImage or path, optional
+        The pixels that taught the model, which are not scored. A result knows its own.
+    progress, cancel, scheduler
+        As for `classify`.
+    """
+    own = as_class_map(labels)
+    truth = as_class_map(reference, own, field=field)
+    taught = own.taught if examples is None else as_class_map(examples, own, field=field).record.data
+    pairs = crossed(own.record, truth.record, taught, Job(progress, cancel, scheduler))
+    codes, other_codes = (sorted({0, *pairs[side]}) for side in ("first", "second"))
+    notes, path = [*own.notes, *truth.notes], truth.record.path
+    if background is None and len(other_codes) == 2:
+        background = path is None or path.suffix.lower() not in POLYGON_SUFFIXES
+        notes.append(
+            "The reference has one class, so its other pixels are scored as background."
+            if background
+            else "The reference has one class, so only recall is measured, unless the rest is taken as background."
+        )
+    has_both = (pairs["first"] > 0) & (pairs["second"] > 0)
+    counts = pairs[has_both | bool(background)]
+    if (scored := counts[~counts["skipped"]]).empty or len(other_codes) == 1:
+        raise InputError(_nothing_to_score(pairs, has_both))
+
+    # A file of found classes says so only by their names.
+    are_found = own.found_by is not None or (own.record.path is not None and len(own.given_names) < len(own.names))
+    is_one_of_many = bool(background) and len(other_codes) == 2 < len(codes)
+    overlaps = overlaps_of(scored[scored["first"] > 0], "first", "second")
+    matched = matching(own, truth, overlaps, match, by_overlap=are_found or is_one_of_many)
+    to, names = {0: 0} | matched.pairs, {0: _BACKGROUND} | {code: truth.name(code) for code in other_codes[1:]}
+    for code in overlaps.index:
+        if code not in to:  # The reference does not have this class.
+            to[code] = 0 if background else max(*codes, *other_codes, *truth.names, *to.values()) + 1
+        names.setdefault(to[code], truth.names.get(to[code], own.name(code)))
+    scored = scored.assign(first=scored["first"].map(to))
+    classes = sorted({*scored["first"], *scored["second"]})
+    confusion = overlaps_of(scored, "second", "first").reindex(index=classes, columns=classes, fill_value=0)
+
+    notes.append(matched.note)
+    if "overlap" in matched.basis:
+        notes.append("That uses the reference, so the score is somewhat optimistic.")
+    if count := counts.loc[counts["skipped"], "pixels"].sum():
+        notes.append(f"{count:,} pixels that taught the model are left out.")
+    if not background and (count := pairs.query("first == 0 and second > 0 and not skipped")["pixels"].sum()):
+        share = np.trace(confusion) / (scored["pixels"].sum() + count)
+        notes.append(
+            f"{count:,} reference pixels have no label and are left out; as errors they would give {share:.1%}."
+        )
+    return Assessment(
+        confusion.rename_axis(index="reference", columns="mapped"),
+        {code: names[code] for code in classes},
+        {code: to[code] for code in overlaps.index},
+        matched.basis,
+        tuple(notes),
+        _disagreement(replace(own, taught=taught), truth, codes, other_codes, to, bool(background)),
+    )
+
+
+def _nothing_to_score(pairs: pd.DataFrame, has_both: pd.Series) -> str:
+    if not pairs["second"].any():
+        return "The reference has no class anywhere on this image: it is all 0, which stands for unknown."
+    if not has_both.any():
+        return "The reference does not overlap the labels: it lies only on pixels that have no class."
+    return "Every pixel of the reference taught the model. Give a reference that was not used as examples."
+
+
+def _disagreement(
+    own: ClassMap, truth: ClassMap, codes: list[int], other_codes: list[int], to: dict[int, int], background: bool
+) -> ClassMap:
+    shown = np.array([(other_codes[-1] + 1) * background, *other_codes[1:]])
+    lookup = np.not_equal.outer([to.get(code, -1) for code in codes], other_codes) * shown
+    lookup[0] *= background
+    lookup = lookup.astype(np.min_scalar_type(shown.max()))
+    wrong = Derived(own.record.shape, partial(_wrong, own, truth, codes, other_codes, lookup), lookup.dtype)
+    names = {code: truth.name(code) for code in other_codes[1:]} | ({int(shown[0]): _BACKGROUND} if background else {})
+    record = replace(own.record, data=wrong, levels=(), sources=[*own.record.sources, *truth.record.sources])
+    return ClassMap(record, {code: f"Should be {name}" for code, name in names.items()})
+
+
+def _wrong(
+    own: ClassMap, truth: ClassMap, codes: list[int], other_codes: list[int], lookup: np.ndarray, window: Window
+) -> np.ndarray:
+    wrong = lookup[recoded(load(own.record.data[window]), codes), recoded(load(truth.record.data[window]), other_codes)]
+    return np.asarray(wrong if own.taught is None else wrong * (load(own.taught[window]) == 0))

@@ -1,0 +1,144 @@
+"""The one record in which labels come to be analysed, whether from a result, a file or an array."""
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from napari_flock.errors import InputError
+from napari_flock.io.image.areas import Areas
+from napari_flock.io.image.record import ImageRecord, Window, as_record
+from napari_flock.io.labels.label_reading import LabelImage, on_grid_of, read_labels, whole_numbers
+
+MOST_BYTES_HELD = 2**29
+"""A map that is made here is a NumPy array up to this size, and beyond it is worked out where it is read."""
+
+_PLANE_EDGE, _VOLUME_EDGE = 1024, 128
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMap:
+    """Labels with what is known about their classes.
+
+    Attributes
+    ----------
+    record : ImageRecord
+        The labels on their grid, with no channel axis. 0 is no class.
+    names, colors : dict of int to str
+        Of the classes for which they are known.
+    found_by : object, optional
+        What found the classes with no help, so that their numbers mean nothing by themselves. It is equal for two
+        maps whose numbers mean the same.
+    taught : array-like, optional
+        Not 0 at the pixels that taught the model.
+    image : ImageRecord, optional
+        The image that was classified.
+    notes : tuple of str
+        What reading decided or left out.
+    """
+
+    record: ImageRecord
+    names: dict[int, str] = field(default_factory=dict)
+    colors: dict[int, str] = field(default_factory=dict)
+    found_by: object = None
+    taught: Any = None
+    image: ImageRecord | None = None
+    notes: tuple[str, ...] = ()
+
+    def name(self, code: int) -> str:
+        """Return what a class is called."""
+        return self.names.get(code, f"Class {code}")
+
+    @property
+    def given_names(self) -> dict[int, str]:
+        """The names that say more than a number, as they are compared."""
+        named = {code: name for code, name in self.names.items() if not re.fullmatch(r"(Class )?\d+", name)}
+        return {code: comparable(name) for code, name in named.items()}
+
+    def codes_of(self, classes: int | str | Sequence[int | str]) -> list[int]:
+        """Return the numbers of classes that are given by number or by name."""
+        codes: list[int] = []
+        for each in [classes] if isinstance(classes, str) or np.ndim(classes) == 0 else classes:  # type: ignore[union-attr]
+            text = comparable(str(each))
+            named = [code for code, name in self.names.items() if isinstance(each, str) and comparable(name) == text]
+            if not named and not (text.isdecimal() and int(text) > 0 and (not self.names or int(text) in self.names)):
+                known = ", ".join(f"{code} ({name})" for code, name in self.names.items()) or "numbered from 1"
+                raise InputError(f"There is no class “{each}”; the classes are {known}.")
+            codes += named or [int(text)]
+        if not codes:
+            raise InputError("Choose at least one class.")
+        return sorted(set(codes))
+
+    def with_labels(self, labels: Any) -> "ClassMap":
+        """Return the same classes with other labels, such as painted ones; the map itself for None."""
+        if labels is not None and tuple(labels.shape) != self.record.shape:
+            raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image has {self.record.shape}.")
+        return self if labels is None else replace(self, record=replace(self.record, data=labels, levels=()))
+
+
+def comparable(name: str) -> str:
+    """Return a class's name without what people vary: letter case, and the marks between words."""
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name.strip()).casefold()
+
+
+def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None = None) -> ClassMap:
+    """Return a result, a `LabelImage`, a path or an array as a `ClassMap`, on the grid of ``like`` if that is given.
+
+    ``field`` is as for `read_labels`.
+    """
+    if isinstance(labels, str | os.PathLike):
+        grid, known = (like.record, like.names) if like else (None, None)
+        return as_class_map(read_labels(labels, grid, field=field, names=known))
+    found = getattr(labels, "class_map", labels)
+    if isinstance(found, LabelImage):
+        found = ClassMap(found.record, found.names, found.colors, notes=found.notes)
+    elif not isinstance(found, ClassMap):
+        record = as_record(labels, channel_axis=None)
+        if "C" in record.axes:
+            raise InputError(f"{record.path or 'The image'} has channels, so it is no label image. Classify it first.")
+        if like is not None and not isinstance(labels, ImageRecord):
+            if record.shape != like.record.shape:
+                raise InputError(f"Labels of shape {like.record.shape} cannot be compared with ones of {record.shape}.")
+            record = ImageRecord(record.data, like.record.axes, geometry=like.record.geometry)
+        found = ClassMap(whole_numbers(record))
+    if like is None or (found.record.geometry is like.record.geometry and found.record.shape == like.record.shape):
+        return found
+    notes = list(found.notes)
+    return replace(found, record=on_grid_of(like.record, found.record, notes), notes=tuple(notes))
+
+
+def windows(record: ImageRecord, edges: Sequence[int] | None = None) -> list[Window]:
+    """Return blocks that cover an image row by row. Their ``edges`` are by default one frame of a few megapixels."""
+    if edges is None:
+        edge = _VOLUME_EDGE if len(record.pixel_axes.replace("T", "")) == 3 else _PLANE_EDGE
+        edges = [1 if axis == "T" else edge for axis in record.pixel_axes]
+    cuts = (
+        [slice(at, min(at + edge, size)) for at in range(0, size, edge)]
+        for size, edge in zip(record.shape, edges, strict=True)
+    )
+    return list(itertools.product(*cuts))
+
+
+def size_column(record: ImageRecord) -> str | None:
+    """Return the name of a table's column of real sizes, such as ``area_ha``; None if pixels have no known size."""
+    unit = record.geometry.pixel_measure()[1]
+    return None if unit == "pixels" else f"{'volume' if 'Z' in record.axes else 'area'}_{unit}"
+
+
+def pixel_sizes(record: ImageRecord, window: Window) -> float | np.ndarray:
+    """Return the size of the pixels of a window, in the unit of `size_column`: one number, or one for each."""
+    if record.geometry.map is None or not isinstance(areas := record.geometry.map.areas, Areas):
+        return float(record.geometry.pixel_measure()[0])
+    shape, plane = [part.stop - part.start for part in window], [record.pixel_axes.index(axis) for axis in "YX"]
+    sizes = areas.within(*(np.arange(window[at].start, window[at].stop) for at in plane)) / 1e4
+    return np.broadcast_to(np.moveaxis(sizes.reshape(sizes.shape + (1,) * (len(shape) - 2)), (0, 1), plane), shape)
+
+
+def held_if_small(array: Any) -> Any:
+    """Return a lazy array as a NumPy array if it is at most `MOST_BYTES_HELD`."""
+    return np.asarray(array) if math.prod(array.shape) * array.dtype.itemsize <= MOST_BYTES_HELD else array

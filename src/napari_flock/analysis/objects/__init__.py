@@ -1,0 +1,1 @@
+"""Turning a class into objects, and measuring them."""
