@@ -72,6 +72,11 @@ class MatchTrial:
     disorder: float
 
     @property
+    def is_wholly_alike(self) -> bool:
+        """Whether the image has the model's classes, in about their usual shares."""
+        return self.unlikeness + self.surprise < _WHOLLY_ALIKE
+
+    @property
     def cost(self) -> float:
         """What the best match has least of. A crowded field is very unlike a sparse one, so unlikeness tapers."""
         return float(np.log1p(max(self.unlikeness, 0))) / 2 + self.disorder + _RARITY * self.surprise
@@ -130,7 +135,7 @@ class Matcher:
     ) -> MatchTrial:
         """Let an image's own values break the tie, for one that lacks some classes may be read in several ways."""
         low, high = self.reference.ends
-        if best.unlikeness + best.surprise < _WHOLLY_ALIKE and not is_doubtful:
+        if best.is_wholly_alike and not is_doubtful:
             return best
         if (np.abs(probe.quartiles[1] * plain.gain - (low + high) / 2) > high - low).any():
             return best

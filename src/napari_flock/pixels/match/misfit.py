@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flock.pixels.match.matching import Matcher, MatchTrial
-from napari_flock.pixels.match.profile import Probe, Profile, members_of
+from napari_flock.pixels.match.matching import Matcher, MatchTrial, Reference
+from napari_flock.pixels.match.profile import Probe, Profile, members_of, ratio
+from napari_flock.pixels.prepare.gains import ScaleMatch
 
 _UNLIKE = 1.0  # In nats a feature: as if every class lay 1.4 standard deviations off in each.
 _STRAYED = 0.09  # T1 brains of other scanners stray by up to 0.06, and a whole head by 0.13.
 _RESHAPED = 0.35  # The share of such brains that is another tissue is up to 0.25, and of a FLAIR 0.4 or more.
 _NEXT_TO_NONE = 0.001  # One nucleus in a field is twice this.
 _USUALLY = 0.02  # The least that the model's lesser classes must hold for their absence to mean anything.
+STRETCHED = 0.75
+"""The `stretch` of whole T1 brains of other scanners is at most 0.03, and of white matter alone 0.9 or more."""
 
 
 @dataclass(frozen=True)
@@ -62,3 +65,18 @@ def misfit_of(trial: MatchTrial, usual: Profile, strayed: np.ndarray | None, *, 
         )
     worst = max(found, key=lambda misfit: misfit.value)
     return Misfit(max(float(worst.value), 0.0), worst.reason)
+
+
+def stretch(match: ScaleMatch, reference: Reference) -> float:
+    """Return how far below the model's zero a match puts the image's, in spans of the model's values."""
+    spans = np.ptp(reference.ends, axis=0)
+    return float(np.mean(-match.offset * ratio(np.ones_like(spans), spans)))
+
+
+def misfit_of_a_part(match: ScaleMatch, reference: Reference) -> Misfit:
+    """Return how far a body's values had to be pulled apart, beyond what another gain explains."""
+    return Misfit(
+        max(stretch(match, reference), 0.0) / STRETCHED,
+        "Its values differ far less than the model's, so one tissue may have been stretched over all the classes. "
+        "Check its mask: label the whole, then measure the part.",
+    )

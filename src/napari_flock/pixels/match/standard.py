@@ -8,13 +8,15 @@ from napari_flock.execution import Job, one_blas_thread
 from napari_flock.pixels.classes.found import FoundClasses
 from napari_flock.pixels.match.ground import Ground, Place
 from napari_flock.pixels.match.matching import Matcher, Reference
-from napari_flock.pixels.match.misfit import Misfit, layout, misfit_of
+from napari_flock.pixels.match.misfit import STRETCHED, Misfit, layout, misfit_of, misfit_of_a_part, stretch
 from napari_flock.pixels.match.profile import Probe
 from napari_flock.pixels.prepare.gains import ScaleMatch
-from napari_flock.pixels.prepare.preparation import PreparedImage
+from napari_flock.pixels.prepare.preparation import PreparedImage, prepare
 from napari_flock.pixels.prepare.sampling import Sample
+from napari_flock.pixels.settings import Settings
 
 _SAME = 1e-6  # Of the span of the model's values: no more than rounding.
+_NARROWER = 1.5  # Grey or white matter alone asks for 2.4 times the gain of its brain, or more.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class Standard:
         place = Place.of(image.record)
         with one_blas_thread:
             if not image.frames or self.scaling == "fixed":
-                return replace(image, match=self.match(image.shaded, place, found))
+                return self._or_as_a_part(replace(image, match=self.match(image.shaded, place, found)), found, job)
             matches = []
             for done, sample in enumerate(image.frames.values()):
                 job.report(done / len(image.frames), "Matching frames")
@@ -76,9 +78,35 @@ class Standard:
         bases = [match.basis for match in matches if match.basis != "nothing"] or ["nothing"]
         return replace(image, match=ScaleMatch(gain, offset, max(bases, key=bases.count)))
 
+    def _or_as_a_part(self, image: PreparedImage, found: FoundClasses, job: Job) -> PreparedImage:
+        """Return a masked image with the match of all of it, if its own stretches a few classes over all.
+
+        Within a mask, one tissue looks much like all of them at a lower contrast. What lies outside tells which it is.
+        """
+        own = stretch(image.match, self.reference)
+        if image.record.valid is None or image.match.basis != "classes" or own < STRETCHED / 3:
+            return image
+        settings = Settings(background=self.background, shading="off" if image.shading is None else "on")
+        whole = prepare(replace(image.record, valid=None), settings, job)
+        whole = replace(whole, match=self.match(whole.shaded, None, found))
+        is_narrower = np.median(image.match.gain / whole.match.gain) > _NARROWER
+        if is_narrower and abs(stretch(whole.match, self.reference)) < own:
+            trial = self.matcher(found).trial(Probe.of(whole.shaded), whole.match)
+            if trial.is_wholly_alike and self.misfit(whole, found).value <= 1:
+                return replace(image, shading=whole.shading, match=whole.match)
+        return image
+
     def misfit(self, image: PreparedImage, found: FoundClasses) -> Misfit:
         """Return how badly the classes suit a matched image."""
-        matcher, probe = self.matcher(found), Probe.of(image.corrected)
+        misfit = self.misfit_of(image.corrected, found)
+        # Only an MRI's zero means no signal, and only if the model's values do not reach below it.
+        if self.layout is None or image.sample.valid_share == 1 or (self.reference.ends[0] < 0).any():
+            return misfit
+        return max(misfit, misfit_of_a_part(image.match, self.reference), key=lambda each: each.value)
+
+    def misfit_of(self, sample: Sample, found: FoundClasses) -> Misfit:
+        """Return how badly the classes suit a sample that is on their scale."""
+        matcher, probe = self.matcher(found), Probe.of(sample)
         trial = matcher.trial(probe, ScaleMatch.none(len(probe.values)))
         strayed = None if self.layout is None or len(probe.positions) != 3 else layout(probe, matcher) - self.layout
         return misfit_of(trial, self.reference.profile, strayed, is_fixed=self.scaling == "fixed")
