@@ -254,3 +254,48 @@ def test_labelling_the_surround_after_all_moves_no_class(brain, tissues):
     result = tissues.with_model(tissues.model.with_settings(background="keep"))
     assert result.labels.all()
     assert (result.labels == tissues.labels)[brain > 0].mean() > 0.98
+
+
+def with_skull(brain):
+    depth = ndimage.distance_transform_edt(np.pad(brain, 8) == 0)
+    scalp = np.select([depth == 0, depth < 4, depth < 8], [0, 20, 330])
+    return np.pad(brain, 8) + scalp * np.random.default_rng(0).uniform(0.5, 1.5, scalp.shape)
+
+
+@pytest.mark.parametrize("kind", ["head", "negative", "bands", "cloud"])
+def test_one_faulty_image_does_not_decide_the_classes(brain, kind):
+    axis = -1 if kind in ("bands", "cloud") else None
+    if kind == "head":
+        sound, faulty = [brain, 255 * (brain / 255) ** 1.2, 3 * brain[::-1]], with_skull(brain)
+    elif kind == "negative":
+        sound, faulty = [field(seed)[0] for seed in range(3)], 255 - field(3)[0]
+    else:
+        sound = [land(seed)[0] for seed in range(3)]
+        faulty = land(3)[0][..., ::-1] if kind == "bands" else np.random.default_rng(0).normal(240, 3, LAND.shape)
+    without, among = (PixelModel.fit(images, channel_axis=axis) for images in (sound, [faulty, *sound]))
+    for image in sound:
+        expected, result = (model.apply(image, channel_axis=axis) for model in (without, among))
+        assert (result.labels == expected.labels)[expected.labels > 0].mean() > 0.95
+        assert not result.poor_fit
+    if kind != "negative":  # Its values are those of a well that is full of cells.
+        assert among.apply(faulty, channel_axis=axis).poor_fit
+
+
+def test_a_cover_that_only_one_image_has_is_still_a_class():
+    scenes = [land(seed) for seed in range(4)]
+    masks = [(truth > 1) | (at == 0) for at, (_, truth) in enumerate(scenes)]
+    model = PixelModel.fit([image for image, _ in scenes], masks=masks, channel_axis=-1)
+    assert (model.apply(scenes[0][0], channel_axis=-1).labels == scenes[0][1]).mean() > 0.99
+
+
+@pytest.mark.parametrize("tissue", [2, 3])
+def test_a_mask_of_one_tissue_is_not_stretched_over_all(brain, tissues, tissue):
+    inside = tissues.labels == tissue
+    assert (tissues.model.apply(3 * brain, mask=inside).labels[inside] == tissue).mean() > 0.9
+    assert tissues.model.apply(3 * brain * inside).poor_fit
+
+
+def test_a_model_of_one_tissue_still_divides_it(brain, tissues):
+    inside = tissues.labels == 3
+    own = classify(brain, mask=inside, n_clusters=2)
+    assert (own.model.apply(1.5 * brain + 40, mask=inside).labels == own.labels)[inside].mean() > 0.95

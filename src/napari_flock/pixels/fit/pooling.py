@@ -12,7 +12,8 @@ from napari_flock.execution import Job
 from napari_flock.io.bands.usable import without_unusable
 from napari_flock.io.image.record import as_record
 from napari_flock.pixels.classes.legend import completed
-from napari_flock.pixels.fit.sharing import MOST_COMPARED, Excerpt, share_classes, spread
+from napari_flock.pixels.fit.majority import classes_of_the_majority
+from napari_flock.pixels.fit.sharing import MOST_COMPARED, Excerpt, spread
 from napari_flock.pixels.match.ground import Place
 from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.prepare.channels import Channels
@@ -89,7 +90,7 @@ class Pool:
         """Return the model of the classes that the images share."""
         if not self._excerpts:
             raise InputError("None of the images can be used, so there is nothing to fit on.")
-        shared = share_classes(self._excerpts, self.settings, job)
+        shared = classes_of_the_majority(self._excerpts, self.settings, job)
         return model_type(
             settings=self.settings,
             channels=self.channels,
