@@ -1,5 +1,6 @@
 """Gaussian clusters with their own shapes, fitted by EM from a given partition."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -55,12 +56,11 @@ class Mixture:
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, np.ndarray]:
-        whitening = np.linalg.inv(np.linalg.cholesky(self.covariances))
-        bases = -np.log(self.shares) - np.log(whitening.diagonal(axis1=1, axis2=2)).sum(axis=1)
         matrices = np.zeros((*self.means.shape, 1 + MOST_FEATURES), np.float32)
-        matrices[:, :, :1] = -whitening @ self.means[:, :, None]
-        matrices[:, :, 1 : 1 + self.means.shape[1]] = whitening
-        return matrices * np.float32(0.5**0.5), bases.astype(np.float32)
+        bases, room = np.empty(len(self), np.float32), np.empty((2, MOST_FEATURES, MOST_FEATURES))
+        terms = (np.ascontiguousarray(term, np.float64) for term in (self.shares, self.means, self.covariances))
+        _whiten(room, matrices, bases, *terms)
+        return matrices, bases
 
 
 class MixtureFitter:
@@ -75,33 +75,34 @@ class MixtureFitter:
         self.points = np.ascontiguousarray(points, np.float32)
         self.weights = weights / weights.sum()
         self._floor = floor
-        self._rows, self._columns = np.triu_indices(len(points))
+        rows, columns = np.triu_indices(len(points))
         exact = self.points.astype(np.float64)
-        powers = np.vstack([np.ones(len(weights)), exact, exact[self._rows] * exact[self._columns]])
-        self._powers = (powers * self.weights).T
+        self._powers = (np.vstack([np.ones(len(weights)), exact, exact[rows] * exact[columns]]) * self.weights).T
+        self._products = np.empty((len(points), len(points)), np.intp)  # Where each lies among the powers.
+        self._products[rows, columns] = self._products[columns, rows] = 1 + len(points) + np.arange(len(rows))
+        self._weights32 = self.weights.astype(np.float32)
 
     def estimate(self, memberships: np.ndarray, own_shape: float = _OWN_SHAPE) -> Mixture:
         """Return the mixture for the given (K, n_points) memberships."""
         moments = memberships.astype(np.float64) @ self._powers
-        shares, size = moments[:, 0] + 1e-12, len(self.points)
-        moments = moments / shares[:, None]
-        means, own = moments[:, 1 : size + 1], np.empty((len(shares), size, size))
-        own[:, self._rows, self._columns] = own[:, self._columns, self._rows] = moments[:, size + 1 :]
+        shares = moments[:, 0] + 1e-12
+        moments /= shares[:, None]
+        means, own = moments[:, 1 : len(self.points) + 1].copy(), moments.take(self._products, axis=1)
         own -= means[:, :, None] * means[:, None, :]
-        shares = shares / shares.sum()
-        pooled = (shares[:, None, None] * own).sum(axis=0)
-        return Mixture(shares, means, own_shape * own + (1 - own_shape) * pooled + self._floor)
+        shares /= shares.sum()
+        pooled = shares.dot(own.reshape(len(own), -1)).reshape(own.shape[1:])
+        return Mixture(shares, means, own_shape * own + ((1 - own_shape) * pooled + self._floor))
 
     def fit(self, memberships: np.ndarray, steps: int, *, balanced: bool = False) -> tuple[Mixture, np.ndarray]:
         """Run EM from (K, n_points) memberships; return the mixture and its memberships.
 
         ``balanced`` clusters have equal shares and freer shapes, so that a large one cannot swallow its neighbour.
         """
-        for _ in range(steps):
+        for step in range(1, steps + 1):
             mixture = self.estimate(memberships, _OWN_SHAPE_IF_BALANCED if balanced else _OWN_SHAPE)
             mixture = mixture.with_equal_shares() if balanced else mixture
             previous, memberships = memberships, posteriors(mixture.costs(self.points))
-            if np.abs(memberships - previous).sum(axis=0) @ self.weights < _TOLERANCE:
+            if step == steps or np.abs(memberships - previous).dot(self._weights32).sum() < _TOLERANCE:
                 break
         return mixture, memberships
 
@@ -118,6 +119,37 @@ def posteriors(costs: np.ndarray) -> np.ndarray:
 def one_hot(labels: np.ndarray, count: int) -> np.ndarray:
     """Return the (count, n_points) memberships of a hard partition."""
     return (labels == np.arange(count)[:, None]).astype(np.float32)
+
+
+@kernel
+def _whiten(
+    room: np.ndarray,
+    matrices: np.ndarray,
+    bases: np.ndarray,
+    shares: np.ndarray,
+    means: np.ndarray,
+    covariances: np.ndarray,
+) -> None:
+    """Write what `_costs` takes: the inverse of each Cholesky factor. LAPACK's calls cost far more than their sums."""
+    for k in range(len(shares)):
+        base = -math.log(shares[k])
+        for i in range(means.shape[1]):
+            for j in range(i + 1):  # The factor goes into room[0], and its inverse into room[1].
+                rest = covariances[k, i, j]
+                for at in range(j):
+                    rest -= room[0, i, at] * room[0, j, at]
+                room[0, i, j] = math.sqrt(rest) if i == j else rest / room[0, j, j]
+            shift = 0.0
+            for j in range(i + 1):
+                rest = 1.0 if i == j else 0.0
+                for at in range(j, i):
+                    rest -= room[0, i, at] * room[1, at, j]
+                room[1, i, j] = weight = rest / room[0, i, i]
+                matrices[k, i, 1 + j] = np.float32(weight) * np.float32(0.5**0.5)
+                shift -= weight * means[k, j]
+            matrices[k, i, 0] = np.float32(shift) * np.float32(0.5**0.5)
+            base += math.log(room[0, i, i])
+        bases[k] = base
 
 
 @kernel

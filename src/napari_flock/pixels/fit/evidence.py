@@ -62,7 +62,7 @@ def _shapes(partition: Partition) -> dict[str, float]:
 def _separations(mixture: Mixture) -> np.ndarray:
     """Return the (K, K) distances between means, in the two classes' mean deviations along the line between them."""
     steps = mixture.means[:, None] - mixture.means
-    spreads = np.einsum("ijd,ide,ije->ij", steps, mixture.covariances, steps)
+    spreads = (steps @ mixture.covariances * steps).sum(axis=2)
     return (steps**2).sum(axis=2) / np.sqrt((spreads + spreads.T) / 2 + 1e-30)
 
 
@@ -74,7 +74,8 @@ class _Neighbours:
         if not summary.is_spatial:
             around = np.stack([np.roll(pixels, shift, axis=1) for shift in (1, 2)])
         each = np.arange(pixels.shape[1])
-        self._sides = np.hstack([around[2 * (each % (len(around) // 2)) + side, :, each].T for side in (0, 1)])
+        sides = np.hstack([around[2 * (each % (len(around) // 2)) + side, :, each].T for side in (0, 1)])
+        self._sides = np.ascontiguousarray(sides, np.float32)  # Or each partition would copy them.
         products = (around[0::2] * around[1::2]).sum(axis=1).mean(axis=0)
         columns = np.vstack([products, (pixels**2).sum(axis=0), around.mean(axis=0), pixels])
         self._columns = (columns * summary.raw.weights).T
@@ -83,12 +84,10 @@ class _Neighbours:
     def terms(self, partition: Partition) -> dict[str, float]:
         """Return how much structure is left inside the classes, and how far they form patches."""
         fitter, count = partition.summary.raw, len(partition)
-        classes, sums = fitter.estimate(partition.memberships), partition.memberships @ self._columns
+        classes, sums = partition.of_pixels, partition.memberships @ self._columns
         shares, means = classes.shares + 1e-9, partition.mixture.means
         own = shares * (means**2).sum(axis=1)
-        left, scatter = (
-            sums[:, at] - 2 * (linear * means).sum(axis=1) + own for at, linear in enumerate(np.hsplit(sums[:, 2:], 2))
-        )
+        left, scatter = sums[:, :2].T - 2 * (sums[:, 2:].reshape(count, 2, -1) * means[:, None]).sum(axis=2).T + own
         inside, hidden = np.clip(left / np.maximum(scatter, 1e-4 * shares), -1, 1), left / self._structure
 
         before, after = nearest(classes.costs(self._sides))[0].reshape(2, -1)

@@ -50,6 +50,11 @@ class Partition:
         weighted = self.memberships * self.summary.clean.weights.astype(np.float32)
         return weighted @ self.memberships.T / (weighted.sum(axis=1)[:, None] + 1e-12)
 
+    @cached_property
+    def of_pixels(self) -> Mixture:
+        """The Gaussians of the same memberships, on the pixels' own features."""
+        return self.summary.raw.estimate(self.memberships)
+
     def joined(self) -> "Partition":
         """Return the partition with one class fewer: the one that overlaps another most has joined it."""
         gone, kept = np.unravel_index((self.overlaps - 2 * np.eye(len(self))).argmax(), self.overlaps.shape)
@@ -60,8 +65,7 @@ class Partition:
 
     def for_pixels(self) -> Mixture:
         """Return the classes as single pixels show them, the darkest first."""
-        summary = self.summary
-        mixture = summary.raw.estimate(self.memberships)
+        summary, mixture = self.summary, self.of_pixels
         # As in remote sensing's usual classifier, a cover is no less likely for being rare.
         mixture = mixture.with_equal_shares() if summary.is_multispectral or self.is_balanced else mixture
         if not np.bincount(nearest(mixture.costs(summary.raw.points))[0], minlength=len(self)).all():
