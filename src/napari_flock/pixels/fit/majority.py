@@ -16,7 +16,7 @@ from napari_flock.pixels.settings import Settings
 
 _LEAST_IMAGES = 3  # Of two images that differ, neither is the odd one.
 _MOST_TYPICAL = 6  # Enough to show what is usual; each more has to be matched several times.
-_UNSPOILT = 0.8  # The adjusted Rand index from which equally many classes divide the typical images alike.
+_UNSPOILT = 0.9  # The adjusted Rand index of classes that are alike. A negative among three fields can leave 0.8.
 _LEAST_KNOWN = 0.125  # Of an image, in the usual classes. Less is too little to show that it is of their kind.
 _ITS_OWN = 5  # A class with this many times its share in the other images is what one image adds.
 _MOST_CHANNELS = 8  # Of a cube's bands, which mostly repeat each other.
