@@ -10,8 +10,10 @@ from napari_flock.annotation.folder.catalogue import Catalogue
 from napari_flock.annotation.forwarding import Attribute, method
 from napari_flock.annotation.index.index import Index, check_features
 from napari_flock.annotation.index.thumbnails import Thumbnails
+from napari_flock.annotation.project.classing import Classing
 from napari_flock.annotation.project.labelling import Labelling
 from napari_flock.annotation.project.project import PathLike, Project
+from napari_flock.annotation.sorter import Sorter
 from napari_flock.annotation.suggester import Suggester
 
 
@@ -23,6 +25,8 @@ class AnnotatorParts:
     labelling: Labelling
     index: Index
     suggester: Suggester
+    classing: Classing
+    sorter: Sorter
     exporter: Exporter
     importer: Importer
 
@@ -71,9 +75,9 @@ class Annotator:
         opened = Project(folder, project=project, join_channels=join_channels)
         labelling, index = Labelling(opened), Index(opened, features=features, weights=weights)
         suggester = Suggester(labelling, index, scoring=scoring)
-        self.parts = AnnotatorParts(
-            opened, labelling, index, suggester, Exporter(suggester), Importer(labelling, index)
-        )
+        sorter = Sorter(classing := Classing(labelling), suggester.bases)
+        exporter, importer = Exporter(suggester, sorter), Importer(labelling, index)
+        self.parts = AnnotatorParts(opened, labelling, index, suggester, classing, sorter, exporter, importer)
 
     def __enter__(self) -> Self:
         return self
@@ -116,6 +120,7 @@ class Annotator:
     predictions = method("labelling", Labelling.predictions)
     clear_predictions = method("labelling", Labelling.clear_predictions)
     statuses = method("labelling", Labelling.statuses)
+    predicted_scores = method("labelling", Labelling.predicted_scores)
     tally = method("labelling", Labelling.tally)
     is_applied = method("labelling", Labelling.is_applied)
     has_examples = method("labelling", Labelling.has_examples)
@@ -151,6 +156,19 @@ class Annotator:
     audit = method("suggester", Suggester.audit)
     predict = method("suggester", Suggester.predict)
 
+    # Sorting into classes
+    classes = Attribute[list[str]]("classing.classes")
+    classes_with = method("classing", Classing.classes_with)
+    add_classes = method("classing", Classing.add_classes)
+    assign = method("classing", Classing.assign)
+    class_of_each = method("classing", Classing.class_of_each)
+    start_from_groups = method("sorter", Sorter.start_from_groups)
+    propose = method("sorter", Sorter.propose)
+    estimate_mistakes = method("sorter", Sorter.estimate_mistakes)
+    predicted_classes = method("sorter", Sorter.predicted_classes)
+    predict_classes = method("sorter", Sorter.predict_classes)
+    apply_classes = method("sorter", Sorter.apply_classes)
+
     # Out and in
     table = method("exporter", Exporter.table)
     counts = method("exporter", Exporter.counts)
@@ -158,6 +176,8 @@ class Annotator:
     export_counts = method("exporter", Exporter.export_counts)
     export_folders = method("exporter", Exporter.export_folders)
     save_label = method("exporter", Exporter.save_label)
+    save_classes = method("exporter", Exporter.save_classes)
+    export_training_set = method("exporter", Exporter.export_training_set)
     import_csv = method("importer", Importer.import_csv)
     import_subfolders = method("importer", Importer.import_subfolders)
     import_project = method("importer", Importer.import_project)

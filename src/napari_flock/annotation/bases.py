@@ -32,10 +32,10 @@ class Basis:
     is_complete: bool = True
 
     def check_depths(self, name: str, files: np.ndarray, statuses: np.ndarray) -> None:
-        """Refuse to score files of a bit depth that has not been learned."""
+        """Refuse to score files of a bit depth that has not been learned. ``statuses`` may have a row per class."""
         if isinstance(source := self.source, PictureVectors):
             advice = "Mark a yes and a no among them, or mark them all, or move them to a folder of their own."
-            marked = np.flatnonzero((statuses >= Status.NO) & (source.slots >= 0))
+            marked = np.flatnonzero(np.atleast_2d(statuses >= Status.NO).any(axis=0) & (source.slots >= 0))
             source.depths.complete(np.append(files, marked), Job())
             source.depths.check(files, self._depths(source, statuses), name, advice)
 
@@ -50,33 +50,42 @@ class Basis:
         return replace(source.extractor, scale=replace(scale, ranges=ranges)), []
 
     def _depths(self, source: PictureVectors, statuses: np.ndarray) -> set[str]:
-        return source.depths.learned(statuses) | set(source.extractor.scale.ranges if self.saved else ())
+        brought = set(source.extractor.scale.ranges if self.saved else ())
+        return brought.union(*map(source.depths.learned, np.atleast_2d(statuses)))
 
 
 class Bases:
     """Makes each `Basis`, and keeps those of the applied models that were used last."""
 
     def __init__(self, index: Index) -> None:
-        self._index = index
+        self.index = index
         self._applied: dict[str, Basis] = {}
         self._lock = threading.Lock()
 
     def own(self, marked: np.ndarray, *, wait: bool, job: Job) -> Basis | None:
         """Return the folder's rows, with those of the files ``marked``; None if there are none yet."""
-        if wait and not self._index.is_indexed:
-            self._index.update(rescan=False, progress=job.progress, cancel=job.cancel)
-        if (rows := self._index.rows) is None or (snapshot := rows.snapshot(marked)) is None:
+        if wait and not self.index.is_indexed:
+            self.index.update(rescan=False, progress=job.progress, cancel=job.cancel)
+        if (rows := self.index.rows) is None or (snapshot := rows.snapshot(marked)) is None:
             return None
         return Basis(snapshot, rows.source)
 
     def applied(self, key: str, *, wait: bool, job: Job) -> Basis | None:
         """Return the folder as an applied model sees it. Without ``wait``, images that are new since are left out."""
-        index, catalogue = self._index, self._index.project.catalogue
+        index, catalogue = self.index, self.index.project.catalogue
         known = self._applied.get(key)
         if known and known.source.catalogue is catalogue and (known.is_complete or not (wait or index.is_indexed)):
             return known
         saved = SavedLabel.from_bytes(index.project.model(key), weights=index.weights)
-        wait = wait or index.is_indexed
+        if basis := self.of(saved, wait=wait or index.is_indexed, job=job):
+            with self._lock:
+                self._applied.pop(key, None)
+                self._applied = dict([*self._applied.items(), (key, basis)][-_APPLIED_KEPT:])
+        return basis
+
+    def of(self, saved: SavedLabel, *, wait: bool, job: Job) -> Basis | None:
+        """Return the folder as a saved model sees it; None if it has no image that the model can describe."""
+        index, catalogue = self.index, self.index.project.catalogue
         source = index.described_as(saved.name, saved.extractor, saved.columns, job.part(0, 0.9), wait=wait)
         if not len(files := catalogue.shuffled[source.slots[catalogue.shuffled] >= 0]):
             return None
@@ -84,8 +93,4 @@ class Bases:
             space = Space.on(saved.trained.embedding, source.vectors(files), job.part(0.9, 1))
         except DamagedVectors:  # Waiting mends them.
             return None
-        basis = Basis(Snapshot.of(space, files, len(files), len(catalogue)), source, saved, wait)
-        with self._lock:
-            self._applied.pop(key, None)
-            self._applied = dict([*self._applied.items(), (key, basis)][-_APPLIED_KEPT:])
-        return basis
+        return Basis(Snapshot.of(space, files, len(files), len(catalogue)), source, saved, wait)

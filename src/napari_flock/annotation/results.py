@@ -61,3 +61,31 @@ class Scores:
     @cached_property
     def _order(self) -> np.ndarray:
         return np.argsort(-self.values, kind="stable")
+
+
+@dataclass(frozen=True)
+class SortingEstimate:
+    """How many of the images that have no answer would get a wrong class.
+
+    Attributes
+    ----------
+    remaining : int
+        The images that have no answer.
+    wrong : Interval
+        The mistakes to expect among them, with a 95% interval.
+    confusions : list of (str, str, float)
+        Pairs of classes with the mistakes to expect between them, most first.
+    n_drawn : int
+        The randomly drawn images on which the model was checked.
+    """
+
+    remaining: int
+    wrong: Interval
+    confusions: list[tuple[str, str, float]]
+    n_drawn: int
+
+    def __str__(self) -> str:
+        value, low, high = self.wrong
+        text = f"About {value:,.0f} of the other {self.remaining:,} would be wrong (95%: {low:,.0f} to {high:,.0f})."
+        pairs = [f"{first} and {second}" for first, second, count in self.confusions[:2] if count >= 0.5]
+        return text + (f" Most confused: {'; '.join(pairs)}." if pairs else "")

@@ -233,12 +233,14 @@ class Suggester:
 
     def _new_ranker(self, basis: Basis, start: Start | None) -> "Ranker":
         from napari_flock.ranking.ranker import Ranker
+        from napari_flock.ranking.trained import TrainedLabel
 
         if basis.saved is None or start is None:
             return Ranker(basis.snapshot.space, scoring=self.scoring)
         trained = basis.saved.trained
+        model = trained.model if isinstance(trained, TrainedLabel) else None
         examples = trained.examples(basis.snapshot.space.rows).about([start.place])
-        return Ranker(basis.snapshot.space, scoring=self.scoring, examples=examples, start=trained.model)
+        return Ranker(basis.snapshot.space, scoring=self.scoring, examples=examples, start=model)
 
     @contextmanager
     def _trained(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round]:

@@ -35,6 +35,7 @@ ChannelPattern = Annotated[
 ]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a dask scheduler that shares the work.")]
 Threshold = Annotated[float, typer.Option(help="Images that score above this, from 0 to 1, are predicted yes.")]
+Classes = Annotated[list[str] | None, typer.Argument(help="The classes. By default those that were sorted last.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 
 
@@ -46,6 +47,9 @@ def register(app: typer.Typer) -> None:
     app.command("predict")(predict)
     app.command("save-label")(save_label)
     app.command("apply-label")(apply_label)
+    app.command("sort")(sort)
+    app.command("save-classes")(save_classes)
+    app.command("apply-classes")(apply_classes)
 
 
 def index(
@@ -71,26 +75,31 @@ def index(
 
 def export(
     folder: Folder,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file, or with --copies a new folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file, or for copies a new folder.")],
     full: Annotated[bool, typer.Option("--full", help="List the noes too, with a yes/no column.")] = False,
     wide: Annotated[bool, typer.Option("--wide", help="A row for each image and a column for each label.")] = False,
     counts: Annotated[
         str | None, typer.Option(help="Counts and rates by 'subfolder', or by a pattern like '{plate}/{well}_*'.")
     ] = None,
     copies: Annotated[bool, typer.Option("--copies", help="Copy the originals into class folders.")] = False,
+    training_set: Annotated[
+        bool, typer.Option("--training-set", help="Copy them into one folder for each class, predictions included.")
+    ] = False,
     label: Annotated[list[str] | None, typer.Option(help="Only this label. May be repeated.")] = None,
     project: Project = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a folder's labels. By default: a row for each image that has a label."""
-    if full + wide + copies + (counts is not None) > 1:
-        raise InputError("Choose one of --full, --wide, --counts and --copies.")
-    if not copies:
+    if full + wide + copies + training_set + (counts is not None) > 1:
+        raise InputError("Choose one of --full, --wide, --counts, --copies and --training-set.")
+    if not (copies or training_set):
         refuse_existing(output, overwrite)
     with _open(folder, project, must_exist=True) as annotator, progress_bar() as progress:
         annotator.scan(progress=progress)
         if copies:
             written = f"{annotator.export_folders(output, labels=label, progress=progress):,} files"
+        elif training_set:
+            written = f"{annotator.export_training_set(output, classes=label, progress=progress):,} files"
         elif counts is not None:
             written = f"{annotator.export_counts(output, by=counts, labels=label):,} rows"
         else:
@@ -213,6 +222,57 @@ def apply_label(
             name, count = annotator.apply_label(saved, progress=progress, **options)
         _list("Left out", annotator.problems)
         say(f"{count:,} images are predicted to be “{name}”.")
+
+
+def sort(
+    folder: Folder, classes: Classes = None, features: Features = None, weights: Weights = None, project: Project = None
+) -> None:
+    """Give each of a folder's unsorted images its likeliest class, learned from its marks."""
+    with _open(folder, project, must_exist=True, features=features, weights=weights) as annotator:
+        with progress_bar() as progress:
+            counts = annotator.predict_classes(classes or None, progress=progress)
+            estimate = annotator.estimate_mistakes(classes or None, progress=progress)
+        _say_counts(counts)
+        say(str(estimate or "Sort a page or two in napari to learn how many of them are wrong."))
+
+
+def save_classes(
+    folder: Folder,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write, such as cells.flockclasses.")],
+    classes: Classes = None,
+    weights: Weights = None,
+    project: Project = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Save the one model of a folder's classes, to apply it to other folders."""
+    refuse_existing(output, overwrite)
+    with _open(folder, project, must_exist=True, weights=weights) as annotator, progress_bar() as progress:
+        annotator.save_classes(output, classes=classes or None, progress=progress)
+    say(f"Wrote {output}")
+
+
+def apply_classes(
+    saved: Annotated[Path, typer.Argument(help="A file from save-classes.")],
+    folder: Folder,
+    features: Annotated[str | None, typer.Option(help="This folder's table, if they were trained on one.")] = None,
+    join_channels: JoinChannels = None,
+    channel_pattern: ChannelPattern = None,
+    weights: Weights = None,
+    scheduler: Scheduler = None,
+    project: Project = None,
+) -> None:
+    """Give each of a folder's unsorted images one of some saved classes."""
+    joining = _joining(join_channels, channel_pattern)
+    with _open(folder, project, features=features, weights=weights, join_channels=joining) as annotator:
+        with progress_bar() as progress:
+            counts = annotator.apply_classes(saved, progress=progress, scheduler=scheduler)
+        _list("Left out", annotator.problems)
+        _say_counts(counts)
+
+
+def _say_counts(counts: dict[str, int]) -> None:
+    lines = (f"  {name}: {count:,}" for name, count in counts.items())
+    say("\n".join([f"{sum(counts.values()):,} images have a predicted class:", *lines]))
 
 
 @contextmanager

@@ -28,12 +28,19 @@ class Examples(NamedTuple):
             part[~part.any(axis=1), -1] = 1
         return cls(np.hstack([unit(part) for part in parts]), yes[first, None].astype(np.int8))
 
+    def classes(self) -> NDArray[np.intp]:
+        """Return the class of each example, or -1 for one that has only noes."""
+        return np.where((self.marks == 1).any(axis=1), self.marks.argmax(axis=1), -1)
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Examples":
+        """Return some of the examples."""
+        return Examples(self.rows[chosen], self.marks[chosen])
+
     def about(self, places: Sequence[int | None]) -> "Examples":
         """Return what the examples say of some classes. None stands for a class that they do not have."""
         other = np.where((self.marks == 1).any(axis=1), 0, UNKNOWN)
         marks = np.column_stack([other if place is None else self.marks[:, place] for place in places])
-        known = (marks != UNKNOWN).any(axis=1)
-        return Examples(self.rows[known], marks[known].astype(np.int8))
+        return Examples(self.rows, marks.astype(np.int8)).where((marks != UNKNOWN).any(axis=1))
 
     def apart_from(self, marked: Floats) -> "Examples":
         """Return those whose image is not among the rows ``marked``: a new answer takes the place of an old one."""
@@ -41,4 +48,4 @@ class Examples(NamedTuple):
         lengths = np.einsum("ij,ij->i", self.rows, self.rows)
         for start in range(0, len(marked), 1024):
             kept &= (self.rows @ marked[start : start + 1024].T).max(axis=1) < lengths - _SAME_ROW
-        return Examples(self.rows[kept], self.marks[kept])
+        return self.where(kept)

@@ -1,6 +1,6 @@
 """Kernel ridge regression on a bounded number of marks, and the weights of the views that it compares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -31,19 +31,22 @@ class Expert:
 
     @classmethod
     def fit(cls, points: Floats, targets: Floats, ridge: float) -> tuple["Expert", Floats]:
-        """Return the expert for these marks, and the score that each point would have had without its own."""
+        """Return the expert for these marks, and the score that each point would have had without its own.
+
+        ``targets`` may have a column for each of several classes, and the scores then have too.
+        """
         factor = _factor(points @ points.T, ridge)
         coefficients = lapack.spotrs(factor, targets, lower=True)[0]
         inverse = lapack.strtri(factor, lower=True, overwrite_c=True)[0]
-        return cls(points, coefficients), targets - coefficients / np.einsum("ij,ij->j", inverse, inverse)
+        return cls(points, coefficients), targets - (coefficients.T / np.einsum("ij,ij->j", inverse, inverse)).T
 
     def __call__(self, rows: Floats) -> Floats:
         """Return the score of each row."""
-        return self._kernel(rows) @ self.coefficients
+        return self.kernel(rows) @ self.coefficients
 
     def tangents(self, rows: Floats) -> tuple[Floats, Floats]:
         """Return the score at each row, and its gradient."""
-        terms = self._kernel(rows) * self.coefficients
+        terms = self.kernel(rows) * self.coefficients
         return terms.sum(axis=1), terms @ self.points
 
     def answers(self) -> NDArray[np.bool_]:
@@ -52,7 +55,8 @@ class Expert:
         ridge = ((YES if self.coefficients[surest] > 0 else NO) - scores[surest]) / self.coefficients[surest]
         return np.asarray(scores + ridge * self.coefficients > (YES + NO) / 2)
 
-    def _kernel(self, rows: Floats) -> Floats:
+    def kernel(self, rows: Floats) -> Floats:
+        """Return how like each point each row is, from 0 to 1."""
         return _gaussian(rows @ self.points.T, self.points[0] @ self.points[0])
 
 
@@ -73,7 +77,7 @@ def weigh(rows: Floats, targets: Floats, views: Sequence[int]) -> tuple[Floats, 
 
     def evidence(mix: Floats, ridge: float) -> float:
         factor = _factor(np.tensordot(mix, products, 1), ridge)
-        misfit = targets @ lapack.spotrs(factor, targets, lower=True)[0]
+        misfit = np.sum(targets * lapack.spotrs(factor, targets, lower=True)[0])
         return -len(targets) / 2 * np.log(misfit) - np.log(np.diag(factor)).sum(dtype=float)
 
     # The group view is right for most labels, and starts a little ahead.
@@ -83,6 +87,12 @@ def weigh(rows: Floats, targets: Floats, views: Sequence[int]) -> tuple[Floats, 
     # Where no view explains the marks well, all together do better than the least bad alone.
     weights += np.float32(noise @ _RETREATS) * (mixes[0] - weights)
     return weights, float(np.exp(noise @ np.log(RIDGES)))
+
+
+def solver(points: Floats, ridge: float) -> Callable[[Floats], Floats]:
+    """Return the function from targets to an expert's coefficients, for fitting the same points many times."""
+    factor = _factor(points @ points.T, ridge)
+    return lambda targets: lapack.spotrs(factor, targets, lower=True)[0]
 
 
 def _gaussian(products: Floats, squared_length: np.float32) -> Floats:

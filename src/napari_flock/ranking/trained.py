@@ -1,4 +1,4 @@
-"""A trained label as plain arrays, which can score the images of another folder."""
+"""A trained label, or trained classes, as plain arrays, which can score the images of another folder."""
 
 import threading
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from napari_flock.execution import Job, Progress
 from napari_flock.features.archive import pack, reading, unpack
+from napari_flock.ranking.class_tree import ClassTree
 from napari_flock.ranking.classifier import CHUNK
 from napari_flock.ranking.embedding import Embedding
 from napari_flock.ranking.examples import Examples
@@ -16,7 +17,7 @@ from napari_flock.ranking.expert_tree import ExpertTree
 from napari_flock.ranking.linear import Floats, in_chunks, some
 from napari_flock.ranking.published import PublishedTree
 
-_KIND = "trained label"
+_KIND, _CLASSES_KIND = "trained label", "set of trained classes"
 # A few pages' worth: enough to hold a boundary, and few enough for new marks to move it.
 _STAND_INS = 200
 _MODELS: dict[str, type[ExpertTree] | type[PublishedTree]] = {"kernel": ExpertTree, "published": PublishedTree}
@@ -45,6 +46,11 @@ class TrainedLabel:
 
         return in_chunks(score, np.empty(len(features), np.float32), CHUNK, Job(progress, cancel), "Scoring")
 
+    @property
+    def n_classes(self) -> int:
+        """The number of columns in its examples' marks."""
+        return 1
+
     def examples(self, here: Floats) -> Examples:
         """Return the marks that the label has learned.
 
@@ -56,7 +62,7 @@ class TrainedLabel:
         else:
             centres, sample = [leaf.centre for leaf in model.root.leaves() if leaf.n_yes], some(here, _STAND_INS)
             rows, yes = np.vstack([*centres, sample]), np.append(np.ones(len(centres), bool), model.decide(sample) > 0)
-        return Examples.of(rows, yes, self.embedding.views)
+        return Examples.of(rows.astype(np.float32), yes, self.embedding.views)
 
     def to_bytes(self) -> bytes:
         """Return the label in its stored form."""
@@ -70,3 +76,38 @@ class TrainedLabel:
         with reading(_KIND):
             embedding = Embedding.from_arrays(arrays)
             return cls(embedding, _MODELS[header["scoring"]].from_arrays(arrays, sum(embedding.views)))
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedClasses:
+    """The model of some classes, with the embedding of the folder on which it was trained, and its marks."""
+
+    embedding: Embedding
+    model: ClassTree
+    learned: Examples
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes."""
+        return len(self.model.offsets)
+
+    def examples(self, here: Floats) -> Examples:
+        """Return the marks that it has learned."""
+        return self.learned
+
+    def to_bytes(self) -> bytes:
+        """Return the classes in their stored form."""
+        arrays = {**self.embedding.to_arrays(), **self.model.to_arrays(), **self.learned._asdict()}
+        return pack(_CLASSES_KIND, {}, arrays)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "TrainedClasses":
+        """Rebuild them from `to_bytes`."""
+        arrays = unpack(_CLASSES_KIND, data)[1]
+        with reading(_CLASSES_KIND):
+            embedding = Embedding.from_arrays(arrays)
+            model = ClassTree.from_arrays(arrays, width := sum(embedding.views))
+            rows, marks = arrays["rows"].astype(np.float32), arrays["marks"].astype(np.int8)
+            if (rows.shape, marks.shape) != ((len(rows), width), (len(rows), len(model.offsets))):
+                raise ValueError("its marks do not fit its model")
+            return cls(embedding, model, Examples(rows, marks))

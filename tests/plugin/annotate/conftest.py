@@ -7,6 +7,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
 from napari_flock.plugin.annotate import marking
+from napari_flock.plugin.annotate.tabs import sort
 from napari_flock.plugin.annotate.widget import AnnotateWidget
 
 
@@ -19,9 +20,11 @@ class Person:
     def wait(self):
         widget, session = self.widget, self.session
         workers = (session.indexer, session.writer, session.tasks, widget.marking.pager, widget.loader)
+        workers += (widget.sort_tab.estimator,)
 
         def is_idle():
             self.grid.viewport().repaint()
+            widget.sort_tab.board.viewport().repaint()
             return not session.is_starting and not any(worker.busy for worker in workers)
 
         self.qtbot.waitUntil(is_idle, timeout=60_000)
@@ -55,7 +58,7 @@ class Person:
         self.press("Return")
 
     def go_to(self, tab):
-        self.widget.tab_bar.setCurrentIndex(["Find", "Groups", "Review", "Finish"].index(tab))
+        self.widget.tab_bar.setCurrentIndex(["Find", "Groups", "Review", "Finish", "Sort"].index(tab))
         self.wait()
 
     def choose(self, menu, text):
@@ -100,7 +103,8 @@ def cells(_indexed_cells, tmp_path):
 
 @pytest.fixture
 def make_person(qtbot, monkeypatch):
-    monkeypatch.setattr(marking, "_DOUBLE_PRESS_SECONDS", 0)
+    for module in (marking, sort):
+        monkeypatch.setattr(module, "DOUBLE_PRESS_SECONDS", 0)
     return lambda widget: Person(widget, qtbot)
 
 

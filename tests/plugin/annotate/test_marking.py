@@ -42,7 +42,7 @@ def test_a_tile_that_did_not_load_is_not_recorded(person, cells):
 def test_a_double_press_does_not_submit_the_next_page(person, cells, monkeypatch):
     person.answer()
     before = marks(cells)
-    monkeypatch.setattr(marking, "_DOUBLE_PRESS_SECONDS", 60)
+    monkeypatch.setattr(marking, "DOUBLE_PRESS_SECONDS", 60)
     person.press("Return")
     assert marks(cells) == before
 

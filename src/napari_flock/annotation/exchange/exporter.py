@@ -10,6 +10,7 @@ from napari_flock.annotation.exchange import exporting
 from napari_flock.annotation.folder.patterns import SUBFOLDER
 from napari_flock.annotation.project.location import MARKS_NAME
 from napari_flock.annotation.project.project import PathLike
+from napari_flock.annotation.sorter import Sorter
 from napari_flock.annotation.suggester import Suggester
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
@@ -20,8 +21,8 @@ from napari_flock.io.tables.spreadsheet import write_csv
 class Exporter:
     """Writes a project's labels, and never over an image or one of the project's own files."""
 
-    def __init__(self, suggester: Suggester) -> None:
-        self.suggester, self.index = suggester, suggester.index
+    def __init__(self, suggester: Suggester, sorter: Sorter) -> None:
+        self.suggester, self.sorter, self.index = suggester, sorter, suggester.index
         self.project, self.labelling = suggester.project, suggester.labelling
 
     def table(self, *, labels: Sequence[str] | None = None, full: bool = False, wide: bool = False) -> pd.DataFrame:
@@ -73,6 +74,33 @@ class Exporter:
         Predicted images go into "LABEL (predicted)".
         """
         return exporting.copy_into_class_folders(self.labelling, Path(target), labels, Job(progress, cancel))
+
+    def export_training_set(
+        self,
+        target: PathLike,
+        *,
+        classes: Sequence[str] | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> int:
+        """Copy the originals into one subfolder for each class, predictions included. Returns the number of files.
+
+        The default is `Annotator.classes`, or else all labels. An image with two of them is refused.
+        """
+        names, job = classes or self.sorter.classing.classes or None, Job(progress, cancel)
+        return exporting.copy_into_class_folders(self.labelling, Path(target), names, job, as_training_set=True)
+
+    def save_classes(
+        self,
+        path: PathLike,
+        *,
+        classes: Sequence[str] | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> None:
+        """Save the one model of all classes, for `apply_classes` in another folder."""
+        self._check_target(Path(path))
+        self.sorter.model(classes, Job(progress, cancel)).save(path)
 
     def save_label(
         self, label: str, path: PathLike, *, progress: Progress | None = None, cancel: threading.Event | None = None

@@ -78,8 +78,13 @@ def counts_table(labelling: Labelling, labels: Sequence[str] | None, by: str) ->
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*groups, *_COUNTS])
 
 
-def copy_into_class_folders(labelling: Labelling, target: Path, labels: Sequence[str] | None, job: Job) -> int:
-    """Copy each label's images to ``target``/label/relative path, all or nothing. Returns the number of files."""
+def copy_into_class_folders(
+    labelling: Labelling, target: Path, labels: Sequence[str] | None, job: Job, *, as_training_set: bool = False
+) -> int:
+    """Copy each label's images to ``target``/label/relative path, all or nothing. Returns the number of files.
+
+    A training set has predictions beside the marks, and each image once.
+    """
     target = target.resolve()
     if target.is_relative_to(labelling.project.folder):
         raise InputError(
@@ -88,9 +93,17 @@ def copy_into_class_folders(labelling: Labelling, target: Path, labels: Sequence
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} is not empty. Choose a new or empty folder for the copies.")
     listing, copies = labelling.project.catalogue.listing, []
+    suffix, taken = "" if as_training_set else PREDICTED_SUFFIX, np.zeros(len(listing.paths), bool)
     for label, name in folder_names(_chosen(labelling, labels)).items():
         statuses = labelling.statuses(label)
-        for status, place in ((Status.YES, name), (Status.PREDICTED_YES, name + PREDICTED_SUFFIX)):
+        has = np.isin(statuses, (Status.YES, Status.PREDICTED_YES))
+        if as_training_set and (twice := has & taken).any():
+            raise InputError(
+                f"{listing.paths[twice.argmax()]} has “{label}” and another label, and a training set gives each image "
+                "one class. Choose labels that exclude each other."
+            )
+        taken |= has
+        for status, place in ((Status.YES, name), (Status.PREDICTED_YES, name + suffix)):
             for path in (listing.paths[file] for file in np.flatnonzero(statuses == status)):
                 copies += [(file, place) for file in listing.channel_files.get(path, (path,))]
     with replacing(target) as temporary:

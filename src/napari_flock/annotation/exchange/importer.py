@@ -124,8 +124,12 @@ class Importer:
         The images are described with the saved label's intensity scale, so brightness means what it did there.
         Images of another bit depth are refused. The project keeps the model, and marks made here add to what it knew.
         """
+        from napari_flock.ranking.trained import TrainedLabel
+
         check_threshold(threshold)
         saved, job = SavedLabel.load(path, weights=self.index.weights), Job(progress, cancel, scheduler)
+        if not isinstance(saved.trained, TrainedLabel):
+            raise InputError(f"{path} holds {saved.name}, and not one label. Apply it as classes.")
         name = label_name(label or saved.name)
         source = self.index.described_as(saved.name, saved.extractor, saved.columns, job.part(0, 0.9))
         if isinstance(source, PictureVectors):

@@ -93,7 +93,7 @@ class Labelling:
             refusals = np.bincount(slots, entries["answer"] == 0)[slots]
             entries["answer"][(entries["answer"] == 0) & (refusals < len(used))] = CLEARED
             action.marks[into] = entries[np.argsort(entries["answer"], kind="stable")]
-            self._clear_predictions(action, current, into)
+            self.drop_predictions(action, current, into)
             action.edits.append(("remove", label))
             if self.project.history.labels[into].start:  # What was a no for it may have been the other label.
                 action.edits.append(("start", into, "", 0))
@@ -106,12 +106,19 @@ class Labelling:
         names = list(dict.fromkeys(map(label_name, labels)))
         with self.project.acting("Make labels exclusive" if exclusive else "Let labels overlap") as (action, current):
             self.check_known(names)
-            if exclusive and (shared := self._shared_yes(current, names)):
-                raise InputError(
-                    f"{len(shared):,} images, such as {shared[0]}, are marked yes for more than one of these labels. "
-                    "Change those marks first."
-                )
-            action.edits.append(("exclusive", names) if exclusive else ("inclusive", names))
+            if exclusive:
+                self.make_exclusive(action, current, names)
+            else:
+                action.edits.append(("inclusive", names))
+
+    def make_exclusive(self, action: Action, current: CurrentAnswers, names: list[str]) -> None:
+        """Have the action under way make labels exclusive, unless their marks overlap."""
+        if shared := self._shared_yes(current, names):
+            raise InputError(
+                f"{len(shared):,} images, such as {shared[0]}, are marked yes for more than one of these labels. "
+                "Change those marks first."
+            )
+        action.edits.append(("exclusive", names))
 
     def rivals(self, label: str) -> list[str]:
         """Return the labels that an image cannot have together with ``label``."""
@@ -195,12 +202,20 @@ class Labelling:
         """Take away all of a label's predictions."""
         label = label_name(label)
         with self.project.acting(f"Clear the predictions of “{label}”") as (action, current):
-            self._clear_predictions(action, current, label)
+            self.drop_predictions(action, current, label)
 
     def statuses(self, label: str) -> np.ndarray:
         """Return the `Status` of each of `paths`."""
         with self.project.reading() as current:
             return current.statuses(label_name(label))
+
+    def predicted_scores(self, label: str) -> np.ndarray:
+        """Return the score with which each of `paths` stands predicted, or NaN."""
+        with self.project.reading() as current:
+            scores, decisions = np.full(len(self.project.catalogue), np.nan), current.decisions(label_name(label))
+            slots, _, entries = decisions.where((decisions.slots < len(scores)) & (decisions.statuses < Status.NO))
+        scores[slots] = entries["score"]
+        return scores
 
     def tally(self, label: str) -> Tally:
         """Count the images of each status."""
@@ -299,7 +314,8 @@ class Labelling:
             )
             return dict(zip(current.paths(decisions.slots), (decisions.entries["answer"] == 1).tolist(), strict=True))
 
-    def _clear_predictions(self, action: Action, current: CurrentAnswers, label: str) -> None:
+    def drop_predictions(self, action: Action, current: CurrentAnswers, label: str) -> None:
+        """Have the action under way take away a label's predictions."""
         if len(entries := current.own(label, predicted=True).entries.copy()):
             entries["answer"] = CLEARED
             action.predictions[label] = entries

@@ -16,15 +16,12 @@ from napari_flock.errors import FlockError
 from napari_flock.execution import Progress
 from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
-from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
+from napari_flock.plugin.annotate.tabs.tab import DOUBLE_PRESS_SECONDS, PageRequest, Tab
 from napari_flock.plugin.annotate.views.grid import Grid
 from napari_flock.plugin.qt.worker import Worker, explain
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
-
-# About a double click, and less than it takes to look at a page.
-_DOUBLE_PRESS_SECONDS = 0.35
 
 
 class LabelSummary(NamedTuple):
@@ -120,7 +117,7 @@ class Marking(QObject):
         session, grid = self._session, self._grid
         page, label = grid.page, session.label
         # The second half of a double press would call a page no that nobody has looked at.
-        hasty = not page.ticks and time.monotonic() - self._shown_at < _DOUBLE_PRESS_SECONDS
+        hasty = not page.ticks and time.monotonic() - self._shown_at < DOUBLE_PRESS_SECONDS
         if grid.is_frozen or hasty or not (ticks := page.submission()):
             return
         answers = {path: tick.choice.value for path, tick in ticks.items()}

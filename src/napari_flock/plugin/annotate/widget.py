@@ -19,6 +19,7 @@ from napari_flock.plugin.annotate.tabs.find import FindTab
 from napari_flock.plugin.annotate.tabs.finish import FinishTab
 from napari_flock.plugin.annotate.tabs.groups import GroupsTab
 from napari_flock.plugin.annotate.tabs.review import ReviewTab
+from napari_flock.plugin.annotate.tabs.sort import SortTab
 from napari_flock.plugin.annotate.tabs.tab import Tab
 from napari_flock.plugin.annotate.views.follower import Follower
 from napari_flock.plugin.annotate.views.grid import Grid
@@ -36,6 +37,7 @@ _WELCOME = (
     "1. Choose the folder. Its subfolders count too.\n"
     "2. Name what you look for, and click the images that fit.\n"
     "3. Submit. Each page brings the likeliest of the rest.\n\n"
+    "To give every image one of several classes, use the Sort tab.\n\n"
     "Marks are saved at once, in a hidden folder beside the images. The images are never changed."
 )
 _KEYS = (
@@ -64,8 +66,9 @@ class AnnotateWidget(QWidget):
             ReviewTab(session),
             FinishTab(session),
         )
-        self._tabs: list[Tab] = [self.find_tab, self.groups_tab, self.review_tab, self.finish_tab]
         self.view = ViewSettings()
+        self.sort_tab = SortTab(session, self.loader, lambda: self.view.page_size.value)
+        self._tabs: list[Tab] = [self.find_tab, self.groups_tab, self.review_tab, self.finish_tab, self.sort_tab]
         self.marking = Marking(session, self.grid, lambda: self._tabs[self.tab_bar.currentIndex()], self._page_size)
         self.notice = Notice()
         self.indexing_status, self.status = StatusRow(session.indexer), StatusRow(session.tasks)
@@ -104,14 +107,27 @@ class AnnotateWidget(QWidget):
 
     def submit(self) -> None:
         """Record the page. Before there is a label, make the one whose name has been typed."""
-        if self.session.labels:
+        if self._is_sorting:
+            self.sort_tab.accept()
+            self._focus_images()
+        elif self.session.labels:
             self.marking.submit()
-            self.grid.setFocus()
+            self._focus_images()
         elif self.label_bar.name.text().strip():
             self.label_bar.add(self.label_bar.name.text(), self.marking.submit)
         else:
             self.status.show_error("First type a name for what you look for, in the box at the top.")
             self.label_bar.name.setFocus()
+
+    def undo(self) -> None:
+        """Take back the last tick or move, or else the last saved action."""
+        if not (self._is_sorting and self.sort_tab.turn(back=True)):
+            self.marking.undo()
+
+    def redo(self) -> None:
+        """Do again what `undo` took back."""
+        if not (self._is_sorting and self.sort_tab.turn(back=False)):
+            self.marking.redo()
 
     def event(self, event: QEvent) -> bool:
         """Claim the keys that napari's menus would otherwise take as shortcuts."""
@@ -133,12 +149,14 @@ class AnnotateWidget(QWidget):
         if self.workspace.isHidden() or self._is_typing():
             return
         if event.matches(QKeySequence.StandardKey.Undo):
-            self.marking.undo()
+            self.undo()
         elif control and key in (Qt.Key.Key_Y, Qt.Key.Key_Z):
-            self.marking.redo()
+            self.redo()
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             if not event.isAutoRepeat():
                 self.submit()
+        elif self._is_sorting:
+            self.sort_tab.board.handle_key(event)
         elif key == Qt.Key.Key_L:
             self.find_tab.like_current()
             self.tab_bar.setCurrentIndex(0)
@@ -179,14 +197,14 @@ class AnnotateWidget(QWidget):
         self.submit_button.setStyleSheet("QPushButton { font-weight: bold; }")
         self.all_button = button("Select all", "Tick every image yes (A), or no (Shift+A).", self.grid.tick_all)
         self.undo_button, self.redo_button = (
-            button("Undo", "", self.marking.undo),
-            button("Redo", "", self.marking.redo),
+            button("Undo", "", self.undo),
+            button("Redo", "", self.redo),
         )
         self.view_button = button("View", "Page and thumbnail size, channels and brightness.")
         self.view_button.setCheckable(True)
         self.tab_bar = QTabBar()
         self.tab_bar.setDrawBase(False)
-        for name in ("Find", "Groups", "Review", "Finish"):
+        for name in ("Find", "Groups", "Review", "Finish", "Sort"):
             self.tab_bar.addTab(name)
         self.hint, self.tally, self.keys, self.hits = plain_label(), plain_label(), plain_label(_KEYS), HitsPlot()
         self.hint.setWordWrap(False)
@@ -194,6 +212,7 @@ class AnnotateWidget(QWidget):
             small.setStyleSheet("font-size: 11px;")
         actions = (self.submit_button, self.all_button, self.undo_button, self.redo_button)
         figures = row(self.tally, self.hits, stretch=(self.tally, self.hits))
+        self._not_for_sorting = (self.all_button, self.grid, figures, self.keys)
         workspace = QWidget()
         layout = _column(
             workspace,
@@ -208,6 +227,7 @@ class AnnotateWidget(QWidget):
             self.keys,
         )
         layout.setStretchFactor(self.grid, 1)
+        layout.setStretchFactor(self.sort_tab, 1)
         self.view.hide()
         for tab in self._tabs[1:]:
             tab.hide()
@@ -222,10 +242,13 @@ class AnnotateWidget(QWidget):
         for failure in (session.failed, self.grid.refused, self.follower.worker.failed):
             failure.connect(self.status.show_error)
         self.marking.summarised.connect(self._on_summarised)
-        self.grid.changed.connect(self._update_actions)
-        self.grid.current_changed.connect(self._follow)
+        for images in (self.grid, self.sort_tab.board):
+            images.changed.connect(self._update_actions)
+            images.current_changed.connect(self._follow)
+            images.opened.connect(lambda file: self._follow(file, asked=True))
         self.grid.turned.connect(self._on_page_turned)
-        self.grid.opened.connect(lambda file: self._follow(file, asked=True))
+        self.sort_tab.board.renaming.connect(self.label_bar.start_renaming)
+        self.label_bar.replaced.connect(self.sort_tab.replace_class)
         self.label_bar.switched.connect(self._on_label_switched)
         self.label_bar.named.connect(self._on_named)
         self.tab_bar.currentChanged.connect(self._on_tab_changed)
@@ -245,6 +268,7 @@ class AnnotateWidget(QWidget):
         assert annotator is not None
         assert scale is not None
         self.grid.show_page(Page.empty("Preparing the first page…"))
+        self.sort_tab.close_folder()
         self.view.set_channel_count(scale.n_channels)
         self.loader.set_source(annotator.thumbnails, scale)
         self._on_look_changed()
@@ -255,7 +279,7 @@ class AnnotateWidget(QWidget):
         self.status.show_message("")
         self.welcome.hide()
         self.workspace.show()
-        self.grid.setFocus()
+        self._focus_images()
 
     def _on_indexing_ended(self) -> None:
         page = self.grid.page
@@ -275,21 +299,33 @@ class AnnotateWidget(QWidget):
 
     def _update_actions(self) -> None:
         page, summary = self.grid.page, self.marking.summary
-        self.hint.setText(self.marking.hint() if len(page) or page.ticks else " ")
-        self.submit_button.setEnabled(bool(page.ticks or (page.rest_is_no and page.seen)))
+        if self._is_sorting:
+            board = self.sort_tab.board.page
+            (action, hint), can_submit = self.sort_tab.hint(), len(board) > 0
+            can_undo, can_redo = bool(board.earlier), bool(board.later)
+        else:
+            action, hint = "Submit", self.marking.hint() if len(page) or page.ticks else " "
+            can_submit, can_undo, can_redo = (
+                bool(page.ticks or (page.rest_is_no and page.seen)),
+                page.can_undo,
+                page.can_redo,
+            )
+        self.hint.setText(hint)
+        self.submit_button.setText(action)
+        self.submit_button.setEnabled(can_submit)
         self.all_button.setEnabled(len(page) > 0)
         for control, local, saved in (
-            (self.undo_button, page.can_undo, summary.undo),
-            (self.redo_button, page.can_redo, summary.redo),
+            (self.undo_button, can_undo, summary.undo),
+            (self.redo_button, can_redo, summary.redo),
         ):
             control.setEnabled(bool(local or saved))
-            control.setToolTip(plain_tooltip("The last tick" if local else saved or ""))
+            control.setToolTip(plain_tooltip("The last tick or move" if local else saved or ""))
 
     def _on_label_switched(self) -> None:
         for tab in self._tabs:
             tab.reset()
         self.marking.refresh()
-        self.grid.setFocus()
+        self._focus_images()
 
     def _leave_tabs_that_need_marks(self) -> None:
         if self._tabs[self.tab_bar.currentIndex()] in (self.groups_tab, self.finish_tab):
@@ -299,15 +335,18 @@ class AnnotateWidget(QWidget):
         self._leave_tabs_that_need_marks()
         self.status.show_message("")
         self.marking.summarise()
-        self.grid.setFocus()
+        self._focus_images()
 
     def _on_tab_changed(self, current: int) -> None:
         for place, tab in enumerate(self._tabs):
             tab.setVisible(place == current)
+        for part in self._not_for_sorting:
+            part.setVisible(not self._is_sorting)
+        self.label_bar.name_classes((lambda: self.sort_tab.board.page.classes) if self._is_sorting else None)
         self.status.show_message("")
         self.grid.show_page(Page.empty("Working…"))
         self.marking.refresh()
-        self.grid.setFocus()
+        self._focus_images()
 
     def _on_view_toggled(self, shown: bool) -> None:
         if not shown and not self.view.page_size.value and len(self.grid.page) < self._page_size():
@@ -316,6 +355,7 @@ class AnnotateWidget(QWidget):
     def _on_look_changed(self) -> None:
         self.loader.set_look(self.view.look)
         self.grid.lay_out()
+        self.sort_tab.board.lay_out()
 
     def _on_page_turned(self, file: int) -> None:
         if self.follower.is_showing:
@@ -334,6 +374,13 @@ class AnnotateWidget(QWidget):
 
     def _current_path(self) -> str | None:
         return self.grid.page.path(self.grid.current) if len(self.grid.page) else None
+
+    @property
+    def _is_sorting(self) -> bool:
+        return self._tabs[self.tab_bar.currentIndex()] is self.sort_tab
+
+    def _focus_images(self) -> None:
+        (self.sort_tab if self._is_sorting else self.grid).setFocus()
 
     def _is_typing(self) -> bool:
         focus = self.focusWidget()

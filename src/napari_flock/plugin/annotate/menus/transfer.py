@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from napari_flock.annotation.exchange.importing import ImportReport
 
 _LABEL_SUFFIX = ".flocklabel"
+_CLASSES_SUFFIX = ".flockclasses"
+_CLASSES_FILES = f"Trained classes (*{_CLASSES_SUFFIX})"
 _LABEL_FILES = f"Trained labels (*{_LABEL_SUFFIX})"
 
 
@@ -46,7 +48,9 @@ class Transfer:
         menu.addAction("One column per label (CSV)…", partial(self.export_table, "label columns", wide=True))
         menu.addAction("Counts and rates by well or subfolder (CSV)…", self.export_counts)
         menu.addAction("Copies in class folders…", self.export_copies)
+        menu.addAction("A training set: one folder for each class…", partial(self.export_copies, as_training_set=True))
         menu.addAction("This label, trained, for other folders…", self.save_label)
+        menu.addAction("All classes, trained, for other folders…", self.save_classes)
 
     def fill_import_menu(self, menu: QMenu) -> None:
         """Add the ways in."""
@@ -54,6 +58,7 @@ class Transfer:
         menu.addAction("Import chosen columns of a CSV file…", partial(self.import_table, choose=True))
         menu.addAction("Import labels from the subfolders' names…", self.import_subfolders)
         menu.addAction("Apply a trained label…", self.apply_label)
+        menu.addAction("Apply trained classes…", self.apply_classes)
 
     def export_table(self, name: str, *, full: bool = False, wide: bool = False) -> None:
         """Write a table of labels."""
@@ -71,7 +76,9 @@ class Transfer:
             annotator.export_counts(path, by=pattern)
             text = f"Wrote {len(table):,} rows to {path.name}."
             if open_rows := int((table["undecided"] > 0).sum()):
-                text += f" {open_rows:,} have undecided images, and so no rate: use Finish, Label the rest."
+                text += (
+                    f" {open_rows:,} have undecided images, and so no rate: use Label the rest, for classes under Sort."
+                )
             return text
 
         def chosen(pattern: str) -> None:
@@ -82,13 +89,20 @@ class Transfer:
         pattern = guess_pattern(paths[len(paths) // 2])
         PatternForm(self._parent, "Counts and rates", text, paths, pattern, "Export…", chosen).open()
 
-    def export_copies(self) -> None:
+    def export_copies(self, *, as_training_set: bool = False) -> None:
         """Copy the originals into a folder for each label."""
+        label = self._session.label
+
+        def work(annotator: "Annotator", **job: Any) -> int:
+            if as_training_set:
+                return annotator.export_training_set(target, classes=annotator.classes_with(label), **job)
+            return annotator.export_folders(target, **job)
+
         if place := dialogs.ask_folder(self._parent, "Choose where the class folders go"):
             target = new_folder(place, f"{self._annotator.folder.name} classes")
             self._session.run(
                 "Copying",
-                lambda annotator, **job: annotator.export_folders(target, **job),
+                work,
                 lambda count: self._session.said.emit(f"Copied {count:,} files to {target}"),
             )
 
@@ -111,6 +125,26 @@ class Transfer:
 
         if path := dialogs.ask_file(self._parent, "Apply a trained label", _LABEL_FILES):
             self._session.run("Applying the label", lambda annotator, **job: annotator.apply_label(path, **job), done)
+
+    def save_classes(self) -> None:
+        """Save the one model of the classes."""
+        label, name = self._session.label, f"{self._annotator.folder.name} classes"
+        if path := dialogs.ask_target(self._parent, "Save the trained classes", name, _CLASSES_FILES, _CLASSES_SUFFIX):
+            self._session.run(
+                "Saving the classes",
+                lambda a, **job: a.save_classes(path, classes=a.classes_with(label) or None, **job),
+                lambda _: self._session.said.emit(f"Saved {path.name}. In another folder, use Apply trained classes."),
+            )
+
+    def apply_classes(self) -> None:
+        """Predict saved classes here."""
+
+        def done(counts: dict[str, int]) -> None:
+            self._session.label = next(iter(counts))
+            self._session.report(f"{sum(counts.values()):,} images have a predicted class. Check them under Sort.")
+
+        if path := dialogs.ask_file(self._parent, "Apply trained classes", _CLASSES_FILES):
+            self._session.run("Applying the classes", lambda a, **job: a.apply_classes(path, **job), done)
 
     def import_table(self, *, choose: bool = False) -> None:
         """Take in a table's labels, asking how to read it if that is unclear, or with ``choose``."""

@@ -39,8 +39,8 @@ class Page:
         How the tiles were chosen.
     rest_is_no : bool
         Whether a tile that was seen and not ticked counts as no.
-    scores : ndarray, optional
-        To be written on the tiles.
+    scores, classes : ndarray, optional
+        To be written on the tiles: numbers, which may be NaN, and names.
     empty_text : str
         Shown if there are no tiles.
     detail
@@ -59,6 +59,7 @@ class Page:
     mode: str = "review"
     rest_is_no: bool = False
     scores: np.ndarray | None = None
+    classes: np.ndarray | None = None
     empty_text: str = ""
     detail: Any = None
     upcoming: list[int] = field(default_factory=list)
@@ -78,6 +79,11 @@ class Page:
     def path(self, tile: int) -> str:
         """Return a tile's path."""
         return self.paths[self.files[tile]]
+
+    def caption(self, tile: int) -> str:
+        """Return the lines to write on a tile."""
+        score = "" if self.scores is None or np.isnan(self.scores[tile]) else f"{self.scores[tile]:.2f}"
+        return "\n".join(filter(None, (score, "" if self.classes is None else self.classes[tile])))
 
     def choice(self, tile: int) -> TileChoice | None:
         """Return what has been said of a tile, if anything."""

@@ -197,7 +197,7 @@ class FolderSession(QObject):
         self.said.emit(text)
 
     def _preload(self) -> None:
-        names = ("annotation.annotator", "ranking.ranker")
+        names = ("annotation.annotator", "ranking.ranker", "ranking.class_ranker")
         self._preloader.start(lambda *_: [import_module(f"napari_flock.{name}") for name in names])
 
     def _refuses_more(self) -> bool:

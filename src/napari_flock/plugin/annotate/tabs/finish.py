@@ -14,6 +14,7 @@ from napari_flock.plugin.qt.controls import button, row
 from napari_flock.plugin.qt.worker import plain_label
 
 if TYPE_CHECKING:
+    from napari_flock.annotation.annotator import Annotator
     from napari_flock.annotation.results import AuditSample
 
 # A few pages of work. Halving the intervals would take four times as many.
@@ -134,11 +135,14 @@ class FinishTab(Tab):
         if self.session.ticks[label]:
             self.session.failed.emit("Submit your ticks first, so that they count.")
             return
-        self.session.run(
-            "Labelling the rest",
-            lambda annotator, **job: annotator.predict(label, threshold=threshold, **job),
-            lambda count: self.session.report(f"{count:,} images are predicted yes. Get the results under Export."),
-        )
+
+        def work(annotator: "Annotator", **job: Any) -> str:
+            text = f"{annotator.predict(label, threshold=threshold, **job):,} images are predicted yes."
+            if annotator.rivals(label) and (left := annotator.tally(label).undecided):
+                return f"{text} {left:,} fit none of the classes, and are undecided: use Label the rest under Sort."
+            return f"{text} Get the results under Export."
+
+        self.session.run("Labelling the rest", work, self.session.report)
 
     def clear(self) -> None:
         """Take the predictions away."""

@@ -6,6 +6,7 @@ import numpy as np
 from magicgui.widgets import ComboBox, LineEdit
 from qtpy.QtCore import QTimer
 
+from napari_flock.annotation.project.classing import NO_CLASS
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
@@ -14,6 +15,7 @@ from napari_flock.plugin.qt.controls import row
 from napari_flock.plugin.qt.worker import plain_label
 
 _MARKED = (Status.YES, Status.NO, Status.CHANGED)
+_ANY_CLASS, _NO_CLASS = "Predicted classes, least sure first", "Images with no class"
 _LISTS: dict[str, tuple[Status, ...] | None] = {
     "All images": None,
     "Marks, doubted first": _MARKED,
@@ -24,6 +26,8 @@ _LISTS: dict[str, tuple[Status, ...] | None] = {
     "Predicted no": (Status.PREDICTED_NO,),
     "Undecided": (Status.UNDECIDED,),
     "Changed since marked": (Status.CHANGED,),
+    _ANY_CLASS: None,
+    _NO_CLASS: None,
 }
 _ALL_FOLDERS = ("All subfolders", "")
 # A longer list is slow to fill and no use to scroll. The text box finds the others.
@@ -57,7 +61,8 @@ class ReviewTab(Tab):
 
     def maker(self) -> Callable[[PageRequest], Page]:
         """Return the function that lists the images."""
-        statuses, subfolder, text = _LISTS[self.which.value], self.subfolder.value, self.text.value
+        which, subfolder, text = self.which.value, self.subfolder.value, self.text.value
+        statuses = _LISTS[which]
 
         def make(request: PageRequest) -> Page:
             annotator = request.annotator
@@ -67,7 +72,21 @@ class ReviewTab(Tab):
             if statuses and set(statuses) <= set(_MARKED) and len(files):
                 doubted = annotator.numbers(annotator.doubted(request.label, wait=False))
                 files = doubted[np.isin(doubted, files)]
-            return request.page(files, empty_text="No image fits these filters.", detail=subfolders)
+            found = annotator.class_of_each(annotator.classes_with(request.label) or None)
+            if not found.classes and which in (_ANY_CLASS, _NO_CLASS):
+                return Page.empty("There are no classes yet. Name them under Sort.", subfolders)
+            scores = found.scores if which == _ANY_CLASS else annotator.predicted_scores(request.label)
+            if which == _NO_CLASS:
+                files = files[found.places[files] == NO_CLASS]
+            elif which == _ANY_CLASS:
+                files = files[(found.places[files] != NO_CLASS) & ~found.is_marked[files]]
+            if which == _ANY_CLASS or (statuses and not set(statuses) <= set(_MARKED)):
+                # The least sure come first: the lowest of the yeses, or the highest of the noes.
+                sign = -1 if statuses == (Status.PREDICTED_NO,) else 1
+                files = files[np.argsort(sign * scores[files], kind="stable")]
+            names = np.array([*found.classes, ""], object)[found.places[files]]
+            empty = "No image fits these filters."
+            return request.page(files, scores=scores[files], classes=names, empty_text=empty, detail=subfolders)
 
         return make
 

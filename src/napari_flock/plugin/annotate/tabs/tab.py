@@ -14,6 +14,9 @@ from napari_flock.plugin.annotate.state.session import FolderSession
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
 
+# About a double click, and less than it takes to look at a page.
+DOUBLE_PRESS_SECONDS = 0.35
+
 
 @dataclass(frozen=True)
 class PageRequest:

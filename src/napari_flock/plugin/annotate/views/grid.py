@@ -14,9 +14,9 @@ from napari_flock.plugin.qt.worker import plain_tooltip
 MOST_TICKED_AT_ONCE = 20_000
 
 # Pixels: room for the frame of the current tile.
-_GAP = 6
+GAP = 6
 # A seen tile may be recorded as no, so most of it must show. All of it would leave out a row that is barely cut.
-_SHARE_IN_VIEW = 0.7
+SHARE_IN_VIEW = 0.7
 Key, Modifier, Button = Qt.Key, Qt.KeyboardModifier, Qt.MouseButton
 _CHOICE_KEYS = {
     Key.Key_Y: TileChoice.YES,
@@ -100,7 +100,7 @@ class Grid(QAbstractScrollArea):
         """Return where a tile is in the viewport."""
         row, column = divmod(tile, self.columns)
         pitch, top = self._pitch, self.verticalScrollBar().value()
-        return QRect(column * pitch + _GAP // 2, row * pitch + _GAP // 2 - top, pitch - _GAP, pitch - _GAP)
+        return QRect(column * pitch + GAP // 2, row * pitch + GAP // 2 - top, pitch - GAP, pitch - GAP)
 
     def tick_all(self, choice: TileChoice | None = TileChoice.YES) -> None:
         """Tick every tile that has no tick yet; on a page of suggestions, every one that has been seen."""
@@ -189,7 +189,8 @@ class Grid(QAbstractScrollArea):
         if isinstance(event, QHelpEvent) and (tile := self._tile_at(event.pos())) is not None:
             picture = self._loader.get(int(self.page.files[tile]))
             words = picture if isinstance(picture, str) else describe(self._state(tile))
-            QToolTip.showText(event.globalPos(), plain_tooltip(f"{self.page.path(tile)}\n{words}"), self)
+            lines = filter(None, (self.page.path(tile), words, self.page.caption(tile)))
+            QToolTip.showText(event.globalPos(), plain_tooltip("\n".join(lines)), self)
             return True
         return bool(super().viewportEvent(event))
 
@@ -213,9 +214,8 @@ class Grid(QAbstractScrollArea):
                 painter.drawText(area.adjusted(20, 0, -20, 0), flags, page.empty_text)
             for tile in range(first, min(len(page), first + count)):
                 box, picture = self.box(tile), self._loader.get(int(page.files[tile]))
-                caption = "" if page.scores is None else f"{page.scores[tile]:.2f}"
-                draw_tile(painter, box, picture, self._state(tile), caption, ink)
-                in_view = box.intersected(area).height() >= _SHARE_IN_VIEW * min(box.height(), area.height())
+                draw_tile(painter, box, picture, self._state(tile), page.caption(tile), ink)
+                in_view = box.intersected(area).height() >= SHARE_IN_VIEW * min(box.height(), area.height())
                 if in_view and isinstance(picture, QPixmap):
                     page.seen.add(tile)
                 if tile == self.current:
@@ -227,11 +227,11 @@ class Grid(QAbstractScrollArea):
 
     @property
     def _wanted_pitch(self) -> int:
-        return round(self._loader.look.side / self.devicePixelRatioF()) + _GAP
+        return round(self._loader.look.side / self.devicePixelRatioF()) + GAP
 
     @property
     def _pitch(self) -> int:
-        return max(2 * _GAP, self.viewport().width() // self.columns)
+        return max(2 * GAP, self.viewport().width() // self.columns)
 
     def _state(self, tile: int) -> TileChoice | Status:
         blind = self.page.mode == "audit"
@@ -246,7 +246,7 @@ class Grid(QAbstractScrollArea):
         self.current = max(0, min(len(self.page) - 1, tile))
         box, bar = self.box(self.current), self.verticalScrollBar()
         if scroll:
-            bar.setValue(bar.value() + min(box.top() - _GAP // 2, max(0, box.bottom() - self.viewport().height())))
+            bar.setValue(bar.value() + min(box.top() - GAP // 2, max(0, box.bottom() - self.viewport().height())))
         self.viewport().update()
         self.current_changed.emit(int(self.page.files[self.current]))
 

@@ -8,7 +8,7 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import QComboBox, QLineEdit, QMenu, QWidget
 
-from napari_flock.annotation.project.labelling import MAX_NAME_LENGTH, label_name
+from napari_flock.annotation.project.labelling import label_name
 from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
 from napari_flock.plugin.qt.controls import button, row
 
@@ -27,21 +27,28 @@ class LabelBar(QWidget):
         Another label has become the current one.
     named : Signal()
         A name has been entered, or that was given up.
+    replaced : Signal(str, str)
+        A label has been renamed to, or merged into, another.
     """
 
     switched = Signal()
     named = Signal()
+    replaced = Signal(str, str)
 
     def __init__(self, session: FolderSession) -> None:
         super().__init__()
         self._session = session
         self._rivals: list[str] = []
         self._is_renaming = False
+        self._classes: Callable[[], list[str]] | None = None
         self.choice = QComboBox()
         self.choice.setAccessibleName("Label")
         self.name = QLineEdit()
-        self.name.setMaxLength(MAX_NAME_LENGTH)
-        self.add_button = button("Add label", "Make a label. An image may have several.", self._on_add_clicked)
+        self.add_button = button(
+            "Add label",
+            "Make a label, of which an image may have several, or under Sort a class.",
+            self._on_add_clicked,
+        )
         self.menu_button = button("Edit ", "Rename, merge or delete this label, or make labels exclusive.")
         self.menu = QMenu(self)
         self.menu_button.setMenu(self.menu)
@@ -61,6 +68,29 @@ class LabelBar(QWidget):
                 self._set_naming(not session.labels)
         self.choice.setCurrentIndex(session.labels.index(session.label) if session.labels else -1)
         self.menu_button.setEnabled(bool(session.labels))
+
+    def name_classes(self, classes: Callable[[], list[str]] | None) -> None:
+        """Have new names join the classes that ``classes`` returns; with None, they are plain labels again."""
+        self._classes = classes
+        self._set_naming(not self._session.labels)
+
+    def start_renaming(self, label: str) -> None:
+        """Ask for a label's new name."""
+        self._session.label = label
+        self._start_naming(renaming=True)
+
+    def add_classes(self, text: str) -> None:
+        """Add the classes that are named in a text, with commas between them."""
+        session, known = self._session, self._classes() if self._classes else []
+        names = [name for name in text.split(",") if name.strip()]
+
+        def done(classes: list[str]) -> None:
+            session.labels = list(dict.fromkeys([*session.labels, *classes]))
+            self._set_naming(False)
+            self.switch(classes[-1])
+            self.named.emit()
+
+        session.write(lambda annotator: annotator.add_classes([*known, *names]), done)
 
     def switch(self, label: str) -> None:
         """Make a label the current one."""
@@ -93,6 +123,7 @@ class LabelBar(QWidget):
         def done(_: None) -> None:
             label = label_name(name)
             session.ticks[label], session.skipped[label] = session.ticks.pop(old, {}), session.skipped.pop(old, set())
+            self.replaced.emit(old, label)
             self._set_naming(False)
             self.switch(label)
             self.named.emit()
@@ -106,6 +137,7 @@ class LabelBar(QWidget):
             lambda annotator: annotator.merge_labels(label, into=into),
             into,
             f"“{into}” now has the yes marks of both. Images that were no for only one are undecided again.",
+            merged=True,
         )
 
     def delete(self) -> None:
@@ -128,8 +160,10 @@ class LabelBar(QWidget):
             self._set_naming(False)
             self.named.emit()
 
-    def _edit(self, work: Callable[[Any], None], next_label: str, outcome: str) -> None:
+    def _edit(self, work: Callable[[Any], None], next_label: str, outcome: str, *, merged: bool = False) -> None:
         def done(_: None) -> None:
+            if merged:
+                self.replaced.emit(self._session.label, next_label)
             self._session.ticks.pop(self._session.label, None)
             self.switch(next_label)
             self._session.said.emit(outcome)
@@ -163,7 +197,7 @@ class LabelBar(QWidget):
         if self.name.isHidden():
             self._start_naming(renaming=False)
         elif self.name.text().strip():
-            (self.rename if self._is_renaming else self.add)(self.name.text())
+            (self.rename if self._is_renaming else self.add_classes if self._classes else self.add)(self.name.text())
         elif self._session.labels:
             self._set_naming(False)
         else:
@@ -177,7 +211,8 @@ class LabelBar(QWidget):
         self._is_renaming = renaming
         self.name.setText(self._session.label if renaming else "")
         self.name.selectAll()
-        self.name.setPlaceholderText("The new label's name" if self._session.labels else "Name what you look for")
+        prompt = "The new label's name" if self._session.labels else "Name what you look for"
+        self.name.setPlaceholderText("Name the classes: a, b, c" if self._classes else prompt)
         self.name.setVisible(naming)
         self.choice.setVisible(not naming)
-        self.add_button.setText("Rename" if renaming else "Add label")
+        self.add_button.setText("Rename" if renaming else "Add class" if self._classes else "Add label")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qtpy.QtCore import QPointF, QRect, QRectF, Qt
+from qtpy.QtCore import QPoint, QPointF, QRect, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPen, QPixmap
 
 from napari_flock.annotation.project.statuses import Status
@@ -54,12 +54,14 @@ def draw_tile(
     elif picture is not None:
         painter.setPen(ink)
         painter.drawText(box, Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, "Cannot be shown")
-    if caption:
-        strip = painter.fontMetrics().boundingRect(caption).adjusted(0, 0, 8, 0)
-        strip.moveBottomRight(box.bottomRight())
+    metrics = painter.fontMetrics()
+    for place, line in enumerate(reversed(caption.splitlines())):
+        text = metrics.elidedText(line, Qt.TextElideMode.ElideRight, box.width() - 4)
+        strip = QRect(0, 0, min(box.width(), metrics.horizontalAdvance(text) + 8), metrics.height())
+        strip.moveBottomRight(box.bottomRight() - QPoint(0, place * metrics.height()))
         painter.fillRect(strip, QColor(0, 0, 0, 170))
         painter.setPen(QColor("white"))
-        painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, caption)
+        painter.drawText(strip, Qt.AlignmentFlag.AlignCenter, text)
     if (style := _STYLES.get(state)) is None:
         return
     color, white = QColor(style.color), QColor("white")
