@@ -13,6 +13,7 @@ nav:
   - Reference:
       - Classify pixels: classify-widget.md
       - Annotate folder: annotate-widget.md
+      - Sorting a folder: sorting.md
       - Command line: command-line.md
       - Python: api.md
       - File formats: formats.md

@@ -53,6 +53,29 @@ def show_first(widget):
     settle(widget)
 
 
+def sort_tiles(viewer, widget, folder):
+    """Sort one page of the sample tiles, and show the second."""
+    widget.open_folder(folder, features="classic")
+    settle(widget)
+    widget.tab_bar.setCurrentIndex(4)
+    widget.view.page_size.value = 30
+    widget.label_bar.add_classes(",".join(sorted(path.name for path in folder.glob("[a-z]*/"))))
+    settle(widget)
+    board = widget.sort_tab.board
+    for path in board.page.files:
+        board.page.move([path], path.split("/")[0])
+    board.lay_out()
+    for _ in range(5):
+        if widget.sort_tab.tally.text().startswith("0 sorted"):
+            widget.submit()
+            settle(widget)
+    board.opened.emit(board.page.files[board.chosen[0]])
+    settle(widget)
+    save(viewer, "annotate-sort.png")
+    widget.view.page_size.value = 0
+    widget.tab_bar.setCurrentIndex(0)
+
+
 with tempfile.TemporaryDirectory() as scratch:
     viewer, widget = open_viewer("Annotate folder")
     tiles = shutil.copytree(sample_path("tiles"), Path(scratch, "tiles"))
@@ -61,6 +84,8 @@ with tempfile.TemporaryDirectory() as scratch:
     tick(widget, lambda path: path.startswith("colon"))
     show_first(widget)
     save(viewer, "annotate.png")
+
+    sort_tiles(viewer, widget, shutil.copytree(sample_path("tiles"), Path(scratch, "to sort")))
 
     spotted = write_cells(Path(scratch, "screen"), 1500, rate=0.06)
     start(widget, Path(scratch, "screen"), "spots", min(spotted))

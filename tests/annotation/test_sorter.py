@@ -171,3 +171,11 @@ def test_bad_requests_are_refused_and_change_nothing(sorted_once, tmp_path):
         with pytest.raises(FlockError, match=message):
             call()
     assert sorted_once.next_undo() == before
+
+
+def test_a_class_with_no_example_is_named_and_raises_the_estimate(sorted_once):
+    before = sorted_once.estimate_mistakes()
+    sorted_once.add_classes([*CLASSES, "rare"])
+    after = sorted_once.estimate_mistakes()
+    assert after.wrong.high > before.wrong.high
+    assert "No example yet of: rare." in str(after)

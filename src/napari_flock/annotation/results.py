@@ -77,15 +77,20 @@ class SortingEstimate:
         Pairs of classes with the mistakes to expect between them, most first.
     n_drawn : int
         The randomly drawn images on which the model was checked.
+    untaught : list of str
+        The classes that have no example yet, and so are never predicted.
     """
 
     remaining: int
     wrong: Interval
     confusions: list[tuple[str, str, float]]
     n_drawn: int
+    untaught: list[str]
 
     def __str__(self) -> str:
         value, low, high = self.wrong
         text = f"About {value:,.0f} of the other {self.remaining:,} would be wrong (95%: {low:,.0f} to {high:,.0f})."
+        if self.untaught:
+            return f"{text} No example yet of: {', '.join(self.untaught[:3])}{', …' if self.untaught[3:] else '.'}"
         pairs = [f"{first} and {second}" for first, second, count in self.confusions[:2] if count >= 0.5]
         return text + (f" Most confused: {'; '.join(pairs)}." if pairs else "")

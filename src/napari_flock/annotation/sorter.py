@@ -163,7 +163,8 @@ class Sorter:
         names, pairs = found.classes, mistakes.pairs
         confusions = [(names[a], names[b], float(pairs[a, b])) for a, b in np.argwhere(pairs > 0)]
         confusions.sort(key=lambda pair: -pair[2])
-        return SortingEstimate(len(rows), mistakes.wrong, confusions, mistakes.n_drawn)
+        untaught = list(itertools.compress(names, ~found.ranker.taught))
+        return SortingEstimate(len(rows), mistakes.wrong, confusions, mistakes.n_drawn, untaught)
 
     def model(self, classes: Iterable[str] | None, job: Job) -> SavedLabel:
         """Return the classes' model as it is now."""

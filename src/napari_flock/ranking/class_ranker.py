@@ -75,10 +75,11 @@ class ClassRanker:
             self.examples = Examples(np.vstack([own.rows, earlier.rows]), np.vstack([own.marks, earlier.marks]))
         self._unmarked = space.rows[space.in_order(~is_marked)[:_UNMARKED]]
         self.taught = (self.examples.marks == 1).any(axis=0)
+        self._start = start
         self.model = None if len(self._marked) else start
         if self.model is None and self.taught.any():
             with one_blas_thread:
-                self.model = ClassTree.fit(self.examples, self._unmarked, space.embedding.views)
+                self.model = self._fit(self.examples, self._unmarked)
 
     def page(self, n: int, exclude: NDArray[np.bool_], *, at_random: bool = False) -> Rows:
         """Return up to ``n`` open rows.
@@ -124,7 +125,7 @@ class ClassRanker:
             out = tried[fold::_FOLDS]
             hidden, kept = self.examples.rows[out], ~np.isin(np.arange(len(kinds)), out)
             unmarked = np.vstack([self._unmarked, hidden])
-            model = ClassTree.fit(self.examples.where(kept), unmarked, self.space.embedding.views)
+            model = self._fit(self.examples.where(kept), unmarked)
             verdicts = Verdicts.of(model.scores(hidden))
             return verdicts.lead, verdicts.first != kinds[out]
 
@@ -132,10 +133,14 @@ class ClassRanker:
             folds = list(job.part(0, 0.5).map(held_out, range(_FOLDS), "Checking the marks"))
         leads, wrong = map(np.concatenate, zip(*folds, strict=True))
         verdicts = self.verdicts(rows, job.part(0.5, 1))
-        count, chances = count_mistakes(leads, wrong, verdicts.lead)
+        count, chances = count_mistakes(leads, wrong, verdicts.lead, lacks_class=not self.taught.all())
         pairs = np.zeros((len(self.taught),) * 2)
         np.add.at(pairs, (verdicts.first, verdicts.second), chances * (verdicts.first >= 0))
         return Mistakes(count, np.triu(pairs + pairs.T, 1), len(tried))
+
+    def _fit(self, examples: Examples, unmarked: NDArray[np.float32]) -> ClassTree:
+        brought = 1 - len(self._marked) / len(self.examples.rows)
+        return ClassTree.fit(examples, unmarked, self.space.embedding.views, self._start, brought)
 
     def _drawn(self) -> Rows:
         """Return the places among the examples of the first rows, as far as nearly all of those have an answer."""

@@ -58,8 +58,19 @@ class ClassTree:
     offsets: Floats
 
     @classmethod
-    def fit(cls, examples: Examples, unmarked: Floats, views: Sequence[int]) -> "ClassTree":
-        """Train on examples, at least one of which has a class, and a sample of unmarked rows."""
+    def fit(
+        cls,
+        examples: Examples,
+        unmarked: Floats,
+        views: Sequence[int],
+        start: "ClassTree | None" = None,
+        kept: float = 0,
+    ) -> "ClassTree":
+        """Train on examples, at least one of which has a class, and a sample of unmarked rows.
+
+        The share ``kept`` of the discriminant is that of ``start``, which holds what another folder's unmarked images
+        taught. It counts only while both know the same classes.
+        """
         rows, marks = examples
         kinds, taught = examples.classes(), (marks == 1).any(axis=0)
         even = np.float32(1 / taught.sum()) * taught
@@ -80,6 +91,9 @@ class ClassTree:
             guesses = softmax(np.where(allowed, _GUESS_SHARPNESS * scores, _NEVER), axis=1) * allowed
             guesses[known] = answers[known]
             slopes, offsets = _discriminant(every, guesses, products)
+            if start and np.array_equal(start.offsets != _NEVER, taught):
+                slopes += kept * (start.slopes - slopes)
+                offsets += kept * (start.offsets - offsets)
             offsets[~taught] = _NEVER
             linear = _linear_scores(every, slopes, offsets)
 

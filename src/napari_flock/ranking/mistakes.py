@@ -19,8 +19,8 @@ _STEPS = 40
 _DRAWS = 2000
 # The usual curve is expit(1 - 8 lead). It fitted best on the benchmark folders, over all rounds.
 _START, _FALL = 1.0, 8.0
-# A folder's own lies higher or lower in log odds, by a normal amount with the mean and spread that those showed.
-_SHIFTS, _SHIFT_MEAN, _SHIFT_SPREAD = np.linspace(-2, 3, 41), 0.2, 0.7
+# A folder's own lies higher or lower in log odds, by a normal amount with about the spread that those showed.
+_SHIFTS, _SHIFT_SPREAD = np.linspace(-3, 3, 41), 0.8
 # It also has a floor, for images that look quite like another class. Each of these is as likely beforehand.
 _FLOORS = np.geomspace(2e-4, 0.9, 40)
 
@@ -42,10 +42,13 @@ class Verdicts(NamedTuple):
         return cls(np.where(top > -1e3, first, -1), second, np.minimum(top - scores[every, second], 1))
 
 
-def count_mistakes(tried: Floats, wrong: NDArray[np.bool_], unseen: Floats) -> tuple[Interval, Floats]:
+def count_mistakes(
+    tried: Floats, wrong: NDArray[np.bool_], unseen: Floats, *, lacks_class: bool = False
+) -> tuple[Interval, Floats]:
     """Return the number of mistakes among images with the leads ``unseen``, and each one's chance of being one.
 
-    ``tried`` are the leads of randomly drawn, held-out marks, and ``wrong`` says which of those were mistaken.
+    ``tried`` are the leads of randomly drawn, held-out marks, and ``wrong`` says which of those were mistaken. If the
+    model ``lacks_class``, that class may be any share of the folder, and only the drawn images can rule that out.
     """
     tried_steps, steps = (np.rint(np.clip(leads, 0, 1) * _STEPS).astype(int) for leads in (tried, unseen))
     misses, hits, sizes = (
@@ -53,7 +56,8 @@ def count_mistakes(tried: Floats, wrong: NDArray[np.bool_], unseen: Floats) -> t
     )
     shift, floor = (axis.reshape(-1, 1) for axis in np.meshgrid(_SHIFTS, _FLOORS))
     curves = floor + (1 - floor) * expit(_START + shift - _FALL * np.linspace(0, 1, _STEPS + 1))
-    prior = -(((shift[:, 0] - _SHIFT_MEAN) / _SHIFT_SPREAD) ** 2) / 2
+    prior = -((shift[:, 0] / _SHIFT_SPREAD) ** 2) / 2
+    prior += lacks_class * np.log(floor[:, 0])
     belief = softmax(np.log(curves) @ misses + np.log1p(-curves) @ hits + prior)
     rng = np.random.default_rng(0)
     drawn = curves[rng.choice(len(curves), _DRAWS, p=belief)]

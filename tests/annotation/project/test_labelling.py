@@ -222,16 +222,16 @@ def _guess(annotator, label, scores):
 
 def test_among_labels_that_cover_a_folder_an_image_has_one_class_or_is_undecided(annotator):
     paths = annotator.paths
-    annotator.mark("a", yes=paths[:1], no=paths[8:9])
+    annotator.mark("a", yes=paths[:1], no=paths[6:7])
     annotator.mark("b", yes=paths[15:])
     annotator.set_exclusive(["a", "b"])
     _guess(annotator, "a", [1.0] * 6 + [0.1] * 10)
     assert annotator.tally("a").undecided == 0  # The others may still be a b.
     _guess(annotator, "b", [0.1] * 5 + [1.0, 0.1, 0.1] + [0.9] * 8)
     assert sorted(annotator.table()["path"]) == paths[:6] + paths[8:]  # The tie has one winner.
-    assert [annotator.tally(label).undecided for label in "ab"] == [2, 2]
+    assert [annotator.tally(label).undecided for label in "ab"] == [1, 2]
     assert annotator.counts()["rate"].isna().tolist() == [True, False, True, False]
-    assert not set(paths[6:8]) & set(annotator.table(full=True)["path"])
+    assert paths[7] not in set(annotator.table(full=True)["path"])
 
 
 @pytest.mark.parametrize("noes", [([4], [4]), ([4, 5], [6, 7])])

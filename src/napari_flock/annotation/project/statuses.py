@@ -176,11 +176,11 @@ class CurrentAnswers:
 def _cover_the_folder(n_labels: int, marked_noes: np.ndarray, classless: np.ndarray) -> bool:
     """Tell whether every image is meant to have one of some exclusive labels.
 
-    So it is, unless a person's noes show otherwise: one image has a no for them all, or most that have a no for any
-    are left with none, as in a search for two rare kinds.
+    So it is, unless a person's noes show otherwise: one image has a no for them all, or it is a search for rare kinds,
+    which leaves most images with none, both in the folder and among those that have a no.
     """
-    refused = classless[marked_noes > 0]
-    return bool(n_labels > 1 and not (marked_noes == n_labels).any() and 2 * refused.sum() <= len(refused))
+    is_search = all(2 * part.sum() > len(part) for part in (classless, classless[marked_noes > 0]))
+    return n_labels > 1 and not is_search and not (marked_noes == n_labels).any()
 
 
 def _together(parts: list[Decisions]) -> Decisions:
