@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from napari_flock.annotation.exchange.saved_label import SavedLabel
 from napari_flock.annotation.index.index import Index
 from napari_flock.annotation.index.picture_vectors import PictureVectors
 from napari_flock.annotation.index.rows import Snapshot
+from napari_flock.annotation.index.saved_label import SavedLabel
 from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.annotation.index.vectors import DamagedVectors
 from napari_flock.annotation.project.statuses import Status

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from napari_flock.annotation.bases import NOT_INDEXED, Bases, Basis
-from napari_flock.annotation.exchange.saved_label import SavedLabel
+from napari_flock.annotation.index.saved_label import SavedLabel
 from napari_flock.annotation.project.classing import NO_CLASS, Classing, class_names
 from napari_flock.annotation.project.history import Start
 from napari_flock.annotation.project.project import PathLike

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from napari_flock.annotation.bases import NOT_INDEXED, Bases, Basis
-from napari_flock.annotation.exchange.saved_label import SavedLabel
 from napari_flock.annotation.index.index import Index
 from napari_flock.annotation.index.picture_vectors import PictureVectors
 from napari_flock.annotation.index.rows import Snapshot
+from napari_flock.annotation.index.saved_label import SavedLabel
 from napari_flock.annotation.index.vectors import DamagedVectors
 from napari_flock.annotation.project.history import Start
 from napari_flock.annotation.project.labelling import Labelling, label_name

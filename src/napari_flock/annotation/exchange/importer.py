@@ -11,9 +11,9 @@ import numpy as np
 from napari_flock.annotation.exchange.importing import ImportReport, answers_from_subfolders, import_answers
 from napari_flock.annotation.exchange.label_tables import Columns, read_answers
 from napari_flock.annotation.exchange.project_answers import read_project
-from napari_flock.annotation.exchange.saved_label import SavedLabel
 from napari_flock.annotation.index.index import Index
 from napari_flock.annotation.index.picture_vectors import PictureVectors
+from napari_flock.annotation.index.saved_label import SavedLabel
 from napari_flock.annotation.project.labelling import Labelling, label_name
 from napari_flock.annotation.project.location import MARKS_NAME, PROJECT_NAME
 from napari_flock.annotation.project.other_projects import OtherProject, projects_around

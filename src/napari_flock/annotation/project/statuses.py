@@ -169,7 +169,7 @@ class CurrentAnswers:
             names,
             winners,
             taken,
-            classless & _cover_the_folder(len(names), marked_noes, classless),
+            classless & _cover_the_folder(len(names), marked_noes[: self._n_files], classless[: self._n_files]),
         )
 
 
