@@ -20,6 +20,8 @@ from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record
 from napari_flock.io.sources import opened_for
 from napari_flock.pixels.apply.labelled import LabelledImage
 from napari_flock.pixels.apply.preparing import prepare_for
+from napari_flock.pixels.apply.sampled import sampled_blocks
+from napari_flock.pixels.apply.taught import Memory
 from napari_flock.pixels.fit.pooling import Pool, PoolMember, member_at
 from napari_flock.pixels.fit.splitting import halves_of
 from napari_flock.pixels.match.standard import Standard
@@ -28,6 +30,8 @@ from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.model.model_file import MOST_BYTES, decode, encode, text_of_format_1
 from napari_flock.pixels.prepare.preparation import prepare
 from napari_flock.pixels.settings import Settings
+from napari_flock.pixels.teach.asking import places_to_paint
+from napari_flock.pixels.teach.teaching import Given, Teacher, lies_on_surround, require_two_classes, taught_on_all
 
 
 def classify(
@@ -36,13 +40,14 @@ def classify(
     channel_axis: int | Unset | None = UNSET,
     time_axis: int | None = None,
     mask: Any = None,
+    examples: Any = None,
     lazy: bool | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
     scheduler: Any = None,
     **settings: Any,
 ) -> Classification:
-    """Sort an image's pixels into classes, and choose how many.
+    """Sort an image's pixels into classes, and choose how many; or into the classes that examples show.
 
     Parameters
     ----------
@@ -57,6 +62,9 @@ def classify(
         first is time.
     mask : array of bool, optional
         True where pixels count; of the image's shape without channels.
+    examples : array of int or LabelImage, optional
+        Of the same shape: 0 is unpainted, and n is an example of class n. The result then has exactly the painted
+        classes, by their numbers. To correct the classes that were found, see `Classification.taught`.
     lazy : bool, optional
         Return labels as a dask array that is computed where it is read. By default, past 2**30 pixels.
     progress : callable, optional
@@ -74,20 +82,30 @@ def classify(
     """
     chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
     record = without_unusable(as_record(image, channel_axis=channel_axis, time_axis=time_axis).masked(mask))
+    given = None if examples is None else Given.of(examples, record)
+    if given is not None:
+        require_two_classes(given.examples.codes)
     prepared = prepare(record, chosen, job.part(0, 0.15))
+    if given is not None and chosen.background == "auto" and lies_on_surround(prepared, given.examples):
+        chosen = replace(chosen, background="keep")
+        prepared = prepare(record, chosen, job.part(0.15, 0.15))
     pool = Pool(chosen)
     pool.add(PoolMember.of(prepared))
     model = pool.fit(PixelModel, job.part(0.15, 0.35))
     if prepared.frames and isinstance(model.standard, Standard):
         prepared = model.standard.matched(prepared, model.found, job.part(0.35, 0.4))
-    return Classification(model, prepared, lazy, job.part(0.4, 1))
+    if given is None:
+        return Classification(model, prepared, lazy, job.part(0.4, 1))
+    teacher, memory = Teacher(model, alone=True), Memory(record)
+    teacher.add(prepared, memory, given, job.part(0.4, 0.7))
+    return Classification(teacher.taught(), prepared, lazy, job.part(0.7, 1), memory)
 
 
 class PixelModel(ModelData):
     """Classes of pixels, with all that is needed to find them again in another image.
 
     Make one with `fit` or `load`, or take it from a result of `classify`. A model never changes: each edit
-    returns a new one. Classes are numbered from 1.
+    returns a new one. Classes are numbered from 1, or as their examples were; see `codes`.
     """
 
     @classmethod
@@ -96,6 +114,7 @@ class PixelModel(ModelData):
         images: Sequence[Any],
         *,
         masks: Sequence[Any] | None = None,
+        examples: Sequence[Any] | None = None,
         channel_axis: int | Unset | None = UNSET,
         time_axis: int | None = None,
         on_error: Callable[[int, FlockError], None] | None = None,
@@ -108,14 +127,19 @@ class PixelModel(ModelData):
 
         ``images`` and ``masks`` are lists whose items are taken a few at a time, so they may open files
         on demand. With ``on_error``, an image that cannot be used is passed over, and its position and error are
-        reported there. The rest is as for `classify`.
+        reported there. With ``examples``, one array or None for each image, the model has exactly the painted
+        classes. The rest is as for `classify`.
         """
         if hasattr(images, "shape") or not len(images):
             raise InputError("Give a list of one or more images to fit on, such as [image].")
-        if masks is not None and len(masks) != len(images):
-            raise InputError(f"There are {len(images)} images but {len(masks)} masks; give one each, or None.")
+        for name, items in (("masks", masks), ("examples", examples)):
+            if items is not None and len(items) != len(images):
+                raise InputError(f"There are {len(images)} images but {len(items)} {name}; give one each, or None.")
         chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
-        read = partial(member_at, images, masks, {"channel_axis": channel_axis, "time_axis": time_axis}, chosen)
+        axes: dict[str, Any] = {"channel_axis": channel_axis, "time_axis": time_axis}
+        read, passed_over = partial(member_at, images, masks, axes, chosen), set()
+        if examples is not None:
+            job, teaching = job.part(0, 0.5), job.part(0.5, 1)
         # An image that is in memory already would travel to a cluster whole.
         local = replace(job, scheduler="threads") if isinstance(images, list | tuple) else job
         pool = Pool(chosen)
@@ -126,7 +150,15 @@ class PixelModel(ModelData):
                 if on_error is None:
                     raise
                 on_error(at, error)
-        return pool.fit(cls, job.part(0.7, 1))
+                passed_over.add(at)
+        model = pool.fit(cls, job.part(0.7, 1))
+        if examples is None:
+            return model
+
+        def record_at(at: int) -> ImageRecord:
+            return as_record(images[at], **axes).masked(None if masks is None else masks[at])
+
+        return taught_on_all(model, record_at, examples, passed_over, teaching)
 
     def apply(
         self,
@@ -167,7 +199,11 @@ class PixelModel(ModelData):
         return decode(text, cls)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON. It holds statistics of the classes and a coarse map of a plane, and no pixels."""
+        """Write the model as JSON.
+
+        It holds statistics of the classes and a coarse map of a plane. A taught one also holds its examples, and the
+        features of some thousand pixels.
+        """
         with replacing(path) as temporary:
             temporary.write_text(self.to_json(), encoding="utf-8")
 
@@ -188,8 +224,8 @@ class Classification(LabelledImage[PixelModel]):
 
     Attributes
     ----------
-    labels : array of uint8
-        Of the image's shape without channels: 0 where a pixel is left out, and else its class, from 1.
+    labels : array of uint8, or of uint16 if a code is over 255
+        Of the image's shape without channels: 0 where a pixel is left out, and else its class's code.
     model : PixelModel
         The classes, to edit, save or apply to other images.
     """
@@ -198,10 +234,50 @@ class Classification(LabelledImage[PixelModel]):
     def class_map(self) -> ClassMap:
         """The labels with their names and grid, as `assess`, `change` and `find_objects` take them."""
         model, record = self.model, self.record
-        names, colors = (dict(enumerate(each, 1)) for each in (model.names, model.colors))
+        names, colors = (dict(zip(model.codes, each, strict=True)) for each in (model.names, model.colors))
         grid = ImageRecord(self.labels, record.pixel_axes, geometry=record.geometry, sources=opened_for(record))
         found_by = model.found.partitions[model.count].means.tobytes(), model.n_clusters, len(model.edits)
-        return ClassMap(grid, names, colors, found_by, image=record)
+        is_own = model.lesson is not None and not model.lesson.kept
+        return ClassMap(grid, names, colors, None if is_own else found_by, self.examples, record)
+
+    def taught(
+        self, examples: Any, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> Classification:
+        """Return this image with its classes corrected by examples, beside any that the model has had.
+
+        ``examples`` is as for `classify`. A number that no class has is a new class. A pixel changes only to a
+        class that was painted, and only if it looks like those examples.
+        """
+        given, job = Given.of(examples, self.record), Job(progress, cancel, self._scheduler)
+        if not given.examples.codes:
+            raise InputError("No pixel of the examples is painted. Give some pixels the number of their class.")
+        if self.examples is not None:
+            given = replace(given, examples=self.examples.under(given.examples.runs))
+        model = self.model_with(given, None, job.part(0, 0.5))
+        return self.with_model(model, progress=job.part(0.5, 1).report, cancel=cancel)
+
+    def model_with(self, given: Given, alone: bool | None, job: Job) -> PixelModel:
+        """Return the model for which these are all of this image's examples; ``alone`` is as for `Teacher`."""
+        result = self
+        if self.settings.background == "auto" and lies_on_surround(self.prepared, given.examples):
+            result = self.lazily_with(self.model.with_settings(background="keep"), job.part(0, 0))
+        teacher = Teacher(result.model, alone)
+        teacher.add(result.prepared, result.memory, given, job)
+        return teacher.taught()
+
+    def warm_up(self, job: Job) -> None:
+        """Load DINOv2 and describe the image, so that the first example is learned as quickly as any other."""
+        Teacher(self.model, None).warm_up(self.prepared, self.memory, job)
+
+    def where_next(
+        self, n: int = 5, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> list[tuple[int, ...]]:
+        """Return up to ``n`` pixels at which an example would teach most, the best first.
+
+        Each is the middle of a patch about which the model is unsure. Of a large image, some blocks are searched.
+        """
+        blocks = sampled_blocks(self.prepared, self.labeller.halo)
+        return places_to_paint(self.labeller, blocks, self.examples, n, Job(progress, cancel, "threads"))
 
     @property
     def methods(self) -> str:

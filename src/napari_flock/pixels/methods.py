@@ -14,14 +14,16 @@ _OMRAN_AND_OTHERS = (
     "Omran, M. G. H., Salman, A. and Engelbrecht, A. P. (2006). Dynamic clustering using particle swarm optimization "
     "with application in image segmentation. Pattern Analysis and Applications 8, 332-344."
 )
+_OQUAB = "Oquab, M. and others (2023). DINOv2: Learning Robust Visual Features without Supervision. arXiv:2304.07193."
 _SEARCHES = {"ga": "a genetic algorithm", "random": "random search", "pso-lbest": "an lbest swarm"}
 _MOST_CHANNELS_NAMED = 13
 
 
 def methods_text(result: Any) -> str:
     """Return the sentences on a `Classification`, and under them the works to cite."""
-    sentences = [*_classes(result), *_preparation(result), *_finish(result)]
-    return "\n\n".join([" ".join(sentences), _OMRAN_AND_OTHERS, _OMRAN])
+    sentences = [*_classes(result), *_teaching(result), *_preparation(result), *_finish(result)]
+    works = [_OMRAN_AND_OTHERS, _OMRAN, *[_OQUAB] * any("DINOv2 (" in sentence for sentence in sentences)]
+    return "\n\n".join([" ".join(sentences), *works])
 
 
 def _classes(result: Any) -> list[str]:
@@ -29,6 +31,12 @@ def _classes(result: Any) -> list[str]:
     names = record.channel_names or ()
     channels = f"{record.n_channels} channel{'s' * (record.n_channels > 1)}"
     channels += f" ({', '.join(names)})" if 0 < len(names) <= _MOST_CHANNELS_NAMED else ""
+    if model.lesson is not None and not model.lesson.kept:
+        return [
+            f"Pixels were classified on {channels} with napari-flock {__version__}, into {model.n_clusters} classes "
+            "that were shown by examples. Images were compared by the clusters that dynamic clustering with particle "
+            f"swarm optimization (Omran et al. 2006; Omran 2004) found in them, with seed {settings.random_state}."
+        ]
     search = f", with {_SEARCHES[settings.optimizer]} as its search" if settings.optimizer in _SEARCHES else ""
     sentences = [
         f"Pixels were classified on {channels} with napari-flock {__version__}, by dynamic clustering with particle "
@@ -40,7 +48,21 @@ def _classes(result: Any) -> list[str]:
         judge = "napari-flock's score" if settings.validity == "auto" else f"the {settings.validity} index"
         sentences.append(f"The number of classes, {model.count}, was chosen by {judge}.")
     if model.edits:
-        sentences.append(f"Classes were then merged or split by hand, into {model.n_clusters}.")
+        sentences.append(f"Classes were then merged or split by hand, into {model.n_found}.")
+    return sentences
+
+
+def _teaching(result: Any) -> list[str]:
+    if (lesson := result.model.lesson) is None:
+        return []
+    pixels = sum(int((each.examples.runs.stops - each.examples.runs.starts).sum()) for each in lesson.sources)
+    images = f"{len(lesson.sources)} image{'s' * (len(lesson.sources) != 1)}"
+    sentences = [f"The examples were {pixels:,} painted pixels in {images}."]
+    if weights := result.labeller.lesson.weights:
+        shares = ", ".join(f"{view} {share:.0%}" for view, share in weights.items())
+        shares = shares.replace("DINOv2", "patch tokens of DINOv2 (Oquab and others 2023)")
+        aim = f"corrected the found classes, into {result.n_clusters}," if lesson.kept else "learned them"
+        sentences.append(f"Kernel ridge regression {aim} on features that were weighed as follows: {shares}.")
     return sentences
 
 

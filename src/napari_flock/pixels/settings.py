@@ -11,6 +11,7 @@ from typing import Any
 from napari_flock.errors import InputError
 
 MOST_CLASSES = 64  # Over three times the default pool, and it leaves most of uint8 for painted classes.
+LARGEST_CODE = 2**16 - 1  # Of a taught class. Labels are uint8 where the codes allow it, and else uint16.
 
 
 def _setting(default: Any, title: str, text: str, **rules: Any) -> Any:
@@ -62,6 +63,14 @@ class Settings:
         "so that exposure, bit depth, haze and bleaching do not count. Fixed takes values as they are, for "
         "calibrated data. Auto is per-image, but leaves alone images that differ only in what they show.",
         choices=("auto", "per-image", "fixed"),
+        advanced=True,
+    )
+    deep_features: str = _setting(
+        "auto",
+        "Use DINOv2",
+        "Whether examples are also learned from what the network DINOv2 sees, which is downloaded once (88 MB). Auto "
+        "does so for planes of up to four channels, and goes on without it when offline. On refuses to go on without.",
+        choices=("auto", "on", "off"),
         advanced=True,
     )
     max_clusters: int = _setting(

@@ -14,12 +14,14 @@ import numpy as np
 
 from napari_flock.execution import Job, Progress
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.pixels.apply.labelling import BlockReader, Labeller, assemble
+from napari_flock.pixels.apply.labelling import Labeller, assemble
 from napari_flock.pixels.apply.lazy import coarser_records, lazily
 from napari_flock.pixels.apply.preparing import prepare_for
+from napari_flock.pixels.apply.sampled import sample_with_labels
 from napari_flock.pixels.apply.specks import remove_specks, speck_halo
+from napari_flock.pixels.apply.taught import Memory, TaughtLabeller, with_examples
 from napari_flock.pixels.classes.edits import Merge
-from napari_flock.pixels.classes.smoothing import neighbour_pulls
+from napari_flock.pixels.lesson.examples import Examples
 from napari_flock.pixels.match.misfit import Misfit
 from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.prepare.blocks import Block, blocks_of
@@ -38,18 +40,21 @@ _MOST_BYTES_HELD = 2**30  # A gigabyte, which leaves room for the image and the 
 class LabelledImage(Generic[_Model]):
     """The ``labels`` that a ``model`` gives to a ``prepared`` image."""
 
-    def __init__(self, model: _Model, prepared: PreparedImage, lazy: bool | None, job: Job) -> None:
+    def __init__(
+        self, model: _Model, prepared: PreparedImage, lazy: bool | None, job: Job, memory: Memory | None = None
+    ) -> None:
         self.model, self.prepared, self._lazy, self._scheduler = model, prepared, lazy, job.scheduler
-        min_size = model.settings.min_size
-        labeller = self._labeller(self.record)
+        self.memory = memory or Memory(prepared.record)
+        self.labeller = labeller = self._labeller(self.record, job)
+        min_size, kind = model.settings.min_size, np.min_scalar_type(model.codes[-1]).type
         self.labels = self._image(
-            labeller.labels, self.record, labeller.halo, np.uint8, (), job.part(0, 0.6 if min_size > 1 else 1)
+            labeller.labels, self.record, labeller.halo, kind, (), job.part(0, 0.6 if min_size > 1 else 1)
         )
         if min_size > 1:
-            speckled = ImageRecord(self.labels, self.record.pixel_axes)
-            self.labels = self._image(
-                partial(remove_specks, min_size), speckled, speck_halo(min_size), np.uint8, (), job.part(0.6, 1)
-            )
+            speckled, clean = ImageRecord(self.labels, self.record.pixel_axes), partial(remove_specks, min_size)
+            if self.examples is not None:
+                clean = partial(with_examples, self.examples, clean)
+            self.labels = self._image(clean, speckled, speck_halo(min_size), kind, (), job.part(0.6, 1))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.record.shape}, names={self.model.names})"
@@ -68,6 +73,17 @@ class LabelledImage(Generic[_Model]):
     def record(self) -> ImageRecord:
         """The image, with its mask."""
         return self.prepared.record
+
+    @property
+    def examples(self) -> Examples | None:
+        """The examples that this image has given to the model, if any. They are sliced like an array."""
+        source = self.memory.source_in(self.model.lesson)
+        return None if source is None else source.examples
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a person should know of how it was made, in plain sentences; for one, that DINOv2 was not to be had."""
+        return self.labeller.notes if isinstance(self.labeller, TaughtLabeller) else ()
 
     @property
     def left_out(self) -> float:
@@ -150,9 +166,12 @@ class LabelledImage(Generic[_Model]):
         """`table` as a sample suggests it, at once. Of a long time series it has only the frames that were sampled."""
         from napari_flock.pixels.apply.table import estimate, estimate_frames, frame_count
 
-        if frame_count(self.record) > 1:
-            return estimate_frames(self.prepared, self._labels_of, self.model.names, self.model.colors)
-        return estimate(self.record, self.prepared.sample, self._sample_labels, self.model.names, self.model.colors)
+        model = self.model
+        if frame_count(self.record) == 1:
+            return estimate(self.record, *self._labelled_sample, model.names, model.colors, model.codes)
+        if self._needs_surroundings:
+            return self.table
+        return estimate_frames(self.prepared, self._labels_of, model.names, model.colors)
 
     def measure(
         self,
@@ -176,6 +195,7 @@ class LabelledImage(Generic[_Model]):
             self.model.colors,
             job,
             means=means,
+            codes=self.model.codes,
         )
         if labels is None and means:
             self.__dict__["table"] = table
@@ -183,32 +203,33 @@ class LabelledImage(Generic[_Model]):
 
     def histogram(self, bins: int = 128) -> tuple[np.ndarray, np.ndarray]:
         """Return the bin edges and the (n_clusters, n_bins) counts of the first channel, in a sample."""
-        values = self.prepared.sample.values[0]
+        sample, labels = self._labelled_sample
+        values = sample.values[0]
         low, high = np.quantile(values, [0.0005, 0.9995], method="nearest")
         if (values == values.round()).all():  # Bins of whole steps show no comb.
             step = max(1, math.ceil((high - low + 1) / bins))
             edges = low - 0.5 + step * np.arange((high - low) // step + 2)
         else:
             edges = np.histogram_bin_edges(values, bins, (low, high))
-        counts = [
-            np.histogram(values[self._sample_labels == number], edges)[0] for number in range(1, self.n_clusters + 1)
-        ]
-        return edges, np.array(counts)
+        return edges, np.array([np.histogram(values[labels == code], edges)[0] for code in self.model.codes])
 
     def confidence(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Any:
         """Return the probability of each pixel's class before speck removal, as float32; 0 where it is left out."""
-        labeller, job = self._labeller(self.record), Job(progress, cancel, self._scheduler)
+        labeller, job = self.labeller, Job(progress, cancel, self._scheduler)
         return self._image(labeller.confidence, self.record, labeller.halo, np.float32, (), job)
 
     def probabilities(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> Any:
         """Return each class's probability, as float32 of shape (n_clusters, ...); a dask array past 1 GB."""
-        labeller, job = self._labeller(self.record), Job(progress, cancel, self._scheduler)
+        labeller, job = self.labeller, Job(progress, cancel, self._scheduler)
         return self._image(labeller.probabilities, self.record, labeller.halo, np.float32, (self.n_clusters,), job)
 
     def pyramid(self) -> list[Any]:
         """Return the labels at full and ever lower resolution; the lower ones are computed where they are read."""
-        labellers = ((level, self._labeller(level)) for level in coarser_records(self.record))
-        return [self.labels, *(lazily(item.labels, level, item.halo, np.uint8) for level, item in labellers)]
+        labellers = ((level, self._labeller(level, Job())) for level in coarser_records(self.record))
+        return [
+            self.labels,
+            *(lazily(item.labels, level, item.halo, self.labels.dtype.type) for level, item in labellers),
+        ]
 
     def with_model(
         self, model: _Model, *, progress: Progress | None = None, cancel: threading.Event | None = None
@@ -218,14 +239,12 @@ class LabelledImage(Generic[_Model]):
         Where only names or colours differ, both results share one array of labels.
         """
         old, job = self.model, Job(progress, cancel, self._scheduler)
-        if model.found is not old.found or replace(model.settings, smoothing=0, min_size=0) != replace(
-            old.settings, smoothing=0, min_size=0
-        ):
+        if not self._is_prepared_for(model):
             prepared = prepare_for(model, self.record, job.part(0, 0.2))
             return type(self)(model, prepared, self._lazy, job.part(0.2, 1))
         added = model.edits[len(old.edits) :]
         continues = (model.settings, model.count, model.edits[: len(old.edits)]) == (old.settings, old.count, old.edits)
-        continues &= model.parts is old.parts
+        continues &= model.parts is old.parts and model.lesson is old.lesson
         is_merge = (
             len(added) == 1
             and isinstance(added[0], Merge)
@@ -233,28 +252,46 @@ class LabelledImage(Generic[_Model]):
             and old.settings.min_size < 2
         )
         if not continues or (added and not is_merge):
-            return type(self)(model, self.prepared, self._lazy, job)
+            return type(self)(model, self.prepared, self._lazy, job, self.memory)
         result = copy.copy(self)
         result.model, table = model, result.__dict__.pop("table", None)
-        result.__dict__.pop("_sample_labels", None)
+        result.__dict__.pop("_labelled_sample", None)
         if added and isinstance(added[0], Merge):
             result.labels = added[0].lookup(old.n_clusters)[self.labels]
+            result.labeller = result._labeller(self.record, job)
         elif table is not None:
-            at = table["class"] - 1
+            at = np.searchsorted(model.codes, table["class"])
             result.__dict__["table"] = table.assign(name=np.take(model.names, at), color=np.take(model.colors, at))
         return result
 
+    def lazily_with(self, model: _Model, job: Job) -> Self:
+        """Return this image under another model, with labels that are computed only where they are read."""
+        if self._is_prepared_for(model):
+            return type(self)(model, self.prepared, True, job, self.memory)
+        return type(self)(model, prepare_for(model, self.record, job), True, job)
+
+    def _is_prepared_for(self, model: _Model) -> bool:
+        ours, theirs = (replace(each.settings, smoothing=0, min_size=0) for each in (self.model, model))
+        return model.found is self.model.found and ours == theirs
+
+    @property
+    def _needs_surroundings(self) -> bool:
+        return self.model.is_taught
+
     @cached_property
-    def _sample_labels(self) -> np.ndarray:
-        return self._labels_of(self.prepared.corrected)
+    def _labelled_sample(self) -> tuple[Sample, np.ndarray]:
+        if self._needs_surroundings:
+            return sample_with_labels(self.prepared, self.labels, self.labeller.halo)
+        return self.prepared.sample, self._labels_of(self.prepared.corrected)
 
     def _labels_of(self, sample: Sample) -> np.ndarray:
         return self.model.rule(self.prepared.match).of_sample(sample, denoised=self.settings.smoothing > 0)
 
-    def _labeller(self, record: ImageRecord) -> Labeller:
-        reader, rule = BlockReader.of(self.prepared, record), self.model.rule(self.prepared.match)
-        pulls = neighbour_pulls(record, self.settings.smoothing * self.model.is_spatial)
-        return Labeller(reader, rule, pulls, reader.halo + rule.halo(record, is_smoothed=bool(pulls)))
+    def _labeller(self, level: ImageRecord, job: Job) -> Labeller | TaughtLabeller:
+        found = Labeller.of(self.model, self.prepared, level)
+        if self.model.lesson is None:
+            return found
+        return TaughtLabeller.of(self.model, self.prepared, self.memory, found, level, job.part(0, 0))
 
     def _image(
         self,

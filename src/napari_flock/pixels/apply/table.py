@@ -22,6 +22,7 @@ from napari_flock.pixels.prepare.blocks import Block, block_at, block_shape, blo
 from napari_flock.pixels.prepare.preparation import PreparedImage
 from napari_flock.pixels.prepare.sampling import Sample, real_units
 from napari_flock.pixels.prepare.series import sample_frames
+from napari_flock.pixels.settings import LARGEST_CODE
 
 FRAME, TIME = "frame", "time_s"
 
@@ -29,20 +30,29 @@ FRAME, TIME = "frame", "time_s"
 # then the number of pixels in each of those sums.
 _PIXELS, _SIZE, _SUMS = range(3)
 _COUNTS = "pixels_in_means"
-_LABELS = 256  # Labels are uint8.
 
 
 def measure(
-    record: ImageRecord, labels: Any, names: Sequence[str], colors: Sequence[str], job: Job, *, means: bool
+    record: ImageRecord,
+    labels: Any,
+    names: Sequence[str],
+    colors: Sequence[str],
+    job: Job,
+    *,
+    means: bool,
+    codes: Sequence[int] | None = None,
 ) -> pd.DataFrame:
-    """Return the table of ``labels``, which may be painted or lazy, by a pass over the image."""
+    """Return the table of ``labels``, which may be painted or lazy, by a pass over the image.
+
+    ``codes`` are the labels that have the names and colours; by default 1, 2 and so on.
+    """
     if tuple(labels.shape) != record.shape:
         raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image's pixels have {record.shape}.")
     images, labelled = blocks_of(_unmasked(record)), blocks_of(ImageRecord(labels, record.pixel_axes))
     pairs = OnDemand(lambda at: (images[at] if means else None, labelled[at]), len(images))
     add_up = partial(_block_totals, _pixel_sizes(record), _gaps(record))
     totals = _by_frame(frame_count(record), job.map(add_up, pairs, "Measuring classes"))
-    return _table(record, _in_real_units(record, totals) if means else totals, names, colors)
+    return _table(record, _in_real_units(record, totals) if means else totals, names, colors, codes=codes)
 
 
 def frame_count(record: ImageRecord) -> int:
@@ -59,11 +69,16 @@ def of_frame(table: pd.DataFrame, frame: int) -> pd.DataFrame:
 
 
 def estimate(
-    record: ImageRecord, sample: Sample, labels: np.ndarray, names: Sequence[str], colors: Sequence[str]
+    record: ImageRecord,
+    sample: Sample,
+    labels: np.ndarray,
+    names: Sequence[str],
+    colors: Sequence[str],
+    codes: Sequence[int],
 ) -> pd.DataFrame:
     """Return the table that the labels of a sample suggest; of a time series, that of an average frame."""
     totals = _by_frame(1, [(0, _sample_totals(record, sample, labels))])
-    return _table(record, totals, names, colors).drop(columns=[FRAME, TIME], errors="ignore")
+    return _table(record, totals, names, colors, codes=codes).drop(columns=[FRAME, TIME], errors="ignore")
 
 
 def estimate_frames(
@@ -109,7 +124,7 @@ def repainted(
         plane = (points[record.pixel_axes.index(axis)] for axis in "YX")
         sizes = size.at(*plane) if isinstance(size, Areas) else size
         found = values[(slice(None), *local)], None if valid is None else valid[local], sizes, _gaps(record)
-        changes.append((_frame_of(block), _totals(new[group], *found) - _totals(old[group], *found)))
+        changes += [(_frame_of(block), sign * _totals(each[group], *found)) for sign, each in ((1, new), (-1, old))]
 
     numbers, pixels = table["class"].to_numpy(), table["pixels"].to_numpy()
     counts = np.broadcast_to(table.attrs.get(_COUNTS, pixels[:, None]), (len(table), count))
@@ -119,8 +134,9 @@ def repainted(
         [pixels, table.get(_size_column(record), pixels), sums, counts]
     )
     parts = [*enumerate(totals), *((frame, _in_real_units(record, change)) for frame, change in changes)]
-    own = table[numbers == np.arange(1, len(numbers) + 1)]
-    return _table(record, _by_frame(len(totals), parts), list(own["name"]), list(own["color"]))
+    own = of_frame(table, 0)
+    names, colors, codes = (own[column].tolist() for column in ("name", "color", "class"))
+    return _table(record, _by_frame(len(totals), parts), names, colors, codes=codes)
 
 
 def _frame_of(block: Block) -> int:
@@ -176,14 +192,15 @@ def _totals(
     size: float | np.ndarray,
     gaps: dict[int, float | None],
 ) -> np.ndarray:
-    if labels.dtype != np.uint8 and not 0 <= labels.min() <= labels.max() < _LABELS:
+    if labels.dtype != np.uint8 and not 0 <= labels.min(initial=0) <= labels.max(initial=0) <= LARGEST_CODE:
         raise InputError(
-            f"Labels run from {labels.min()} to {labels.max()}; classes are numbered from 1 to {_LABELS - 1}."
+            f"Labels run from {labels.min()} to {labels.max()}; classes are numbered from 1 to {LARGEST_CODE:,}."
         )
-    labels = labels.astype(np.uint8)
+    n_labels = 256 if labels.dtype == np.uint8 else int(labels.max(initial=0)) + 1
+    labels = labels.astype(np.uint16)
 
     def total(by: np.ndarray, amounts: np.ndarray | None) -> np.ndarray:
-        sums = np.zeros((4, _LABELS))
+        sums = np.zeros((4, n_labels))
         _add_by_label(by, np.empty(0) if amounts is None else amounts.astype(float, order="C").ravel(), sums)
         return sums.sum(axis=0)
 
@@ -225,12 +242,15 @@ def _table(
     names: Sequence[str],
     colors: Sequence[str],
     frames: Sequence[int] | None = None,
+    codes: Sequence[int] | None = None,
 ) -> pd.DataFrame:
     """Return the table of totals by frame and label. They are those of ``frames``, or else of every frame."""
-    totals = np.pad(totals, ((0, 0), (0, max(len(names) + 1 - totals.shape[1], 0)), (0, 0)))
-    # A label above the model's classes is a class that the person painted.
+    known = dict(zip(codes or range(1, len(names) + 1), zip(names, colors, strict=True), strict=True))
+    totals = np.pad(totals, ((0, 0), (0, max(max(known, default=0) + 1 - totals.shape[1], 0)), (0, 0)))
+    # A label that the model lacks is a class that the person painted.
     present = totals[..., _PIXELS].sum(axis=0) > 0
-    numbers = [number for number in range(1, len(present)) if number <= len(names) or present[number]]
+    numbers = [number for number in range(1, len(present)) if number in known or present[number]]
+    described = [known.get(number) or (default_name(number), default_color(number)) for number in numbers]
     pixels, repeats = totals[:, numbers, _PIXELS], len(totals)
     totals = totals[:, numbers].reshape(-1, totals.shape[2])
     columns: dict[str, Any] = {}
@@ -241,8 +261,8 @@ def _table(
     classified = pixels.sum(axis=1, keepdims=True)
     columns |= {
         "class": numbers * repeats,
-        "name": [names[number - 1] if number <= len(names) else default_name(number) for number in numbers] * repeats,
-        "color": [colors[each - 1] if each <= len(names) else default_color(each) for each in numbers] * repeats,
+        "name": [name for name, _ in described] * repeats,
+        "color": [color for _, color in described] * repeats,
         "pixels": totals[:, _PIXELS].round().astype(np.int64),
         "share_of_classified": (pixels / np.where(classified > 0, classified, 1)).ravel(),
     }

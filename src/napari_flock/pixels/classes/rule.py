@@ -37,7 +37,7 @@ class ClassRule:
         features = self.parts.features.of_block(values)
         in_space = self.space.of_block(values) if self._needs_values else features
         outcome = contest(self.parts.classifier, features, values.shape, values.valid, pulls)
-        chances = list(_chances(self.parts.classifier, features, outcome)) if with_chances else []
+        chances = list(chances_of(self.parts.classifier, features, outcome)) if with_chances else []
         return self._edited(outcome.winners, chances, in_space, pulls)
 
     def of_sample(self, sample: Sample, *, denoised: bool) -> np.ndarray:
@@ -82,11 +82,11 @@ class ClassRule:
                 labels, count = labels + ((labels > edit.number) | (outcome.winners == 2)), count + 1
                 if chances:
                     at = edit.number - 1
-                    chances[at : at + 1] = chances[at] * _chances(edit.halves, in_space, outcome)
+                    chances[at : at + 1] = chances[at] * chances_of(edit.halves, in_space, outcome)
         return labels, chances
 
 
-def _chances(classifier: PixelClassifier, features: np.ndarray, outcome: Contest) -> np.ndarray:
+def chances_of(classifier: PixelClassifier, features: np.ndarray, outcome: Contest) -> np.ndarray:
     """Return the components' probabilities, in which the neighbours redivide the share of the likeliest two."""
     costs = np.empty((len(classifier), features.shape[1]), np.float32)
     classifier.write_costs(features, 0, costs)

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_flock.execution import Job
+from napari_flock.pixels.settings import LARGEST_CODE
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from napari_flock.pixels.classification import Classification, PixelModel
 
-LARGEST_LABEL = 255  # Labels are uint8.
 _MOST_REPAINTED = 1 << 20  # Correcting a table holds every painted pixel's values; past this, a pass by blocks is made.
 
 
@@ -35,9 +35,13 @@ class PaintedPixels:
 
     def under(self, model: PixelModel) -> np.ndarray:
         """Return the labels that these pixels have among the classes of ``model``."""
-        n_own = LARGEST_LABEL - self.model.n_clusters
-        own = np.arange(model.n_clusters + 1, model.n_clusters + 1 + n_own).clip(max=LARGEST_LABEL)
-        return np.concatenate([self.model.correspondence(model), own]).astype(np.uint8)[self.labels]
+        labels, made = self.labels.astype(int), self.model.lesson.merges if self.model.lesson else ()
+        if self.model.lesson is None:  # A label above the last class stays that far above it.
+            lookup, own = self.model.correspondence(model), labels - self.model.n_found
+            labels = np.where(own > 0, own + model.n_found, lookup[labels.clip(max=len(lookup) - 1)])
+        for codes in model.lesson.merges[len(made) :] if model.lesson else ():
+            labels[np.isin(labels, codes)] = codes[0]
+        return labels.clip(max=LARGEST_CODE)
 
 
 class Canvas:
@@ -45,7 +49,7 @@ class Canvas:
 
     Attributes
     ----------
-    labels : array of uint8
+    labels : array of uint8 or uint16
         A new array to paint on, or the result's own if that is lazy.
     """
 
@@ -88,7 +92,12 @@ class Canvas:
         return repainted(self._measured, result.record, indices, result.labels[indices], labels[indices])
 
     def _rendered(self) -> np.ndarray:
-        labels: np.ndarray = self.result.labels.copy(order="C")
-        for pixels in self._carried:
-            labels.reshape(-1)[pixels.indices] = pixels.under(self.result.model)
+        carried = [(pixels.indices, pixels.under(self.result.model)) for pixels in self._carried]
+        largest = max([self.result.model.codes[-1], *(int(values.max(initial=0)) for _, values in carried)])
+        labels: np.ndarray = self.result.labels.astype(np.min_scalar_type(largest), order="C")
+        for indices, values in carried:
+            labels.reshape(-1)[indices] = values
+        if carried and (examples := self.result.examples) is not None:  # They keep their class, whatever is painted.
+            where = examples.indices()[0]
+            labels[where] = self.result.labels[where]
         return labels

@@ -11,14 +11,17 @@ import numpy as np
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.pixels.editing.canvas import LARGEST_LABEL, Canvas, PaintedPixels
+from napari_flock.pixels.editing.canvas import Canvas, PaintedPixels
 from napari_flock.pixels.editing.class_list import ClassList
 from napari_flock.pixels.editing.history import History, Step
+from napari_flock.pixels.editing.teaching import Teaching
+from napari_flock.pixels.settings import LARGEST_CODE
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from napari_flock.pixels.classification import Classification, PixelModel
+    from napari_flock.pixels.lesson.examples import Examples
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class Session:
 
     @property
     def model(self) -> PixelModel:
-        """The model with the edits so far. Painted pixels are no part of it."""
+        """The model with the edits so far. Examples are part of it, and painted pixels are not."""
         return self.classes.model
 
     @property
@@ -73,6 +76,11 @@ class Session:
         """The image under `model`, without painting."""
         result = self.canvas.result
         return result if result.model is self.model else result.with_model(self.model)
+
+    @property
+    def examples(self) -> Examples | None:
+        """The image's examples, if it has any."""
+        return self.result.examples
 
     def measure(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> pd.DataFrame:
         """Return the class table of `labels`."""
@@ -109,8 +117,32 @@ class Session:
         """Label the image with ``change(model)``, as a step that is called ``action``."""
         self.go(Step.of_change(action, change, self.classes), Job(progress, cancel))
 
+    def teach(self, where: Any, label: int) -> None:
+        """Make the pixels ``labels[where]`` an example of a class, which the whole map follows. 0 erases examples."""
+        self.take(self.drafter(self.teaching([(where, label)]))(Job()))
+
+    def set_examples(self, examples: Any, *, alone: bool | None = None) -> None:
+        """Replace this image's examples; they are as for `classify`.
+
+        With ``alone`` the classes are exactly the painted ones, and without they include those that were found.
+        By default that stays as it is.
+        """
+        self.take(self.drafter(self.teaching(examples, alone=alone))(Job()))
+
+    def teaching(self, examples: Any, *, alone: bool | None = None) -> Teaching:
+        """Return the step of `set_examples` for `drafter`, or that of `teach` for a list of ``(where, label)``."""
+        return Teaching(self.canvas, examples, alone)
+
+    def warm_up(self, job: Job | None = None) -> None:
+        """Do the slow part of the first stroke beforehand. It changes nothing, and so may run on another thread."""
+        self.canvas.result.warm_up(job or Job())
+
+    def where_next(self, n: int = 5) -> list[tuple[int, ...]]:
+        """Return the pixels at which an example would teach most; see `Classification.where_next`."""
+        return self.canvas.result.where_next(n)
+
     def paint(self, where: Any, label: int) -> None:
-        """Give a label to the pixels ``labels[where]``. 0 leaves them out; one above the last class is a new class."""
+        """Give a label to just the pixels ``labels[where]``. 0 leaves them out; an unused one is a new class."""
         label = _checked(label, 0)
         if self.canvas.is_lazy:
             raise InputError("Lazy labels cannot be painted. Classify with lazy=False, or take a part of the image.")
@@ -120,7 +152,7 @@ class Session:
         except IndexError as error:
             raise InputError(f"These are no pixels of labels of shape {chosen.shape}: {error}.") from error
         indices = np.flatnonzero(chosen)
-        painted = PaintedPixels(self.model, indices, np.full(len(indices), label, np.uint8))
+        painted = PaintedPixels(self.model, indices, np.full(len(indices), label, np.uint16))
         self.go(Step(self.classes, "painting", relabels=True, painted=painted))
 
     def undo(self) -> None:
@@ -137,18 +169,31 @@ class Session:
         """Work out a step and take it: a new one, or the last of the history's ``past`` or ``future``."""
         self.take(self.drafter(lambda _: step)(job or Job()))
 
-    def drafter(self, next_step: Callable[[ClassList], Step], earlier: Draft | None = None) -> Callable[[Job], Draft]:
+    def drafter(
+        self,
+        next_step: Callable[[ClassList], Step] | Teaching,
+        earlier: Draft | None = None,
+        *,
+        view: tuple[slice, ...] | None = None,
+        on_view: Callable[[np.ndarray], None] | None = None,
+    ) -> Callable[[Job], Draft]:
         """Return the slow half of an edit, which changes nothing and so may run on another thread.
 
-        The labels of an ``earlier`` draft of the same edit are used again.
+        The labels of an ``earlier`` draft of the same edit are used again. ``on_view`` is given the new labels of
+        the window ``view``, without painting, before the rest of the image is labelled.
         """
         classes, canvas, revision = self.classes, self.canvas, self.revision
 
         def draft(job: Job) -> Draft:
-            step = next_step(classes)
+            if isinstance(next_step, Teaching):
+                step, job = next_step.step(classes, job.part(0, 0.3)), job.part(0.3, 1)
+            else:
+                step = next_step(classes)
             if not step.relabels:
                 return Draft(step, canvas, revision)
             start = (earlier.canvas if earlier else canvas).result
+            if view is not None and on_view is not None:
+                on_view(start.lazily_with(step.classes.model, job.part(0, 0)).labels[view].compute(scheduler="threads"))
             result = start.with_model(step.classes.model, progress=job.report, cancel=job.cancel)
             painted = canvas.painted()
             if step.painted in painted:
@@ -174,6 +219,6 @@ class Session:
 
 
 def _checked(label: int, least: int) -> int:
-    if label not in range(least, LARGEST_LABEL + 1):
-        raise InputError(f"The label is {label!r}; it must be a whole number from {least} to {LARGEST_LABEL}.")
+    if label not in range(least, LARGEST_CODE + 1):
+        raise InputError(f"The label is {label!r}; it must be a whole number from {least} to {LARGEST_CODE}.")
     return int(label)

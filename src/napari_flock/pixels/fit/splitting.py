@@ -10,7 +10,7 @@ from napari_flock.pixels.prepare.preparation import PreparedImage
 
 def halves_of(model: ModelData, number: int, image: PreparedImage) -> Mixture:
     """Return the two Gaussians into which a class's pixels in an image divide best, the darker first."""
-    number, sample, match = model.checked(number), image.corrected, image.match
+    number, sample, match = model.untaught("split").checked(number), image.corrected, image.match
     members = sample.take(model.rule(match).of_sample(sample, denoised=True) == number)
     halves = fit_halves(members, model.found.space, model.settings) if len(members) > 1 else None
     if halves is None:

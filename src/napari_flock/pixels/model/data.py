@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from napari_flock.pixels.classes.found import FoundClasses
 from napari_flock.pixels.classes.legend import LegendEntry, completed, default_name
 from napari_flock.pixels.classes.parts import Parts
 from napari_flock.pixels.classes.rule import ClassRule
+from napari_flock.pixels.lesson.lesson import Lesson
 from napari_flock.pixels.match.format_1 import Format1Rule
 from napari_flock.pixels.match.standard import Standard
 from napari_flock.pixels.prepare.channels import Channels
@@ -29,10 +30,11 @@ _AFTER_THE_FIT = ("smoothing", "min_size", "background", "shading")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelData:
-    """All that it takes to find some classes again in another image. Classes are numbered from 1.
+    """All that it takes to find some classes again in another image. Classes are known by their `codes`.
 
     It never changes: each edit returns a new one. The classes are those of ``found`` for ``count``, unless other
-    ``parts`` stand in for them; ``edits`` act on either, and ``legend`` describes the outcome.
+    ``parts`` stand in for them; ``edits`` act on either, a ``lesson`` of examples corrects or
+    replaces what they leave, and ``legend`` describes the outcome.
     """
 
     settings: Settings
@@ -46,6 +48,7 @@ class ModelData:
     legend: tuple[LegendEntry, ...]
     version: str = __version__
     parts: Parts | None = None
+    lesson: Lesson | None = None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(names={self.names})"
@@ -56,9 +59,25 @@ class ModelData:
         return len(self.legend)
 
     @property
+    def is_taught(self) -> bool:
+        """Whether it has learned from examples."""
+        return self.lesson is not None
+
+    @cached_property
+    def codes(self) -> tuple[int, ...]:
+        """The label of each class, in rising order: 1, 2 and so on, or the numbers that examples were given."""
+        return tuple(range(1, self.n_clusters + 1)) if self.lesson is None else self.lesson.codes
+
+    @property
+    def n_found(self) -> int:
+        """The number of classes before any teaching."""
+        start = self.count if self.parts is None else len(self.parts.classifier)
+        return start + sum(1 - len(edit.classes) if isinstance(edit, Merge) else 1 for edit in self.edits)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """The name of each class."""
-        return tuple(entry.name or default_name(number) for number, entry in enumerate(self.legend, 1))
+        return tuple(entry.name or default_name(number) for number, entry in zip(self.codes, self.legend, strict=True))
 
     @property
     def colors(self) -> tuple[str, ...]:
@@ -106,6 +125,8 @@ class ModelData:
     @property
     def verdict(self) -> str:
         """The choice of count, in a plain sentence."""
+        if self.lesson is not None:
+            return f"The classes were {'found, and corrected' if self.lesson.kept else 'taught'} by examples."
         return self.choice.verdict(self.settings.n_clusters)
 
     def rule(self, match: ScaleMatch | None = None) -> ClassRule:
@@ -128,18 +149,23 @@ class ModelData:
         return self._with_entry(number, color=color)
 
     def merged(self, numbers: Iterable[int]) -> Self:
-        """Return the model in which the classes are one, with the lowest number; later classes move down."""
+        """Return the model in which the classes are one, with the lowest number.
+
+        Later classes move down, unless the model is taught: then every other class keeps its code.
+        """
         first, *others = classes = sorted({self.checked(number) for number in numbers}) or [0]
         if not others:
             raise InputError("Choose at least two classes to merge.")
-        name = next((self.legend[number - 1].name for number in classes if self.legend[number - 1].name), None)
+        name = next(filter(None, (self.legend[self.codes.index(number)].name for number in classes)), None)
         legend = self._with_entry(first, name=name).legend
-        kept = tuple(entry for number, entry in enumerate(legend, 1) if number not in others)
+        kept = tuple(entry for number, entry in zip(self.codes, legend, strict=True) if number not in others)
+        if self.lesson is not None:
+            return replace(self, lesson=self.lesson.merged(classes), legend=kept)
         return replace(self, edits=(*self.edits, Merge(tuple(classes))), legend=kept)
 
     def with_split(self, number: int, halves: Mixture) -> Self:
         """Return the model with a class divided by two Gaussians; the second takes the next number."""
-        number = self.checked(number)
+        number = self.untaught("split").checked(number)
         if self.n_clusters >= MOST_CLASSES:
             raise InputError(f"There are {MOST_CLASSES} classes already, which is the limit.")
         legend = completed([*self.legend[:number], None, *self.legend[number:]])
@@ -154,14 +180,30 @@ class ModelData:
         if not 1 <= count <= MOST_CLASSES:
             raise InputError(f"A model has 1 to {MOST_CLASSES} classes, and not {count}.")
         legend = completed([*self.legend[:count], *[None] * (count - self.n_clusters)])
-        return replace(self, parts=parts, edits=(), legend=legend)
+        return replace(self, parts=parts, edits=(), legend=legend, lesson=None)
+
+    def with_lesson(self, lesson: Lesson | None, names: Mapping[int, str], colors: Mapping[int, str]) -> Self:
+        """Return the model with another lesson, or none. A code keeps its name and colour unless it is given one."""
+        codes = lesson.codes if lesson else range(1, self.n_found + 1)
+        known = dict(zip(self.codes, self.legend, strict=True))
+        legend = (
+            LegendEntry(colors.get(code, entry.color), names.get(code, entry.name))
+            for code, entry in zip(codes, completed([known.get(code) for code in codes]), strict=True)
+        )
+        return replace(self, lesson=lesson, legend=tuple(legend))
+
+    def untaught(self, action: str) -> Self:
+        """Return this model, or refuse an ``action`` that only found classes allow."""
+        if self.lesson is not None:
+            raise InputError(f"Taught classes cannot be {action}. To add a class, paint an example with a new label.")
+        return self
 
     def with_count(self, count: int) -> Self:
         """Return the model with another of the counts in `scores`, without a new search.
 
         Merges and splits are dropped. A class that is still there keeps its name and colour.
         """
-        if count not in self.found.partitions:
+        if count not in self.untaught("counted anew").found.partitions:
             raise InputError(
                 f"This model has no partition into {count} classes; it has {', '.join(map(str, self.scores))}."
             )
@@ -181,16 +223,17 @@ class ModelData:
     def correspondence(self, other: ModelData) -> np.ndarray:
         """Return, for 0 and each class, the class that most of it has in another model from the same fit.
 
-        Between models of different `parts`, a class keeps its number, as far as the other has it.
+        Between models of different `parts`, a class keeps its number, as far as the other has it. These are
+        the classes before any teaching.
         """
         if self.parts is not other.parts or (self.count, self.edits) == (other.count, other.edits):
-            return np.arange(self.n_clusters + 1, dtype=np.uint8).clip(max=other.n_clusters)
+            return np.arange(self.n_found + 1, dtype=np.uint8).clip(max=other.n_found)
         mixtures = [self.found.partitions[self.count], *(edit.halves for edit in self.edits if isinstance(edit, Split))]
         means = np.concatenate([mixture.means for mixture in mixtures])
         shapes = np.linalg.cholesky(np.concatenate([mixture.covariances for mixture in mixtures]))
         scatter = 0.5 * np.random.default_rng(0).standard_normal((means.shape[1], 64))
         probes = np.hstack(list(means[:, :, None] + shapes @ scatter))
-        overlap = np.zeros((self.n_clusters + 1, other.n_clusters + 1))
+        overlap = np.zeros((self.n_found + 1, other.n_found + 1))
         overlap[0, 0], overlap[1:, 1] = 1, 1e-12
         weights = np.repeat(np.concatenate([mixture.shares for mixture in mixtures]), 64)
         rules = self.rule(), other.rule()
@@ -206,11 +249,12 @@ class ModelData:
 
     def checked(self, number: int) -> int:
         """Return the number of a class as an int, or refuse it if there is no such class."""
-        if number not in range(1, self.n_clusters + 1):
-            raise InputError(f"There is no class {number!r}; classes are numbered from 1 to {self.n_clusters}.")
+        if number not in self.codes:
+            known = ", ".join(map(str, self.codes)) if self.lesson else f"from 1 to {self.n_clusters}"
+            raise InputError(f"There is no class {number!r}; classes are numbered {known}.")
         return int(number)
 
     def _with_entry(self, number: int, **changes: Any) -> Self:
-        legend = list(self.legend)
-        legend[self.checked(number) - 1] = replace(legend[self.checked(number) - 1], **changes)
+        legend, at = list(self.legend), self.codes.index(self.checked(number))
+        legend[at] = replace(legend[at], **changes)
         return replace(self, legend=tuple(legend))

@@ -16,6 +16,7 @@ from napari_flock.pixels.classes.legend import LegendEntry
 from napari_flock.pixels.match.format_1 import Format1Rule
 from napari_flock.pixels.match.standard import Standard
 from napari_flock.pixels.model.data import ModelData
+from napari_flock.pixels.model.lesson_file import StoredLesson, lesson_from, stored_lesson
 from napari_flock.pixels.model.parts_file import (
     StoredMixture,
     StoredParts,
@@ -32,7 +33,7 @@ from napari_flock.pixels.settings import MOST_CLASSES, Settings
 
 FORMAT = "napari-flock pixel model"
 FORMAT_VERSION = 2
-MOST_BYTES = 16_000_000  # Found classes take far less, and a file of another kind is refused without reading it all.
+MOST_BYTES = 64_000_000  # The most examples take less, and a file of another kind is refused without reading it all.
 _MOST_EDITS = 256  # Four for each of the most classes. Every split widens the margin of every block.
 
 _Model = TypeVar("_Model", bound=ModelData)
@@ -75,6 +76,7 @@ class _File(Part):
     choice: _Choice
     partitions: list[StoredMixture]
     parts: StoredParts | None = None
+    lesson: StoredLesson | None = None
     standard: StoredStandard | None = None
     format_1: StoredFormat1 | None = None
 
@@ -138,6 +140,8 @@ def encode(model: ModelData) -> str:
     }
     if model.parts is not None:
         content["parts"] = stored_parts(model.parts)
+    if model.lesson is not None:
+        content["lesson"] = stored_lesson(model.lesson)
     if isinstance(model.standard, Format1Rule):
         content["format_1"] = {key: value for key, value in asdict(model.standard).items() if key != "text"}
     else:
@@ -205,7 +209,9 @@ def _model(file: _File, model_type: type[_Model], old_text: str | None) -> _Mode
             require(edit.split <= count < MOST_CLASSES, f"it cannot split class {edit.split}")
             edits.append(Split(edit.split, mixture_from(edit.halves, 2, n_features)))
             count += 1
-    require(len(file.classes) == count, f"it has {count} classes, but names {len(file.classes)}")
+    lesson = None if file.lesson is None else lesson_from(file.lesson, n_channels, n_features, count)
+    count = len(lesson.codes) if lesson else count
+    require(len(file.classes) == count <= MOST_CLASSES, f"it has {count} classes, but names {len(file.classes)}")
 
     standard: Standard | Format1Rule
     if file.format_1 is not None:
@@ -231,4 +237,5 @@ def _model(file: _File, model_type: type[_Model], old_text: str | None) -> _Mode
         tuple(LegendEntry(item.color, item.name) for item in file.classes),
         file.written_by,
         parts,
+        lesson,
     )

@@ -36,7 +36,7 @@ class Block:
     @property
     def inner(self) -> Window:
         """The core within the padded block."""
-        return tuple(slice(c.start - p.start, c.stop - p.start) for c, p in zip(self.core, self.padded, strict=True))
+        return within(self.core, self.padded)
 
     def read(self, surround: Surround | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         """Read the padded block as `ImageRecord.read` does; the pixels of a ``surround`` do not count."""
@@ -93,3 +93,8 @@ def spatial_axes(record: ImageRecord) -> list[int]:
 def window_size(window: Window) -> int:
     """Return the number of pixels in a window."""
     return math.prod(part.stop - part.start for part in window)
+
+
+def within(part: Window, whole: Window) -> Window:
+    """Return where a window lies within a larger one."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(part, whole, strict=True))

@@ -1,0 +1,72 @@
+"""Teaching on top of found classes: which unpainted pixels go with a stroke, and which speak for leaving things be.
+
+The found classes stand in for the examples that nobody painted. But where a stroke overrules one, the pixels of that
+class that look like the stroke are wrong as well, and must not speak against it.
+"""
+
+import numpy as np
+
+from napari_flock.pixels.lesson.rows import Rows, evenly
+
+_MOST_STANDING = 112  # Unpainted pixels for each found class: as many as four dabs have.
+_MOST_CLAIMED = 28  # And for each correction, as many as one has.
+_MOST_CORRECTIONS = 64  # Beyond this, the strokes that make the same change are taken together.
+_LEAST_SHARE = 0.2  # Less of a stroke than this in a class is the brush running over an edge.
+_RIDGE = 0.01  # Of the squared length that places have on average.
+_STEPS = 3
+
+
+def with_found_classes(
+    painted: Rows, unpainted: Rows, kept: np.ndarray, places: np.ndarray, unpainted_places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows to learn from, as positions among the painted and then the unpainted, their groups and targets.
+
+    A target is a class's code, or minus the number of a found class that stays as it is. ``kept`` gives the code
+    of each found class, after a leading 0. The places are those of the rows, with features weighed beforehand.
+    """
+    is_change = kept[painted.found] != painted.codes
+    targets = np.where(is_change, painted.codes, -painted.found.astype(int))
+    others = -unpainted.found.astype(int)
+    groups, gains = others.copy(), np.zeros(len(others))
+    for number, rows in enumerate(_corrections(painted, is_change), 1):
+        (members,) = np.nonzero(unpainted.found == painted.found[rows[0]])
+        gain = _toward(places[rows].mean(axis=0), unpainted_places[members])
+        wins = members[gain > np.maximum(gains[members], 0.5)]
+        gains[members] = np.maximum(gains[members], gain)
+        others[wins], groups[wins] = painted.codes[rows[0]], painted.strokes.max() + number
+    (known,) = np.nonzero(others)
+    most = np.where(np.unique(groups[known]) < 0, _MOST_STANDING, _MOST_CLAIMED)
+    chosen = known[evenly(groups[known], lambda _: most)]
+    positions = np.concatenate([np.arange(len(painted)), len(painted) + chosen])
+    return positions, np.concatenate([painted.strokes, groups[chosen]]), np.concatenate([targets, others[chosen]])
+
+
+def _corrections(painted: Rows, is_change: np.ndarray) -> list[np.ndarray]:
+    """Return the rows of each part of a stroke that overrules one found class."""
+    (rows,) = np.nonzero(is_change & (painted.found > 0))
+    for owners in (painted.strokes, painted.codes):
+        pairs, of_row = np.unique(np.stack([owners[rows], painted.found[rows]]), axis=1, return_inverse=True)
+        (large,) = np.nonzero(np.bincount(of_row.ravel()) >= _LEAST_SHARE * np.bincount(owners)[pairs[0]])
+        if len(large) <= _MOST_CORRECTIONS:
+            break
+    return [rows[of_row.ravel() == at] for at in large]
+
+
+def _toward(stroke: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Return how far each member of a class lies from the rest of it (0) toward a stroke (1).
+
+    The direction is Fisher's. It is found anew from the members that lie past halfway, which rids it of what is
+    peculiar to the one stroke; halfway stays where the stroke puts it, so that a class is not simply cut in two.
+    """
+    gain = np.zeros(len(members))
+    if len(members) < 2:
+        return gain
+    centred = members - members.mean(axis=0)
+    inverse = np.linalg.inv(centred.T @ centred / len(members) + _RIDGE * np.eye(len(stroke)))
+    for _ in range(_STEPS):
+        if (gain > 0.5).all():
+            break
+        rest = members[gain <= 0.5].mean(axis=0)
+        direction = inverse @ (np.vstack([np.tile(stroke, (3, 1)), members[gain > 0.5]]).mean(axis=0) - rest)
+        gain = (members - rest) @ direction / max((stroke - rest) @ direction, 1e-9)
+    return gain

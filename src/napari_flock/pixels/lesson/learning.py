@@ -1,0 +1,86 @@
+"""From painted and unpainted pixels to a classifier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_flock.execution import one_blas_thread
+from napari_flock.pixels.describe.described import KINDS
+from napari_flock.pixels.lesson import weighing
+from napari_flock.pixels.lesson.claims import with_found_classes
+from napari_flock.pixels.lesson.kernel import KernelClassifier
+from napari_flock.pixels.lesson.rows import Rows, at_most, evenly
+from napari_flock.pixels.lesson.weighing import Metric, Task, likeness, squared_distances
+
+MOST_ROWS = 4096
+_MOST_CENTRES = 256  # Labelling takes time in proportion to them.
+_ROWS_FOR_A_CENTRE = 7.5  # Neighbours say much the same: a dab of 29 pixels has four centres.
+_LEAST_CENTRES = 3
+_MOST_WEIGHED = 1024  # Unpainted pixels. More change no weight.
+_LEAST_SPREAD = 2.0  # In the steps to which features are rounded.
+
+
+def learn(
+    painted: Rows, unpainted: Rows, columns: Sequence[tuple[str, float]], kept: Sequence[int]
+) -> tuple[KernelClassifier, tuple[int, ...]] | None:
+    """Return a classifier, and for each of its classes the code that it gives, or 0 if it leaves a pixel as found.
+
+    ``columns`` are as in a `Description`, and ``kept`` gives the code of each found class, if those are to stay.
+    There is no classifier if the examples only confirm the found classes.
+    """
+    if kept and (np.array([0, *kept])[painted.found] == painted.codes).all():
+        return None
+    painted = painted.take(at_most(painted.codes, MOST_ROWS))
+    means, factors, shares = standardised(painted, unpainted, columns)
+    points, others = ((rows.features[:, : len(columns)] - means) * factors for rows in (painted, unpainted))
+    kinds, constants = np.array([list(KINDS).index(kind) for kind, _ in columns]), weighing.learned()
+    task = Task(None, None, others[:_MOST_WEIGHED].astype(float), kinds, shares)
+    groups, targets = painted.strokes, painted.codes.astype(int)
+    with one_blas_thread:
+        if kept:
+            stretch = weighing.prior_weights(constants, task) ** 0.5
+            chosen, groups, targets = with_found_classes(
+                painted, unpainted, np.array([0, *kept]), points * stretch, others * stretch
+            )
+            points = np.concatenate([points, others])[chosen]
+        outputs, targets = np.unique(targets, return_inverse=True)
+        classes = np.eye(len(outputs))[targets]
+        centres, counts = centres_among(groups * len(outputs) + targets, targets)
+        task = task._replace(examples=points[centres].astype(float), classes=classes[centres])
+        metric = weighing.metric_for(constants, task)
+        places = metric.place(task.examples)
+        coefficients = _regressed(constants, places, metric.place(points), weighing.targets_of(classes), counts)
+        alike = likeness(squared_distances(metric.place(task.unpainted), places))
+        offsets = weighing.offsets_for(constants, task.classes, coefficients, alike)
+    single = [np.asarray(each, np.float32) for each in (*metric, places, coefficients, offsets)]
+    return KernelClassifier(means, factors, Metric(*single[:4]), *single[4:]), tuple(outputs.clip(0).tolist())
+
+
+def standardised(
+    painted: Rows, unpainted: Rows, columns: Sequence[tuple[str, float]]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each feature's mean and inverse spread in the images, and its share, or 0 if it never varies."""
+    # A few examples count too, or a class that is too small to be sampled could lie infinitely far out.
+    both = np.concatenate([unpainted.features, painted.features[at_most(painted.codes, 16)]])[:, : len(columns)]
+    means, spreads = both.mean(axis=0, dtype=float), both.std(axis=0, dtype=float)
+    varies = (spreads > _LEAST_SPREAD) | (spreads == spreads.max())
+    factors = 1 / np.maximum(spreads, _LEAST_SPREAD)
+    return means.astype(np.float32), factors.astype(np.float32), varies * np.array([share for _, share in columns])
+
+
+def centres_among(groups: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows that stand for their groups, and what each row counts for beside such a centre."""
+    centres = evenly(groups, lambda sizes: np.maximum(sizes / _ROWS_FOR_A_CENTRE, _LEAST_CENTRES))
+    _, of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    counts = (np.bincount(of_row[centres]) / sizes)[of_row]
+    return centres[at_most(targets[centres], _MOST_CENTRES)], counts
+
+
+def _regressed(
+    constants: weighing.Constants, centres: np.ndarray, places: np.ndarray, targets: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """Return the coefficients of the centres with which kernel ridge regression fits all the rows (Nystrom's way)."""
+    level, ridge = float(np.exp(constants["level"])), float(np.exp(constants["ridges"][1]))
+    alike, among = (likeness(squared_distances(each, centres)) + level for each in (places, centres))
+    weighted = alike.T * counts
+    return np.linalg.solve(weighted @ alike + ridge * among + 1e-6 * np.eye(len(centres)), weighted @ targets)
