@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_flock import __version__
+from napari_flock.version import __version__
 
 _OMRAN = (
     "Omran, M. G. H. (2004). Particle Swarm Optimization Methods for Pattern Recognition and Image Processing. "

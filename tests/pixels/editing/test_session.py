@@ -89,7 +89,7 @@ def test_a_draft_is_not_taken_over_later_painting(session):
 @pytest.mark.parametrize(
     ("edit", "arguments", "message"),
     [
-        ("paint", (CORNER, 256), "from 0 to 255"),
+        ("paint", (CORNER, 70000), "from 0 to 65535"),
         ("paint", (np.ones((3, 3), bool), 1), "no pixels of labels of shape"),
         ("merge", ([1, 9],), "no class 9"),
         ("rename", (7, " "), "class name"),

@@ -115,7 +115,7 @@ def test_a_class_that_survives_a_change_of_count_keeps_its_name(small):
         ),
         (lambda model: model.from_json(model.to_json()[:500]), "not valid JSON"),
         (lambda model: model.from_json("[" * 10**5), "not valid JSON"),
-        (lambda model: model.from_json(" " * 17_000_000), "16 MB"),
+        (lambda model: model.from_json(" " * 65_000_000), "64 MB"),
         (lambda model: model.fit(IMAGE), "list"),
         (lambda model: model.fit([IMAGE], masks=[]), "1 images but 0 masks"),
     ],

@@ -107,9 +107,10 @@ class DescribedImage:
         in_space, counts = (
             as_volume(each, long) for each in (self._space.of_block(values).reshape(-1, *valid.shape), valid[None])
         )
-        corner, out, done = [0] * (3 - len(long)) + [inner[at].start for at in long], as_volume(features, long), 0
+        top, upper, left = [0] * (3 - len(long)) + [inner[at].start for at in long]
+        out, done = as_volume(features, long), 0
         for planes in self.description.filters.planes(in_space, counts[0], self._lags):
-            _store(planes, *corner, out[done : done + len(planes)])
+            _store(planes, top, upper, left, out[done : done + len(planes)])
             done += len(planes)
         for planes in self.token_map.planes(near.padded) if self.token_map else ():
             _store(planes[:, None], 0, 0, 0, out[done : done + len(planes)])

@@ -4,6 +4,7 @@ import numpy as np
 
 from napari_flock.compilation import kernel
 
+Single = np.float32
 Reach = tuple[int, int, int]
 """A number of pixels along Z, Y and X."""
 
@@ -71,7 +72,7 @@ def _blur(values: np.ndarray, dz: int, dy: int, dx: int, spare: np.ndarray, out:
 
 @kernel
 def _stencil(
-    values: np.ndarray, dz: int, dy: int, dx: int, first: float, middle: float, spare: np.ndarray, out: np.ndarray
+    values: np.ndarray, dz: int, dy: int, dx: int, first: Single, middle: Single, spare: np.ndarray, out: np.ndarray
 ) -> None:
     for c in range(len(values)):
         for z in range(values.shape[1]):
@@ -85,7 +86,7 @@ def _stencil(
 
 @kernel
 def _blur_within_edges(
-    values: np.ndarray, counts: np.ndarray, dz: int, dy: int, dx: int, edge: float, spare: np.ndarray, out: np.ndarray
+    values: np.ndarray, counts: np.ndarray, dz: int, dy: int, dx: int, edge: Single, spare: np.ndarray, out: np.ndarray
 ) -> None:
     n, one = values.shape[3], np.float32(1)
     for z in range(values.shape[1]):

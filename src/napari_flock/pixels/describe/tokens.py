@@ -163,7 +163,7 @@ class TokenMap:
 
     def __getstate__(self) -> dict[str, Any]:
         """Send a cluster the way to read the image, or all tokens in place of an image that is in memory."""
-        state = {key: value for key, value in vars(self).items() if key != "_lock"} | {"_tiles": {}}
+        state: dict[str, Any] = {key: value for key, value in vars(self).items() if key != "_lock"} | {"_tiles": {}}
         if self._record is not None and isinstance(self._record.data, np.ndarray):
             frames = range(self._shape[self._time] if self._time >= 0 else 1)
             tiles: list[Any] = list(product(frames, self._starts(0).tolist(), self._starts(1).tolist()))

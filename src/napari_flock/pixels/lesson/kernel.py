@@ -56,7 +56,7 @@ def _gather(features: np.ndarray, pixels: np.ndarray, means: np.ndarray, factors
 
 
 @kernel
-def _finish_places(places: np.ndarray, count: int, biases: np.ndarray, pull: float, lengths: np.ndarray) -> None:
+def _finish_places(places: np.ndarray, count: int, biases: np.ndarray, pull: np.float32, lengths: np.ndarray) -> None:
     """Turn the rows from ``count`` on into ``pull`` times their softmax, and find the squared length of each column."""
     n, rest = places.shape[1], places[count:]
     for i in range(n):

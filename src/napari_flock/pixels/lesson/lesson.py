@@ -136,5 +136,5 @@ def fingerprint(record: ImageRecord) -> str:
     blocks, digest = blocks_of(record), xxhash.xxh3_64(repr(record.shape).encode())
     for at in np.unique(np.linspace(0, len(blocks) - 1, _MOST_BLOCKS_HASHED).round().astype(int)):
         with np.errstate(over="ignore"):
-            digest.update(np.ascontiguousarray(record.stored(blocks[at].core), "<f4"))
+            digest.update(np.ascontiguousarray(record.stored(blocks[at].core), "<f4").data)
     return digest.hexdigest()

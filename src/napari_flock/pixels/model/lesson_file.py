@@ -159,7 +159,9 @@ def lesson_from(stored: StoredLesson, n_channels: int, n_values: int, n_found: i
     sources = tuple(_source_from(each, width, n_found) for each in stored.sources)
     merges = tuple(map(tuple, stored.merges))
     lesson = Lesson(description, sources, tuple(stored.kept), classifier, tuple(stored.gives), merges, stored.note)
-    require(len(lesson.kept) == n_found or (not lesson.kept and all(stored.gives) and count), "it leaves pixels open")
+    require(
+        len(lesson.kept) == n_found or (not lesson.kept and all(stored.gives) and count > 0), "it leaves pixels open"
+    )
     given = {*lesson.gives, *(code for each in sources for code in np.unique(each.painted.codes).tolist())}
     require(given <= {0, *lesson.codes}, "its classifier gives a class that has no examples")
     return lesson

@@ -32,7 +32,7 @@ def _in_block(labeller: Any, examples: Examples | None, n: int, block: Block) ->
     is_open = (confidence > 0) & (True if examples is None else examples[block.core] == 0)
     size = [_DAB if axis in "YX" else 1 for axis in block.record.pixel_axes]
     doubt = np.where(is_open, uniform_filter((1 - confidence) * is_open, size, mode="constant"), -1)
-    found = []
+    found: list[tuple[float, tuple[int, ...]]] = []
     while len(found) < n and doubt.max() >= 0:
         at = np.unravel_index(doubt.argmax(), doubt.shape)
         found.append((float(doubt[at]), tuple(int(a + part.start) for a, part in zip(at, block.core, strict=True))))

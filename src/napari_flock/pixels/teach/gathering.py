@@ -50,7 +50,7 @@ def describe(model: ModelData, image: PreparedImage, job: Job) -> tuple[Describe
                 token_map = TokenMap.fit(record, reader, image.corrected, windows, digest, job)
     elif wish == "on":
         note = "DINOv2 takes planes only, so the examples were learned from values and texture alone."
-    description = Description(filters, token_map and token_map.space)
+    description = Description(filters, token_map.space if token_map else None)
     return DescribedImage(description, model.found.space, reader, lags, token_map), note
 
 
@@ -119,6 +119,6 @@ def _rows(
     if len(pixels):
         part = described.of(block)
         where = np.unravel_index(pixels, [each.stop - each.start for each in block.core])
-        features = part.features[:, *part.near.inner][:, *where].T
+        features = part.features[:, *part.near.inner][:, *list(where)].T
         classes = classes if found is None else found.labels(block)[where]
     return Rows(features, codes.astype(np.uint16), strokes, classes)
