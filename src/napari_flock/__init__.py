@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from napari_flock.analysis.accuracy import assess as assess
     from napari_flock.analysis.changes import change as change
     from napari_flock.analysis.objects.finding import find_objects as find_objects
+    from napari_flock.analysis.polygons import write_polygons as write_polygons
     from napari_flock.annotation.annotator import Annotator as Annotator
     from napari_flock.clustering.dcpso import DCPSO as DCPSO
     from napari_flock.clustering.fixed_count import FixedCountPSO as FixedCountPSO
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from napari_flock.io.image.record import ImageRecord as ImageRecord
     from napari_flock.io.labels.label_reading import is_label_file as is_label_file
     from napari_flock.io.labels.label_reading import read_labels as read_labels
+    from napari_flock.io.maps import write_map as write_map
     from napari_flock.io.masks.mask_reading import read_mask as read_mask
     from napari_flock.io.reading import read_image as read_image
     from napari_flock.io.writing import write_labels as write_labels
@@ -31,10 +33,14 @@ if TYPE_CHECKING:
     from napari_flock.pixels.synthetic import label_accuracy as label_accuracy
     from napari_flock.pixels.synthetic import synthetic_image as synthetic_image
     from napari_flock.ranking.classifier import HierarchicalClassifier as HierarchicalClassifier
+    from napari_flock.workflows.batch.correcting import update_batch as update_batch
     from napari_flock.workflows.batch.run import run_batch as run_batch
     from napari_flock.workflows.crops import crop_objects as crop_objects
+    from napari_flock.workflows.crops import cut_batch as cut_batch
     from napari_flock.workflows.crops import cut_tiles as cut_tiles
     from napari_flock.workflows.crops import labels_from_crops as labels_from_crops
+    from napari_flock.workflows.crops import map_of_crops as map_of_crops
+    from napari_flock.workflows.crops import return_to_batch as return_to_batch
     from napari_flock.workflows.inputs.finding import find_inputs as find_inputs
 
 _MODULES = {
@@ -53,18 +59,24 @@ _MODULES = {
     "change": "analysis.changes",
     "classify": "pixels.classification",
     "crop_objects": "workflows.crops",
+    "cut_batch": "workflows.crops",
     "cut_tiles": "workflows.crops",
     "find_inputs": "workflows.inputs.finding",
     "is_label_file": "io.labels.label_reading",
     "find_objects": "analysis.objects.finding",
     "label_accuracy": "pixels.synthetic",
     "labels_from_crops": "workflows.crops",
+    "map_of_crops": "workflows.crops",
     "read_image": "io.reading",
     "read_labels": "io.labels.label_reading",
     "read_mask": "io.masks.mask_reading",
+    "return_to_batch": "workflows.crops",
     "run_batch": "workflows.batch.run",
     "synthetic_image": "pixels.synthetic",
+    "update_batch": "workflows.batch.correcting",
     "write_labels": "io.writing",
+    "write_map": "io.maps",
+    "write_polygons": "analysis.polygons",
 }
 __all__ = list(_MODULES)
 

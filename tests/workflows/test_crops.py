@@ -1,7 +1,13 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
+from rasterio.crs import CRS
 
-from napari_flock import Annotator, FlockError
+from napari_flock import Annotator, FlockError, ImageRecord, map_of_crops, read_labels
+from napari_flock.analysis import class_map
+from napari_flock.io.image.geometry import Geometry, MapGrid
 from napari_flock.io.pictures import load_picture, load_stack
 from napari_flock.workflows.crops import crop_objects, cut_tiles, labels_from_crops
 
@@ -71,3 +77,46 @@ def test_refusals_leave_nothing_behind(tmp_path):
         cut_tiles(IMAGE, tmp_path, channel_axis=-1)
     with Annotator(tmp_path) as annotator, pytest.raises(FlockError, match="was not cut"):
         labels_from_crops(annotator)
+
+
+def test_the_background_is_no_object_and_touching_ones_can_be_split(tmp_path):
+    y, x = np.indices((40, 50))
+    classes = 1 + ((np.hypot(y - 20, x - 15) < 8) | (np.hypot(y - 20, x - 29) < 8))
+    assert crop_objects(IMAGE, classes, tmp_path / "a", channel_axis=-1) == 1
+    assert crop_objects(IMAGE, classes, tmp_path / "b", value=2, split=True, channel_axis=-1) == 2
+
+
+def test_tiles_of_a_scene_come_back_named_and_measured_without_nodata(tmp_path):
+    values = np.ones((32, 40), np.uint16)
+    values[:8, :16] = 0
+    grid = MapGrid(CRS.from_epsg(32633).to_wkt(), (10, 0, 500_000, 0, -10, 5e6), values.shape)
+    scene = ImageRecord(values, "YX", nodata=(0,), geometry=Geometry(grid.spacing, "m", map=grid))
+    cut_tiles(scene, tmp_path / "tiles", size=16)
+    with Annotator(tmp_path / "tiles") as annotator:
+        annotator.mark("forest", yes=["tile_y00000_x00000.tif", "tile_y00016_x00032.tif"])
+        returned = map_of_crops(annotator)
+    assert returned.areas[["name", "crops", "area_ha"]].to_numpy().tolist() == [["forest", 2, pytest.approx(2.56)]]
+    assert returned.table.loc[0, ["map_x", "map_y"]].tolist() == [500_080, 5e6 - 80]
+    returned.write(tmp_path / "map.tif")
+    saved = read_labels(tmp_path / "map.tif")
+    assert (saved.names, saved.data.sum(), saved.data[:8].any()) == ({1: "forest"}, 256, False)
+    assert saved.record.geometry.map.transform == grid.transform
+
+
+def test_a_large_map_is_drawn_where_it_is_read(tmp_path, monkeypatch):
+    objects = np.zeros((40, 50), np.uint8)
+    objects[3:20, 5:30] = np.tri(17, 25)
+    crop_objects(IMAGE, objects, tmp_path / "cells", channel_axis=-1)
+    monkeypatch.setattr(class_map, "MOST_BYTES_HELD", 0)
+    with Annotator(tmp_path / "cells") as annotator:
+        annotator.mark("wedge", yes=annotator.paths)
+        np.testing.assert_array_equal(labels_from_crops(annotator).labels[7:38:3, 1::4], objects[7:38:3, 1::4])
+
+
+def test_a_list_of_format_1_opens(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "crops-v1", tmp_path / "cells")
+    with Annotator(tmp_path / "cells") as annotator:
+        annotator.mark("wedge", yes=annotator.paths[1:])
+        labels = labels_from_crops(annotator).labels
+    assert labels.sum() == labels[10:15, 10:15].sum() == 15
+    np.testing.assert_array_equal(labels[10:15, 10:15], np.tri(5))

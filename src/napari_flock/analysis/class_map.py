@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -60,25 +60,26 @@ class ClassMap:
         named = {code: name for code, name in self.names.items() if not re.fullmatch(r"(Class )?\d+", name)}
         return {code: comparable(name) for code, name in named.items()}
 
-    def codes_of(self, classes: int | str | Sequence[int | str]) -> list[int]:
-        """Return the numbers of classes that are given by number or by name."""
-        codes: list[int] = []
-        for each in [classes] if isinstance(classes, str) or np.ndim(classes) == 0 else classes:  # type: ignore[union-attr]
-            text = comparable(str(each))
-            named = [code for code, name in self.names.items() if isinstance(each, str) and comparable(name) == text]
-            if not named and not (text.isdecimal() and int(text) > 0 and (not self.names or int(text) in self.names)):
-                known = ", ".join(f"{code} ({name})" for code, name in self.names.items()) or "numbered from 1"
-                raise InputError(f"There is no class “{each}”; the classes are {known}.")
-            codes += named or [int(text)]
-        if not codes:
-            raise InputError("Choose at least one class.")
-        return sorted(set(codes))
-
     def with_labels(self, labels: Any) -> "ClassMap":
         """Return the same classes with other labels, such as painted ones; the map itself for None."""
         if labels is not None and tuple(labels.shape) != self.record.shape:
             raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image has {self.record.shape}.")
         return self if labels is None else replace(self, record=replace(self.record, data=labels, levels=()))
+
+
+def codes_among(names: Mapping[int, str], classes: int | str | Sequence[int | str]) -> list[int]:
+    """Return the numbers of classes that are given by number or by name. With no ``names``, any number will do."""
+    codes: list[int] = []
+    for each in [classes] if isinstance(classes, str) or np.ndim(classes) == 0 else classes:  # type: ignore[union-attr]
+        text = comparable(str(each))
+        named = [code for code, name in names.items() if isinstance(each, str) and comparable(name) == text]
+        if not named and not (text.isdecimal() and int(text) > 0 and (not names or int(text) in names)):
+            known = ", ".join(f"{code} ({name})" for code, name in names.items()) or "numbered from 1"
+            raise InputError(f"There is no class “{each}”; the classes are {known}.")
+        codes += named or [int(text)]
+    if not codes:
+        raise InputError("Choose at least one class.")
+    return sorted(set(codes))
 
 
 def comparable(name: str) -> str:
@@ -109,7 +110,14 @@ def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None
     if like is None or (found.record.geometry is like.record.geometry and found.record.shape == like.record.shape):
         return found
     notes = list(found.notes)
-    return replace(found, record=on_grid_of(like.record, found.record, notes), notes=tuple(notes))
+    record = replace(on_grid_of(like.record, found.record, notes), sources=found.record.sources)
+    return replace(found, record=record, notes=tuple(notes))
+
+
+def grid_of(image: ImageRecord) -> ClassMap:
+    """Return an empty map on an image's grid, for `as_class_map` to put labels on."""
+    nothing = np.broadcast_to(np.uint8(0), image.shape)
+    return ClassMap(ImageRecord(nothing, image.pixel_axes, geometry=image.geometry, path=image.path))
 
 
 def windows(record: ImageRecord, edges: Sequence[int] | None = None) -> list[Window]:

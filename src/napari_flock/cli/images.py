@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from napari_flock.pixels.classification import PixelModel
     from napari_flock.workflows.inputs.finding import Input
 
-_MOST_CHANNELS_SHOWN = 13
-_MOST_FRAMES_SHOWN = 20
+_MOST_CHANNELS_SHOWN = 13  # All of Sentinel-2's bands.
+_MOST_FRAMES_SHOWN = 20  # With a few classes each, about two screens.
 
 Images = Annotated[
     list[str],
@@ -43,6 +43,13 @@ def classify(
     *,
     save_model: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model, to edit or apply.")] = None,
     separate: Annotated[bool, typer.Option("--separate", help="Find each image's own classes.")] = False,
+    examples: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Teach the classes by a label file, polygons or points, or a pattern of them."
+        ),
+    ] = None,
+    field: Annotated[str | None, typer.Option(metavar="NAME", help="The field that has the shapes' class.")] = None,
     **options: Any,
 ) -> None:
     """Find classes of pixels, and write label images.
@@ -50,7 +57,9 @@ def classify(
     Several images share one model, so that a class means the same in each. Run the same command again to resume.
     """
     settings = Settings(**{setting.name: options[setting.name] for setting in fields(Settings)})
-    _run(images, settings, options, save_model=save_model, shared=not separate)
+    if examples is not None and separate:
+        raise InputError("Examples teach one model for all the images. Leave out --separate or --examples.")
+    _run(images, settings, options | {"examples": examples, "field": field}, save_model=save_model, shared=not separate)
 
 
 @with_options(*FILE_OPTIONS)
@@ -78,6 +87,7 @@ def _run(
     from napari_flock.workflows.inputs.discovery import passed_over_lines
     from napari_flock.workflows.inputs.finding import find_inputs
     from napari_flock.workflows.inputs.masking import parse_values
+    from napari_flock.workflows.single import extra_paths
 
     inputs = find_inputs(
         images,
@@ -85,22 +95,56 @@ def _run(
         mask_values=[parse_values(text) for text in options["mask_values"] or ()],
         exclude_values=[parse_values(text) for text in options["exclude_values"] or ()],
         channels=listed(options["channels"]),
+        examples=options.get("examples"),
         **{name: options[name] for name in ("mask", "exclude", "stack", "axes", "series")},
     )
+    options |= _measuring(options)
     output, extras = Path(options["output"]), [path for path in (save_model, options["table"]) if path is not None]
     to_folder = _is_folder(options["output"], inputs)
     read = [path for each in inputs for path in each.paths] + ([model_path] if model_path else [])
+    read += filter(None, (each.examples for each in inputs))
+    if not to_folder:
+        extras += extra_paths(output, options["objects"], options["also"]).values()
     _check_targets(extras if to_folder else [output, *extras], read, output if to_folder else None)
     if not to_folder:
         if options["format"] is not None:
             raise InputError(f"--format is for a folder of outputs; the name {output.name} gives the format here.")
+        if options["by"] is not None:
+            raise InputError("--by groups the images of a batch. Give a folder as -o.")
         for path in (output, *extras):
             refuse_existing(path, options["overwrite"])
-        _run_one(inputs[0], output, rule, options, save_model)
+        _run_one(inputs[0], output, _taught(inputs, rule, options), options, save_model)
         for line in passed_over_lines(inputs.passed_over):
             say(line)
     else:
-        _run_many(inputs, output, rule, options, save_model, shared)
+        _run_many(inputs, output, _taught(inputs, rule, options), options, save_model, shared)
+
+
+def _measuring(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options ``objects`` and ``also`` as the workflows take them."""
+    from napari_flock.workflows.outputs.extras import ObjectRule, checked_kinds
+
+    classes, choices = (
+        listed(options["objects"]),
+        (not options["no_split"], options["min_pixels"], not options["no_border"]),
+    )
+    if classes is None and choices != (True, None, True):
+        raise InputError("--no-split, --no-border and --min-pixels are about objects. Also give --objects CLASS.")
+    rule = None if classes is None else ObjectRule(tuple(classes), *choices)
+    return {"objects": rule, "also": checked_kinds(options["also"] or ())}
+
+
+def _taught(inputs: "list[Input]", rule: "PixelModel | Settings", options: dict[str, Any]) -> "PixelModel | Settings":
+    """Return the model that the examples teach, if there are any."""
+    if options.get("examples") is None or not isinstance(rule, Settings):
+        return rule
+    from napari_flock.workflows.batch.teaching import teach_inputs
+
+    with progress_bar() as progress, connected(options["scheduler"]) as client:
+        model, notes = teach_inputs(inputs, rule, options["field"], Job(progress, scheduler=client))
+    for note in notes:
+        say(note)
+    return model
 
 
 def _is_folder(text: str, inputs: "list[Input]") -> bool:
@@ -139,11 +183,17 @@ def _run_one(
     image: "Input", output: Path, rule: "PixelModel | Settings", options: dict[str, Any], save_model: Path | None
 ) -> None:
     record = image.open()
+    from napari_flock.analysis.polygons import check_scene
     from napari_flock.io.tables.spreadsheet import write_csv
-    from napari_flock.workflows.single import label_image, notes_on
+    from napari_flock.workflows.single import extra_paths, label_image, notes_on, write_extras
 
+    beside = extra_paths(output, options["objects"], options["also"])
+    if "polygons" in beside:
+        check_scene(record)
     with progress_bar() as progress, connected(options["scheduler"]) as client:
-        result, table = label_image(record, output, rule, Job(progress, scheduler=client))
+        job, share = Job(progress, scheduler=client), 0.6 if beside else 1
+        result, table = label_image(record, output, rule, job.part(0, share), options["objects"])
+        objects = write_extras(result, beside, options["objects"], job.part(share, 1))
     if save_model is not None:
         result.model.save(save_model)
     if options["table"] is not None:
@@ -165,7 +215,9 @@ def _run_one(
     print_table(shown)
     if result.left_out:
         say(f"{result.left_out:.1%} of the pixels are left out (label 0); shares are of the rest.")
-    say(f"Wrote {output}.")
+    if objects is not None:
+        say(objects.summary())
+    say(f"Wrote {', '.join(map(str, [output, *beside.values()]))}.")
     if result.poor_fit:
         warn(f"Warning: the model fits this image poorly (misfit {result.misfit:.2f}). Check the labels.")
     if result.fit_problem:
@@ -206,6 +258,7 @@ def _run_many(
             suffix=options["format"],
             overwrite=options["overwrite"],
             save_model=save_model,
+            **{name: options[name] for name in ("objects", "by", "also")},
             progress=progress,
             scheduler=options["scheduler"],
             **chosen,

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from napari_flock.cli import demo, folders, images, models
+from napari_flock.cli import crops, demo, folders, images, measures, models
 from napari_flock.cli.options import StrictCommand
 from napari_flock.cli.reporting import say, warn
 from napari_flock.errors import FlockError
@@ -35,6 +35,8 @@ def _root(
 
 images.register(app)
 models.register(app)
+measures.register(app)
+crops.register(app)
 folders.register(app)
 app.command()(demo.demo)
 for command in app.registered_commands:

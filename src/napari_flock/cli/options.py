@@ -16,6 +16,9 @@ from napari_flock.pixels.settings import Settings
 _FLAGS = {"n_clusters": "--classes", "max_clusters": "--max-classes", "random_state": "--seed"}
 
 
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs. Inputs are never replaced.")]
+
+
 def _option(name: str, kind: Any, default: Any, *flags: str, **details: Any) -> inspect.Parameter:
     annotation = Annotated[kind, typer.Option(*flags, **details)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -81,6 +84,22 @@ FILE_OPTIONS = (
     _option(
         "table", Path | None, None, "--table", metavar="CSV", help="With one output file, also write the class table."
     ),
+    _text(
+        "objects", "CLASS", "Count and measure the objects of this class, by name or number. Touching ones are split."
+    ),
+    _option("no_split", bool, False, "--no-split", help="Take each connected piece as one object."),
+    _option("no_border", bool, False, "--no-border", help="Leave out the objects that the image's border cuts."),
+    _option(
+        "min_pixels",
+        int | None,
+        None,
+        "--min-pixels",
+        metavar="N",
+        min=0,
+        help="Leave out smaller objects. By default only specks are.",
+    ),
+    _text("by", "PATTERN", "Also count the objects by parts of the images' paths, as in '{plate}/{well}_*'."),
+    _repeated("also", "WHAT", "Also save confidence, probabilities, polygons or methods."),
     _option("overwrite", bool, False, "--overwrite", help="Replace existing outputs. Inputs are never replaced."),
     _text("scheduler", "ADDRESS", "Run on the dask cluster whose scheduler is at this address."),
 )

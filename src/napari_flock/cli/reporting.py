@@ -10,7 +10,7 @@ from typing import Any
 from napari_flock.execution import Progress
 from napari_flock.io.filenames import refuse_existing as refuse_existing
 
-_SECONDS_BETWEEN_LOG_LINES = 5.0
+_SECONDS_BETWEEN_LOG_LINES = 5.0  # A quick run logs nothing, and a slow one is seen to be alive.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 

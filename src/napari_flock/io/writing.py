@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -34,8 +34,8 @@ def write_labels(
     labels: Any,
     like: ImageRecord,
     *,
-    names: Sequence[str] = (),
-    colors: Sequence[str] = (),
+    names: Sequence[str] | Mapping[int, str] = (),
+    colors: Sequence[str] | Mapping[int, str] = (),
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
     scheduler: Any = None,
@@ -51,8 +51,8 @@ def write_labels(
         0 for pixels left out. A dask array is computed part by part as it is written.
     like : ImageRecord
         The image that was classified. No file that it or its masks were read from is replaced.
-    names, colors : list of str, optional
-        Those of classes 1 to n, colours as ``"#rrggbb"``.
+    names, colors : list or dict of str, optional
+        Those of classes 1 to n, or by class number; colours as ``"#rrggbb"``.
     progress, cancel, scheduler
         As for `classify`.
     """
@@ -60,14 +60,17 @@ def write_labels(
     if tuple(labels.shape) != like.shape:
         raise InputError(f"The labels have shape {tuple(labels.shape)}, but the image's pixels have {like.shape}.")
     suffix = check_target(path, like)
-    count = max(len(names), len(colors), _highest(labels))
+    named, colors = by_number(names), by_number(colors)
+    count = max(*named, *colors, _highest(labels), 0)
     dtype = np.dtype(np.uint8 if count < 256 else np.uint16)
     if suffix == ".png" and count > 255:
         raise InputError(f"A palette PNG holds labels up to 255, and these go up to {count}. Save a .tif instead.")
-    names = [_NOT_IN_XML.sub(" ", name) for name in names] + [f"Class {n + 1}" for n in range(len(names), count)]
+    # A number that lies between the named ones is no class, and has no name.
+    names = [_NOT_IN_XML.sub(" ", named.get(value, "")) for value in range(1, max(named, default=0) + 1)]
+    names += [f"Class {value + 1}" for value in range(len(names), count)]
     palette = _palette(colors, count)
-    legend = "\n".join(f"{value}: {name}" for value, name in enumerate(names, 1))
-    labels, like = _in_file_order(labels, like, keep_order=suffix in filenames.TIFF)
+    legend = "\n".join(f"{value}: {name}" for value, name in enumerate(names, 1) if name)
+    labels, like = in_file_order(labels, like, keep_order=suffix in filenames.TIFF)
 
     with replacing(path) as temporary, closing(_slabs(labels, dtype, job)) as slabs:  # type: ignore[type-var]
         if suffix in filenames.ZARR:
@@ -93,8 +96,13 @@ def write_labels(
                 from napari_flock.io.formats.nifti import write_nifti
 
                 missing = [position for position, axis in enumerate("TZ") if axis not in like.axes]
-                write_nifti(temporary, np.expand_dims(whole, missing), like.geometry, count)
+                write_nifti(temporary, np.expand_dims(whole, missing), like.geometry, count, legend)
         job.report(1.0, "Writing labels")
+
+
+def by_number(texts: Sequence[str] | Mapping[int, str]) -> dict[int, str]:
+    """Return the names or colours of classes by class number. A list has those of classes 1 to n."""
+    return dict(texts) if isinstance(texts, Mapping) else dict(enumerate(texts, 1))
 
 
 def suffix_for(like: ImageRecord) -> str:
@@ -141,17 +149,22 @@ def _highest(labels: Any) -> int:
     return highest
 
 
-def _palette(colors: Sequence[str], count: int) -> np.ndarray:
-    """Return RGB bytes of shape (count + 1, 3). Labels beyond ``colors`` get hues a golden angle apart."""
-    for color in colors:
+def _palette(colors: dict[int, str], count: int) -> np.ndarray:
+    """Return RGB bytes of shape (count + 1, 3). Labels without a colour get hues a golden angle apart."""
+    for color in colors.values():
         if not re.fullmatch("#[0-9a-fA-F]{6}", color):
             raise InputError(f"The colour {color!r} is not of the form #rrggbb.")
-    given = [tuple(bytes.fromhex(color[1:])) for color in colors]
-    spare = [colorsys.hsv_to_rgb(value * 0.381966 % 1, 0.7, 230) for value in range(len(colors), count)]
-    return np.array([(0, 0, 0), *given, *spare]).astype(np.uint8)
+    entries = [
+        tuple(bytes.fromhex(colors[at + 1][1:]))
+        if at + 1 in colors
+        else colorsys.hsv_to_rgb(at * 0.381966 % 1, 0.7, 230)
+        for at in range(count)
+    ]
+    return np.array([(0, 0, 0), *entries]).astype(np.uint8)
 
 
-def _in_file_order(labels: Any, like: ImageRecord, *, keep_order: bool) -> tuple[Any, ImageRecord]:
+def in_file_order(labels: Any, like: ImageRecord, *, keep_order: bool) -> tuple[Any, ImageRecord]:
+    """Return an array of the image's shape, and its grid, with the axes in the order in which files hold them."""
     axes = like.pixel_axes
     wanted = axes if keep_order and axes.endswith("YX") else "".join(axis for axis in "TZYX" if axis in axes)
     order = [axes.index(axis) for axis in wanted]

@@ -1,37 +1,49 @@
 """One image from file to file."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_flock.analysis.objects.finding import Objects
 from napari_flock.execution import Job
 from napari_flock.io import filenames
 from napari_flock.io.bands.usable import LEFT_OUT
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import read_image
+from napari_flock.io.tables.spreadsheet import write_csv
 from napari_flock.io.writing import check_target, write_labels
 from napari_flock.pixels.classification import Classification, PixelModel, classify
 from napari_flock.pixels.settings import Settings
+from napari_flock.workflows.outputs.extras import OBJECTS, OUTLINES, POLYGONS, ObjectRule, extra_name, write_extra
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_OBJECT_TABLE = "object table"
+
+
+def classified(record: ImageRecord, rule: PixelModel | Settings, job: Job) -> Classification:
+    """Apply a model, or find classes with these settings."""
+    if isinstance(rule, Settings):
+        return classify(record, **asdict(rule), **job.keywords())
+    return rule.apply(record, **job.keywords())
+
 
 def label_image(
-    record: ImageRecord, target: Path, rule: PixelModel | Settings, job: Job
+    record: ImageRecord, target: Path, rule: PixelModel | Settings, job: Job, objects: ObjectRule | None = None
 ) -> tuple[Classification, "pd.DataFrame"]:
     """Apply a model, or find classes with these settings; write the labels; return the result and class sizes."""
     check_target(target, record)
     # Labels too large for memory are worked out as they are written.
-    if isinstance(rule, Settings):
-        result = classify(record, **asdict(rule), **job.part(0, 0.8).keywords())
-    else:
-        result = rule.apply(record, **job.part(0, 0.8).keywords())
-    model, record = result.model, result.record  # A model may take the bands on another grid.
+    result = classified(record, rule, job.part(0, 0.8))
+    classes, record = result.class_map, result.record  # A model may take the bands on another grid.
+    if objects is not None:
+        objects.numbered(classes.names)  # An unknown class is refused before anything is written.
     write_labels(
-        target, result.labels, record, names=model.names, colors=model.colors, **job.part(0.8, 0.95).keywords()
+        target, result.labels, record, names=classes.names, colors=classes.colors, **job.part(0.8, 0.95).keywords()
     )
     labels = result.labels
     if not isinstance(labels, np.ndarray) and filenames.suffix(target) in (*filenames.TIFF, *filenames.ZARR):
@@ -40,6 +52,25 @@ def label_image(
         labels = written.data if tuple(written.data.shape) == record.shape else labels
     table = result.measure(labels, means=False, progress=job.part(0.95, 1).report, cancel=job.cancel)
     return result, without_float_noise(table)
+
+
+def extra_paths(target: Path, objects: ObjectRule | None, also: Sequence[str]) -> dict[str, Path]:
+    """Return the files that go beside the label file ``target``, by kind."""
+    kinds = [*also, *[OBJECTS] * bool(objects), *[OUTLINES] * bool(objects and POLYGONS in also)]
+    paths = {kind: target.with_name(extra_name(filenames.stem(target), kind, target)) for kind in kinds}
+    return paths | ({_OBJECT_TABLE: target.with_name(f"{filenames.stem(target)}_{OBJECTS}.csv")} if objects else {})
+
+
+def write_extras(result: Classification, paths: dict[str, Path], rule: ObjectRule | None, job: Job) -> Objects | None:
+    """Write the `extra_paths` of a result, and return its objects if there is a rule for them."""
+    objects = rule and rule.find(result.class_map, job.part(0, 0.5))
+    for at, (kind, path) in enumerate(paths.items()):
+        source = objects if objects is not None and kind in (OBJECTS, OUTLINES) else result
+        if objects is not None and kind == _OBJECT_TABLE:
+            write_csv(objects.table.round(6), path)
+        else:
+            write_extra(kind, path, source, job.part(0.5, 1).part(at / len(paths), (at + 1) / len(paths)))
+    return objects
 
 
 def notes_on(opened: ImageRecord, used: ImageRecord) -> list[str]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from napari_flock.errors import InputError
 from napari_flock.workflows.inputs.pairing import pair
-from napari_flock.workflows.inputs.patterns import Match, expand
+from napari_flock.workflows.inputs.patterns import PathMatch, expand
 
 NAMES = ["a", "ab", "A_b.tif", "a_a_a.TIF", "b[1].tif", "b?.tif", "é_水.tif", "a" * 200]
 
@@ -87,7 +87,7 @@ def test_each_image_gets_its_own_mask_and_never_a_neighbours(
 ):
     keys = ["1", "2", "10", "21"]
     make(tmp_path, [image.format(key) for key in keys] + [mask.format(key) for key in keys if key != missing])
-    found = [Match(match.path) if expanded_by_the_shell else match for match in expand(tmp_path / images)]
+    found = [PathMatch(match.path) if expanded_by_the_shell else match for match in expand(tmp_path / images)]
     expected = [[] if key == missing else [tmp_path / mask.format(key)] for key in keys]
     assert pair(found, expand(tmp_path / masks)) == expected
 
@@ -95,7 +95,7 @@ def test_each_image_gets_its_own_mask_and_never_a_neighbours(
 def test_subject_and_session_numbers_are_not_confused(tmp_path):
     keys = [f"sub-{subject}/ses-{session}" for subject in "12" for session in "12"]
     make(tmp_path, [f"{key}/mask.nii" for key in keys if key != "sub-1/ses-2"])
-    pairs = pair([Match(tmp_path / key / "t1.nii") for key in keys], expand(tmp_path / "sub-*/ses-*/mask.nii"))
+    pairs = pair([PathMatch(tmp_path / key / "t1.nii") for key in keys], expand(tmp_path / "sub-*/ses-*/mask.nii"))
     assert [[path.parent.relative_to(tmp_path) for path in paths] for paths in pairs] == [
         [] if key == "sub-1/ses-2" else [Path(key)] for key in keys
     ]
@@ -103,7 +103,7 @@ def test_subject_and_session_numbers_are_not_confused(tmp_path):
 
 def test_bare_numbers_in_two_places_keep_their_order(tmp_path):
     make(tmp_path, ["1/1/mask.nii", "2/1/mask.nii", "2/2/mask.nii"])
-    images = [Match(tmp_path / key / "t1.nii") for key in ("1/1", "1/2", "2/1", "2/2")]
+    images = [PathMatch(tmp_path / key / "t1.nii") for key in ("1/1", "1/2", "2/1", "2/2")]
     pairs = pair(images, expand(tmp_path / "*/*/mask.nii"))
     assert pairs == [[] if at == 1 else [image.path.with_name("mask.nii")] for at, image in enumerate(images)]
 
@@ -127,7 +127,7 @@ def test_bare_numbers_in_two_places_keep_their_order(tmp_path):
 )
 def test_no_pair_crosses_folders_by_a_guess(tmp_path, pairs, strays, expanded_by_the_shell):
     make(tmp_path, [f"{name}.tif" for name in (*pairs, *pairs.values(), *strays) if name])
-    images = [Match(match.path) if expanded_by_the_shell else match for match in expand(tmp_path / "**/*_img.tif")]
+    images = [PathMatch(match.path) if expanded_by_the_shell else match for match in expand(tmp_path / "**/*_img.tif")]
     found = dict(zip((image.path for image in images), pair(images, expand(tmp_path / "**/*_mask.tif")), strict=True))
     assert found == {
         tmp_path / f"{image}.tif": [tmp_path / f"{mask}.tif"] * bool(mask) for image, mask in pairs.items()

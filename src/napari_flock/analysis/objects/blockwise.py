@@ -31,7 +31,7 @@ _MOST_VALUES = 2**27  # Of a block of an image with many channels, beyond which 
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class FoundBlock:
     """The objects of one block, under numbers of its own.
 
     Attributes
@@ -76,7 +76,7 @@ class _Finder:
     codes: Sequence[int]
     splits: bool
 
-    def __call__(self, window: Window) -> tuple[Part, dict[tuple[int, ...], np.ndarray]]:
+    def __call__(self, window: Window) -> tuple[FoundBlock, dict[tuple[int, ...], np.ndarray]]:
         """Return a block's objects, and their numbers on each border with another block, by that border's place."""
         record, spatial = self.record, _spatial(self.record)
         numbers, inner = self._numbers(window)
@@ -93,7 +93,7 @@ class _Finder:
                 borders[key] = numbers[(*around[:axis], slice(at - 1, at + 1), *around[axis + 1 :])].flatten()
         is_large = 4 * math.prod(record.shape) > MOST_BYTES_HELD
         packed = zlib.compress(own.tobytes(), 1) if is_large else np.ascontiguousarray(own)
-        return Part(window, packed, pixels, at_border), borders
+        return FoundBlock(window, packed, pixels, at_border), borders
 
     def _numbers(self, window: Window) -> tuple[np.ndarray, Window]:
         """Return the numbers of a block with as wide a margin as its objects need, and the block within that."""
@@ -133,9 +133,11 @@ class _Finder:
         return numbers.reshape(mask.shape), depth
 
 
-def found_in_blocks(classes: ClassMap, codes: Sequence[int], splits: bool, job: Job) -> tuple[list[Part], np.ndarray]:
+def found_in_blocks(
+    classes: ClassMap, codes: Sequence[int], splits: bool, job: Job
+) -> tuple[list[FoundBlock], np.ndarray]:
     """Return the blocks, and the whole object of each of their numbers, block after block."""
-    record, parts = classes.record, list[Part]()
+    record, parts = classes.record, list[FoundBlock]()
     finder, blocks = _Finder(record, classes.image, codes, splits), windows(record, block_edges(record))
     waiting: dict[tuple[int, ...], tuple[int, np.ndarray]] = {}
     links, count, total = [np.empty((2, 0), int)], 0, 0
@@ -173,7 +175,7 @@ def _wholes(links: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(csgraph.connected_components(graph, directed=False)[1])
 
 
-def assembled(record: ImageRecord, parts: list[Part], final: np.ndarray) -> Any:
+def assembled(record: ImageRecord, parts: list[FoundBlock], final: np.ndarray) -> Any:
     """Return the image in which each block's numbers are replaced by those in ``final``; lazy if it is large."""
     lookups = np.split(final.astype(np.uint32), np.cumsum([len(part.pixels) for part in parts[:-1]]))
     blocks = _Blocks(record.path or Path("the objects"), block_edges(record), parts, lookups, record.shape)
@@ -188,7 +190,7 @@ class _Blocks:
 
     path: Path
     edges: list[int]
-    parts: list[Part]
+    parts: list[FoundBlock]
     lookups: list[np.ndarray]
     shape: tuple[int, ...]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_flock.analysis.class_map import ClassMap, as_class_map
+from napari_flock.analysis.class_map import as_class_map, codes_among, grid_of
 from napari_flock.analysis.objects.blockwise import assembled, found_in_blocks
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
@@ -106,11 +106,8 @@ def find_objects(
     """
     if min_pixels is not None and min_pixels < 0:
         raise InputError(f"The least size of an object is {min_pixels} pixels; it must be 0 or more.")
-    source = as_class_map(labels)
-    if image is not None:
-        grid = ImageRecord(np.broadcast_to(0, image.shape), image.pixel_axes, geometry=image.geometry, path=image.path)
-        source = replace(as_class_map(labels, ClassMap(grid)), image=image)
-    codes = source.codes_of(classes)
+    source = as_class_map(labels) if image is None else replace(as_class_map(labels, grid_of(image)), image=image)
+    codes = codes_among(source.names, classes)
     source = replace(source, image=source.image and replace(source.image, valid=None, keeps_gaps=True))
     parts, wholes = found_in_blocks(source, codes, split, Job(progress, cancel, scheduler))
     pixels = np.bincount(wholes, np.concatenate([part.pixels for part in parts]))

@@ -47,6 +47,9 @@ def measured(objects: ImageRecord, count: int, image: ImageRecord | None, job: J
     columns |= _shapes(objects, long, pixels, moments[:, 1:, 1:] - centres[:, :, None] * centres[:, None, :])
     ends = [(0, extent.get(_SPACE[at], 1)) for at in long]
     columns["on_border"] = (boxes[1:, long] == ends).any(axis=(1, 2))
+    for at, axis in enumerate(_SPACE.lower()):
+        if axis in columns:
+            columns |= {f"{axis}_start": boxes[1:, at, 0].astype(int), f"{axis}_stop": boxes[1:, at, 1].astype(int)}
     for at in range(n_channels):
         assert image is not None
         total, counted = sums[1:, 1 + 2 * at], sums[1:, 2 + 2 * at]

@@ -143,8 +143,11 @@ def on_same_voxels(other: ImageRecord, like: ImageRecord) -> ImageRecord:
     return replace(other, data=data, geometry=like.geometry)
 
 
-def write_nifti(path: Path, labels: np.ndarray, geometry: Geometry, n_classes: int) -> None:
-    """Write labels with axes TZYX in the source's own orientation, with its qform and sform."""
+def write_nifti(path: Path, labels: np.ndarray, geometry: Geometry, n_classes: int | None, legend: str = "") -> None:
+    """Write labels with axes TZYX in the source's own orientation, with its qform and sform.
+
+    Without ``n_classes`` they are other values. The ``legend`` goes into the header as a comment.
+    """
     grid = geometry.scanner
     if grid is None:
         stored = labels.T
@@ -161,14 +164,17 @@ def write_nifti(path: Path, labels: np.ndarray, geometry: Geometry, n_classes: i
         original = kind.header_class.from_fileobj(io.BytesIO(source + bytes(4)))
         for name in _GRID_FIELDS:
             header[name] = original[name]
-        if original["dim"][0] == 2:
+        if original["dim"][0] == 2 and stored.ndim == 3:
             header["dim"][0] = 2
             image = kind(stored[..., 0], None, header)
             header = image.header
     else:
         _place(header, geometry)
-    header.set_intent("label")
-    header["cal_min"], header["cal_max"] = 0, max(n_classes, 1)
+    if n_classes is not None:
+        header.set_intent("label")
+        header["cal_min"], header["cal_max"] = 0, max(n_classes, 1)
+    if legend:
+        header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", legend.encode()))
     image.to_filename(path)
 
 

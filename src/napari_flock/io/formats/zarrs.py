@@ -184,7 +184,7 @@ def write_zarr(
         }
         for level, factor in enumerate(factors)
     ]
-    classes = list(enumerate(names, 1))
+    classes = [(value, name) for value, name in enumerate(names, 1) if name]
     limits = {"min": 0, "max": len(names), "start": 0, "end": len(names)}
     group.attrs.update(
         {

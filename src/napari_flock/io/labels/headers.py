@@ -16,6 +16,7 @@ from napari_flock.io.formats.tiff.colours import is_tint, palette_of
 from napari_flock.io.image.lazy import reading
 from napari_flock.io.labels.lookup_tables import ClassKey, hex_color, key_of_rows
 
+_COMMENT = 6  # NIfTI's code for an extension that is plain text.
 _LEGEND_LINE = re.compile(r"(\d+): (.*)")
 # GDAL's codes for what a column of an attribute table is used for.
 _USES = {"2": "name", "5": "index", "6": "red", "7": "green", "8": "blue"}
@@ -31,7 +32,9 @@ def stated_classes(path: Path) -> tuple[ClassKey, bool]:
             import nibabel
 
             header: Any = nibabel.load(path).header
-            return ClassKey(), hasattr(header, "get_intent") and header.get_intent()[0] in ("label", "neuroname")
+            comments = [each.content for each in getattr(header, "extensions", ()) if each.code == _COMMENT]
+            key = ClassKey(_listed(comments[0].decode(errors="replace")) if comments else {})
+            return key, hasattr(header, "get_intent") and header.get_intent()[0] in ("label", "neuroname")
         if is_gdal_raster(path):
             key = _of_raster(path)
             return key, bool(key.names or key.colors)

@@ -145,10 +145,12 @@ def _key(path: Path, notes: list[str]) -> ClassKey:
             return ClassKey()
 
     key = ClassKey()
-    for found in (*map(looked_up, own_tables(path)), stated_classes(path)[0]):
+    for found in map(looked_up, own_tables(path)):
         key = key.over(found)
-    shared = None if key.names else next(shared_tables(path), None)
-    return key if shared is None else looked_up(shared).over(key)
+    stated = stated_classes(path)[0]
+    # In BIDS it is the folder's table that people edit.
+    shared = None if key.names or (stated.names and not filenames.is_nifti(path)) else next(shared_tables(path), None)
+    return key.over(stated) if shared is None else looked_up(shared).over(key.over(stated))
 
 
 def _without_channels(

@@ -7,10 +7,11 @@ import numpy as np
 
 from napari_flock.io.image.record import ImageRecord
 
+# A body that fills a twentieth of its grid still gives the most points, which put a share within a percent.
 _PROBES, _MOST_POINTS, _LEAST_POINTS = 200_000, 10_000, 1_000
-_MOST_VALUES_READ = 2**28
-_MOST_CHANNELS = 8
-_FACES_TRIED = 30
+_MOST_VALUES_READ = 2**28  # What is read into memory anyway. A larger volume is described by its outline alone.
+_MOST_CHANNELS = 8  # More than a study has contrasts.
+_FACES_TRIED = 30  # A cut is among the few largest faces of a hull; more only cost time.
 _RIND = 0.15  # In standard deviations of position: 5 mm of a brain.
 _STRAYS = 0.002  # The share of the points that may be specks outside the body.
 

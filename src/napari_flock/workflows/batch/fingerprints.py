@@ -62,7 +62,13 @@ class Fingerprint:
     def facts(self, earlier: Receipt | None = None) -> dict[str, Any]:
         """Return what a receipt keeps about the image. An ``earlier`` one with the same stamp spares reading it."""
         known = earlier.facts.get("source_checksum") if earlier and earlier.facts.get("source") == self.stamp else None
-        place = {"image": self.image.name, "origin": str(self.origin), "series": self.image.series}
+        place: dict[str, Any] = {"image": self.image.name, "origin": str(self.origin), "series": self.image.series}
+        place["reading"] = {
+            "files": [str(file) for file in self.image.files],
+            "axes": self.image.axes,
+            "channels": self.image.channels and list(self.image.channels),
+            "named_channels": self.image.named_channels,
+        }
         return place | {"source": self.stamp, "source_checksum": known or self.checksum}
 
     def made(self, receipt: Receipt, folder: Path) -> bool:
@@ -98,6 +104,15 @@ class Fingerprint:
                 # The command line gave them as floats, and Python as it was given them.
                 how[key] = values and [int(value) if number and value.is_integer() else value for value in values]
             yield digest([how | {"series": series}, False not in masks, stamps])
+
+
+def image_of(receipt: Receipt) -> Input:
+    """Return the image that a label file was made from, without its masks."""
+    facts = receipt.facts
+    if "origin" not in facts:
+        return Input(facts["image"], (), problem="Its folder does not say where the image is. Run the batch again.")
+    reading = facts.get("reading", {"files": [facts["origin"]]})
+    return Input(facts["image"], series=facts["series"], **reading | {"files": tuple(map(Path, reading["files"]))})
 
 
 def settings_keys(settings: Settings) -> list[str]:

@@ -10,22 +10,16 @@ import pandas as pd
 
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job
-from napari_flock.io.formats.opening import open_file
-from napari_flock.io.image.channels import without_axes
 from napari_flock.io.image.geometry import Geometry
-from napari_flock.io.image.lazy import load
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.io.reading import EAGER_BYTES
+from napari_flock.io.labels.label_reading import read_labels
 from napari_flock.pixels.apply.table import FRAME, TIME, frame_count, measure
 from napari_flock.workflows.batch.bodies import build_of
 from napari_flock.workflows.inputs.finding import Input
-from napari_flock.workflows.outputs.class_tables import VOLUMES
+from napari_flock.workflows.outputs.class_tables import VOLUMES, legend_of
 from napari_flock.workflows.outputs.overlays import save_thumbnail
 from napari_flock.workflows.outputs.receipts import Receipt, Receipts
 from napari_flock.workflows.single import without_float_noise
-
-# Whole numbers up to 25 that a program has stored in 8 bits with a scale factor come back within this.
-_MOST_DRIFT = 0.05
 
 
 def up_to_date(receipts: Receipts, receipt: Receipt, image: Input | None, job: Job) -> Receipt:
@@ -40,9 +34,7 @@ def up_to_date(receipts: Receipts, receipt: Receipt, image: Input | None, job: J
     now, facts = receipts.as_it_is(receipt.name), dict(receipt.facts)
     as_written = facts.setdefault("as_written", {"rows": facts["rows"], "checksum": receipt.checksum})
     written = pd.DataFrame(as_written["rows"])
-    labels = _labels(receipts.folder / receipt.name, facts.get("size"), is_volume=facts["table"] == VOLUMES)
-    if FRAME in written:
-        labels = _in_frames(labels, written[FRAME].nunique(), receipts.folder / receipt.name)
+    labels = labels_of(receipts, replace(receipt, facts=facts | as_written))
     table = _counted(labels, written, facts.get("size"), job)
     if as_written["checksum"] is None and list(table.groupby("class")["pixels"].sum()) == list(written["pixels"]):
         as_written["checksum"] = now.checksum
@@ -52,30 +44,23 @@ def up_to_date(receipts: Receipts, receipt: Receipt, image: Input | None, job: J
         with suppress(FlockError):
             if image is not None and (opened := image.open()).shape == labels.shape:
                 record = opened
-        colors = list(table.drop_duplicates("class")["color"])
-        save_thumbnail(receipts.thumbnail(receipt.name), record or labels, labels.data, colors)
+        save_thumbnail(receipts.thumbnail(receipt.name), record or labels, labels.data, legend_of(table)[1])
     facts["build"] = facts.get("build", {}) | build_of(labels.data, labels.axes, record)
     return receipts.save(replace(now, facts=facts))
 
 
-def _labels(path: Path, size: int | None, *, is_volume: bool) -> ImageRecord:
-    """Read labels as whole numbers, however an editor has stored them. ``size`` is the number that was written."""
-    record = without_axes(open_file(path, None, indexed=True), "C")
-    data, axes = record.data, record.axes
-    if "C" in axes:  # The dates of a GeoTIFF, or the slices of a plain TIFF; but not colours.
-        if math.prod(data.shape) != size if size else axes.endswith("C"):
-            raise InputError(f"{path} has {record.n_channels} channels, and labels have one. Save it without colours.")
-        axes = axes.replace("C", "Z" if "T" in axes else "T")
-    if is_volume and "Z" not in axes:
-        axes = axes.replace("T", "Z")
-    if "Z" in axes and math.prod(data.shape) * np.dtype(data.dtype).itemsize <= EAGER_BYTES:
-        data = load(data[(slice(None),) * len(axes)])  # For its outline, and its three planes.
-    if np.dtype(data.dtype).kind == "f" or record.value_scale:
-        values = np.nan_to_num(np.asarray(data)) * (record.value_scale or [1])[0] + (record.value_offset or [0])[0]
-        data = np.rint(values).astype(np.int32)
-        if np.abs(values - data).max() > _MOST_DRIFT:
-            raise InputError(f"{path} holds values that are not whole numbers, and so not classes.")
-    return ImageRecord(data, axes, geometry=record.geometry)
+def labels_of(receipts: Receipts, receipt: Receipt) -> ImageRecord:
+    """Read a label file with the axes that it was written with, however an editor has stored it."""
+    path, written = receipts.folder / receipt.name, pd.DataFrame(receipt.facts["rows"])
+    try:
+        labels = read_labels(path).record
+    except InputError:
+        if FRAME not in written:
+            raise
+        labels = read_labels(path, axes="TYX").record  # The dates of a GeoTIFF that has lost its names.
+    if len(labels.axes) == 3:
+        labels = replace(labels, axes=("Z" if receipt.facts["table"] == VOLUMES else "T") + labels.axes[1:])
+    return _in_frames(labels, written[FRAME].nunique(), path) if FRAME in written else labels
 
 
 def _in_frames(labels: ImageRecord, count: int, path: Path) -> ImageRecord:

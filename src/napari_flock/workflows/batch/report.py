@@ -10,7 +10,7 @@ import pandas as pd
 from napari_flock.pixels.classification import PixelModel
 from napari_flock.workflows.inputs.discovery import passed_over_lines
 
-_MOST_NAMES_IN_A_LINE = 5
+_MOST_NAMES_IN_A_LINE = 5  # Enough to see which they are, within one line of a terminal.
 _REFIT = (
     "A faulty image that helped to find the classes can spoil them for all. "
     "Mend or remove it, and find them again (--overwrite)."
@@ -37,6 +37,10 @@ class BatchReport:
         For each of those, what is amiss and what to do.
     table : pandas.DataFrame
         A row for each image, frame and class, as in ``volumes.csv`` or ``areas.csv``.
+    objects, counts : pandas.DataFrame
+        If objects were asked for, a row for each and for each image, as in ``objects.csv`` and ``counts.csv``.
+    rates : pandas.DataFrame
+        If their crops were labelled, a row for each group of images and each label, as in ``rates.csv``.
     summaries : list of Path
         The tables and pages of overlays written.
     edited : list of str
@@ -65,16 +69,23 @@ class BatchReport:
     set_aside: dict[Path, str] = field(default_factory=dict)
     uncounted: list[Path] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)
+    objects: pd.DataFrame = field(default_factory=pd.DataFrame)
+    counts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    rates: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def outcome(self) -> str:
         """Say what is in the folder now."""
         done = len(self.written) + len(self.resumed)
         earlier = f" ({len(self.resumed)} by an earlier run)" if self.resumed else ""
-        lines = [f"Labelled {done} of {done + len(self.failures)} images in {self.folder}{earlier}."]
+        # An image whose objects or maps failed has labels all the same.
+        labelled = set() if self.table.empty else set(self.table["image"])
+        lines = [f"Labelled {done} of {done + len(self.failures.keys() - labelled)} images in {self.folder}{earlier}."]
         if self.summaries:
             lines.append(f"Also there: {', '.join(path.name for path in self.summaries)}.")
         if not self.table.empty and (others := self.table["image"].nunique() - done):
             lines.append(f"The table also has {others} image{'s' * (others > 1)} of earlier runs.")
+        if not self.counts.empty:
+            lines.append(f"Counted {len(self.objects):,} objects of {self.counts['name'].iloc[0]}.")
         if self.edited:
             lines.append(f"Edited by hand, kept, and counted as they now are: {', '.join(self.edited)}.")
         lines += [f"Moved to {path.parent.name}/{path.name}: {reason}." for path, reason in self.set_aside.items()]

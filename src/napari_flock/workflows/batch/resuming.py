@@ -19,7 +19,7 @@ from napari_flock.workflows.outputs.receipts import Receipt, Receipts
 
 
 @dataclass
-class Entry:
+class PlannedImage:
     """One image of a run.
 
     Attributes
@@ -53,7 +53,7 @@ class Entry:
 class Plan:
     """The images of a run, each with what the folder has of it. Making one changes nothing."""
 
-    def __init__(self, entries: Sequence[Entry], receipts: Receipts) -> None:
+    def __init__(self, entries: Sequence[PlannedImage], receipts: Receipts) -> None:
         self.entries, self.receipts, self.earlier = entries, receipts, receipts.read()
         self._labels = {
             name: each for name, each in self.earlier.items() if each.is_labels and not receipts.is_unfinished(each)
@@ -69,7 +69,7 @@ class Plan:
             by_key[(Path(facts["origin"]), facts["series"]) if "origin" in facts else facts["image"]].append(receipt)
         claimed: set[str] = set()
 
-        def claim(entry: Entry, found: Sequence[Receipt]) -> None:
+        def claim(entry: PlannedImage, found: Sequence[Receipt]) -> None:
             entry.earlier += [each for each in found if each.name not in claimed]
             claimed.update(each.name for each in entry.earlier)
 
@@ -121,7 +121,7 @@ class Plan:
         same = len(used) == len(self.entries) and all(took_part) if overwrite else any(took_part)
         return PixelModel.load(self.receipts.folder / MODEL) if same and self.receipts.describes(receipt) else None
 
-    def _is_current(self, entry: Entry, receipt: Receipt) -> bool:
+    def _is_current(self, entry: PlannedImage, receipt: Receipt) -> bool:
         return entry.source.made(receipt, self.receipts.folder)
 
     def find_finished(self, key: str | None, job: Job) -> None:
@@ -141,7 +141,7 @@ class Plan:
         receipt = self._labels.get(name)
         return receipt is not None and (receipt.facts.get("edited", False) or not self.receipts.describes(receipt))
 
-    def reason_to_keep(self, entry: Entry) -> str | None:
+    def reason_to_keep(self, entry: PlannedImage) -> str | None:
         """Say why the file that has the name of an image's labels is to be set aside, if it is not simply replaced."""
         if self.is_edited(entry.output):
             return "it was edited, and its image or classes have changed"

@@ -14,14 +14,16 @@ from napari_flock.io.sources import refuse_replacing, source_files
 from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.batch import summaries
+from napari_flock.workflows.batch.deriving import Wishes, derive
 from napari_flock.workflows.batch.fingerprints import Fingerprint, rule_key, settings_keys
 from napari_flock.workflows.batch.fitting import fit_inputs
 from napari_flock.workflows.batch.recounting import up_to_date
 from napari_flock.workflows.batch.report import BatchReport
-from napari_flock.workflows.batch.resuming import Entry, Plan
-from napari_flock.workflows.batch.tasks import Task, run_tasks
+from napari_flock.workflows.batch.resuming import Plan, PlannedImage
+from napari_flock.workflows.batch.tasks import LabellingTask, run_tasks
 from napari_flock.workflows.inputs.finding import Input, Inputs
 from napari_flock.workflows.outputs.class_tables import MODEL
+from napari_flock.workflows.outputs.extras import ObjectRule, checked_kinds
 from napari_flock.workflows.outputs.own_files import is_own_output
 from napari_flock.workflows.outputs.receipts import Receipt, Receipts
 
@@ -36,6 +38,9 @@ def run_batch(
     suffix: str | None = None,
     overwrite: bool = False,
     save_model: filenames.StrPath | None = None,
+    objects: Any = None,
+    by: str | None = None,
+    also: Sequence[str] = (),
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
     scheduler: Any = None,
@@ -63,6 +68,13 @@ def run_batch(
         label file is set aside.
     save_model : path, optional
         Where to save the shared model, beside the folder's own ``model.json``.
+    objects : int, str, list or ObjectRule, optional
+        The class whose objects are found, measured and counted.
+    by : str, optional
+        A pattern of the images' paths, such as ``"{plate}/{well}_*"``, by whose fields the objects are counted too.
+    also : list of str, optional
+        Any of "confidence", "probabilities" and "polygons", to save for each image. The folder remembers these three
+        arguments for as long as its classes stay the same.
     progress, cancel, scheduler
         As for `classify`.
 
@@ -75,31 +87,39 @@ def run_batch(
     settings, receipts, files_of = settings or Settings(), Receipts(Path(folder).absolute()), cache(source_files)
     entries = _entries(inputs, suffix, files_of)
     report = BatchReport(Path(folder), passed_over=inputs.passed_over if isinstance(inputs, Inputs) else {})
+    wishes = Wishes(None if objects is None else ObjectRule.of(objects), by, tuple(checked_kinds(also)))
     own_model = (receipts.folder / MODEL).resolve()
     copy = Path(save_model) if save_model is not None and Path(save_model).resolve() != own_model else None
     with receipts.locked(), connected(scheduler) as client:
         job, plan = Job(progress, cancel, client), Plan(entries, receipts)
-        _refuse_replacing(plan, copy, files_of)
+        _refuse_replacing(plan, copy, wishes, files_of)
         if model is None and shared:
             model = plan.earlier_model(settings, overwrite)
         key = rule_key(model or settings, receipts, plan.earlier) if model or not shared else None
+        wishes = wishes.over(Wishes.remembered(plan.earlier, key))
+        summaries.check(wishes, model, inputs)
         plan.find_finished(key, job.part(0, 0))
         plan.recount(overwrite, job.part(0, 0))
         if not overwrite:
-            plan.refuse_conflicts(summaries.names(receipts.folder), key)
+            plan.refuse_conflicts(summaries.names(receipts.folder, wishes), key)
         if key is None:
             model, key = _fit(plan, settings, report, job.part(0, 0.35))
             job = job.part(0.35, 1)
+            summaries.check(wishes, model, [])
         report.model = model
         try:
-            _label(plan, model or settings, key, report, job.part(0, 0.97))
+            share = 0.6 if wishes.kinds else 0.97
+            _label(plan, model or settings, key, report, job.part(0, share))
+            counted = _take_stock(plan, key, report, job.part(share, share))
+            if counted:
+                images = {entry.name: entry.source.image for entry in entries}
+                report.failures |= derive(receipts, counted, wishes, model or settings, images, job.part(share, 0.97))
             job.report(0.97, "Writing tables")
-            counted = _take_stock(plan, key, report, job.part(0.97, 0.97))
         except BaseException:
             summaries.withdraw(receipts, plan.earlier)
             raise
-        summaries.write(report, receipts, counted, key)
-        receipts.sweep([*(entry.output for entry in entries), *summaries.names(receipts.folder)])
+        summaries.write(report, receipts, counted, key, wishes)
+        receipts.sweep([*(entry.output for entry in entries), *summaries.names(receipts.folder, wishes)])
         if copy is not None and model is not None:
             model.save(copy)
         job.report(1.0, "Writing tables")
@@ -108,7 +128,7 @@ def run_batch(
     return report
 
 
-def _entries(inputs: Sequence[Input], suffix: str | None, files_of: Callable[[Path], list[Path]]) -> list[Entry]:
+def _entries(inputs: Sequence[Input], suffix: str | None, files_of: Callable[[Path], list[Path]]) -> list[PlannedImage]:
     if not inputs:
         raise InputError("There is no image to classify.")
     if suffix is not None:
@@ -117,14 +137,19 @@ def _entries(inputs: Sequence[Input], suffix: str | None, files_of: Callable[[Pa
         raise InputError(f"Two inputs are called {twice[0]}, and would share an output. Give each its own name.")
     if path := next((each.name for each in inputs if Path(f"{each.name}_").name != f"{each.name}_"), None):
         raise InputError(f"The input name {path!r} is a path; it must be a plain name.")
-    return [Entry(Fingerprint(each, files_of), suffix or filenames.label_suffix(each.files[0])) for each in inputs]
+    return [
+        PlannedImage(Fingerprint(each, files_of), suffix or filenames.label_suffix(each.files[0])) for each in inputs
+    ]
 
 
-def _refuse_replacing(plan: Plan, model_copy: Path | None, files_of: Callable[[Path], list[Path]]) -> None:
+def _refuse_replacing(
+    plan: Plan, model_copy: Path | None, wishes: Wishes, files_of: Callable[[Path], list[Path]]
+) -> None:
     folder = plan.receipts.folder
-    written = [folder / name for name in (*(entry.output for entry in plan.entries), *summaries.names(folder))]
+    written = [folder / name for name in (*(entry.output for entry in plan.entries), *summaries.names(folder, wishes))]
     moved = [folder / each.name for entry in plan.entries for each in entry.earlier if each.name != entry.output]
     opened = [path for entry in plan.entries for path in entry.source.image.paths]
+    opened += filter(None, (entry.source.image.examples for entry in plan.entries))
     extra = [] if model_copy is None else [model_copy]
     refuse_replacing([*written, *extra], opened, files_of=files_of)
     refuse_replacing(moved, opened, files_of=files_of)
@@ -148,7 +173,7 @@ def _label(plan: Plan, rule: PixelModel | Settings, key: str, report: BatchRepor
     plan.adopt_finished()
     report.resumed = [report.folder / entry.output for entry in plan.entries if entry.finished]
     tasks = [
-        Task(entry.source, entry.output, key, plan.reason_to_keep(entry))
+        LabellingTask(entry.source, entry.output, key, plan.reason_to_keep(entry))
         for entry in plan.entries
         if entry.finished is None and entry.name not in report.failures
     ]
@@ -179,7 +204,8 @@ def _take_stock(plan: Plan, key: str, report: BatchReport, job: Job) -> list[Rec
                 report.failures[receipt.facts["image"]] = f"Its labels were edited, and cannot be counted: {error}"
         elif (receipts.folder / receipt.name).resolve() not in in_use:
             report.set_aside[receipts.set_aside(receipt.name)] = outdated[receipt.name]
-    known = {*(receipt.name for receipt in counted), *summaries.names(receipts.folder)}
+    known = {*(receipt.name for receipt in counted), *summaries.names(receipts.folder, Wishes())}
+    known |= {name for name, receipt in plan.earlier.items() if "made_from" in receipt.facts}
     others = (path for path in filenames.visible_children(report.folder) if path.name not in known)
     report.uncounted = [path for path in others if filenames.suffix(path) and is_own_output(path)]
     return counted

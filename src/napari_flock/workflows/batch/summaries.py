@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +11,52 @@ import pandas as pd
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from napari_flock.errors import InputError
 from napari_flock.io.tables.spreadsheet import write_csv
 from napari_flock.pixels.apply.table import FRAME, TIME
+from napari_flock.pixels.classification import PixelModel
+from napari_flock.workflows.batch import counting
 from napari_flock.workflows.batch.checks import reasons_to_look
+from napari_flock.workflows.batch.deriving import Wishes, derived_name
 from napari_flock.workflows.batch.fingerprints import holds
 from napari_flock.workflows.batch.report import BatchReport
+from napari_flock.workflows.inputs.finding import Input
 from napari_flock.workflows.outputs import overlays
 from napari_flock.workflows.outputs.class_tables import AREAS, LOOKUP, MODEL, VOLUMES, lookup_table
+from napari_flock.workflows.outputs.extras import OBJECTS
 from napari_flock.workflows.outputs.own_files import SOFTWARE
 from napari_flock.workflows.outputs.receipts import Receipt, Receipts
+
+METHODS = "methods.txt"
 
 _COLUMNS_OF_AN_IMAGE = ("misfit", "poor_fit", "edited", "what_to_check")
 """The facts of a receipt that follow the class sizes in each of an image's rows."""
 
 
-def names(folder: Path) -> list[str]:
+def names(folder: Path, wishes: Wishes) -> list[str]:
     """Return the names that summaries may take in ``folder``."""
     pages = [path.name for path in folder.glob("overlays-*.png") if re.fullmatch(r"overlays-\d+\.png", path.name)]
-    return [MODEL, LOOKUP, VOLUMES, AREAS, _page_name(1), *sorted(pages)]
+    tables = counting.TABLES if wishes.objects else ()
+    return [MODEL, LOOKUP, VOLUMES, AREAS, METHODS, *tables, _page_name(1), *sorted(pages)]
 
 
-def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], key: str) -> None:
+def check(wishes: Wishes, model: PixelModel | None, inputs: Sequence[Input]) -> None:
+    """Refuse wishes that cannot be met, before work is spent on the images."""
+    if wishes.by is not None:
+        if wishes.objects is None:
+            raise InputError("A pattern groups the counts of objects. Also say which class they are of (--objects).")
+        if paths := [each.files[0] for each in inputs if each.files]:
+            counting.groups_of(paths, wishes.by)
+    if wishes.objects is not None and model is not None:
+        wishes.objects.numbered(_legend(model)[0])
+
+
+def _legend(model: PixelModel) -> tuple[dict[int, str], dict[int, str]]:
+    codes = getattr(model, "codes", range(1, model.n_clusters + 1))
+    return dict(zip(codes, model.names, strict=True)), dict(zip(codes, model.colors, strict=True))
+
+
+def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], key: str, wishes: Wishes) -> None:
     """Write the summaries of the ``counted`` label files, and fill in the report."""
     if not counted:
         return
@@ -59,17 +84,25 @@ def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], k
             facts = earlier[MODEL].facts if MODEL in earlier and earlier[MODEL].facts["rule"] == key else {"rule": key}
             receipts.save(replace(receipts.as_it_is(MODEL), facts=facts))
         report.summaries.append(report.folder / MODEL)
-        legend = list(zip(model.names, model.colors, strict=True))
-        tables[LOOKUP] = lookup_table(model.names, model.colors)
+        tables[LOOKUP] = lookup_table(*_legend(model))
+        legend = list(tables[LOOKUP].itertuples(index=False))
+    tables |= counting.object_tables(receipts, counted, earlier, wishes.by)
+    if counting.COUNTS in tables:
+        report.objects, report.counts = tables[counting.EVERY_OBJECT], tables[counting.COUNTS]
+        report.rates = tables.get(counting.RATES, report.rates)
     for name, table in tables.items():
-        with receipts.writing(name, {"rule": key}) as path:
+        with receipts.writing(name, {"rule": key, "wishes": asdict(wishes)}) as path:
             write_csv(table, path)
         report.summaries.append(report.folder / name)
+    with receipts.writing(METHODS, {"rule": key}) as path:
+        path.write_text(_methods(counted, earlier), encoding="utf-8")
+    report.summaries.append(report.folder / METHODS)
     report.summaries += [report.folder / name for name in _write_pages(receipts, counted, legend, key)]
 
     # An untouched summary of other classes would be taken for this run's.
     for name, receipt in earlier.items():
-        if not receipt.is_labels and report.folder / name not in report.summaries and receipts.describes(receipt):
+        is_summary = not receipt.is_labels and "made_from" not in receipt.facts
+        if is_summary and report.folder / name not in report.summaries and receipts.describes(receipt):
             (receipts.folder / name).unlink()
 
 
@@ -78,9 +111,25 @@ def withdraw(receipts: Receipts, before: dict[str, Receipt]) -> None:
     with suppress(OSError):
         now = receipts.read()
         labels = [{name: each.checksum for name, each in state.items() if each.is_labels} for state in (before, now)]
-        for name in (VOLUMES, AREAS) if labels[0] != labels[1] else ():
+        for name in (VOLUMES, AREAS, *counting.TABLES) if labels[0] != labels[1] else ():
             if name in now and receipts.describes(now[name]):
                 (receipts.folder / name).unlink()
+
+
+def _methods(counted: Sequence[Receipt], earlier: dict[str, Receipt]) -> str:
+    """Return the sentences that hold for all images, then those of each image, then the works to cite."""
+    texts, works = {}, dict[str, None]()
+    for receipt in counted:
+        text, *cited = receipt.facts.get("methods", "An earlier version labelled it, and kept no record.").split("\n\n")
+        objects = earlier.get(derived_name(receipt, OBJECTS))
+        text += " The labels were then corrected by hand." * receipt.facts["edited"]
+        text += f" {objects.facts['methods']}" if objects else ""
+        texts[receipt.facts["image"]] = re.split(r"(?<=\.) (?=[A-Z]|\d+ [a-z])", text)
+        works |= dict.fromkeys(cited)
+    common = [each for each in next(iter(texts.values())) if all(each in text for text in texts.values())]
+    own = {name: " ".join(each for each in text if each not in common) for name, text in texts.items()}
+    paragraphs = [" ".join(common), "\n".join(f"{name}: {text}" for name, text in own.items() if text), *works]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
 def _sizes(images: Sequence[dict[str, Any]]) -> pd.DataFrame:
@@ -93,7 +142,7 @@ def _sizes(images: Sequence[dict[str, Any]]) -> pd.DataFrame:
     )
 
 
-def _write_pages(receipts: Receipts, counted: Sequence[Receipt], legend: list[tuple[str, str]], key: str) -> list[str]:
+def _write_pages(receipts: Receipts, counted: Sequence[Receipt], legend: list[Any], key: str) -> list[str]:
     worst_first, written = sorted(counted, key=lambda receipt: not receipt.facts["poor_fit"]), []
     signature = PngInfo()
     signature.add_text("Software", SOFTWARE)

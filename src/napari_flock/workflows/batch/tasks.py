@@ -26,7 +26,7 @@ _NOTHING_CAN_BE_WRITTEN = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES
 
 
 @dataclass(frozen=True)
-class Task:
+class LabellingTask:
     """One image to label into the file ``output``. ``keep_old`` is a reason to set aside the file that is there."""
 
     source: Fingerprint
@@ -36,7 +36,7 @@ class Task:
 
 
 @dataclass
-class Outcome:
+class TaskOutcome:
     """Why a task failed, if it did, and where it put the file that it replaced."""
 
     failure: str | None = None
@@ -44,8 +44,8 @@ class Outcome:
 
 
 def run_tasks(
-    tasks: list[Task], receipts: Receipts, rule: PixelModel | Settings, job: Job
-) -> Iterator[tuple[Task, Outcome]]:
+    tasks: list[LabellingTask], receipts: Receipts, rule: PixelModel | Settings, job: Job
+) -> Iterator[tuple[LabellingTask, TaskOutcome]]:
     """Yield each task with its outcome."""
     small = [task for task in tasks if _is_small(task.source)] if len(tasks) > 1 else []
     share = len(small) / max(len(tasks), 1)
@@ -63,8 +63,8 @@ def _is_small(source: Fingerprint) -> bool:
     return source.size <= _MOST_BYTES_SIDE_BY_SIDE and not any(map(filenames.is_zarr, source.image.files))
 
 
-def _attempt(receipts: Receipts, rule: PixelModel | Settings, job: Job, task: Task) -> Outcome:
-    outcome = Outcome()
+def _attempt(receipts: Receipts, rule: PixelModel | Settings, job: Job, task: LabellingTask) -> TaskOutcome:
+    outcome = TaskOutcome()
     try:
         facts = {"rule": task.rule_key, **task.source.facts()}
         with receipts.writing(task.output, facts) as path:
@@ -81,11 +81,11 @@ def _attempt(receipts: Receipts, rule: PixelModel | Settings, job: Job, task: Ta
     return outcome
 
 
-def _label(task: Task, path: Path, thumbnail: Path, rule: PixelModel | Settings, job: Job) -> dict[str, Any]:
+def _label(task: LabellingTask, path: Path, thumbnail: Path, rule: PixelModel | Settings, job: Job) -> dict[str, Any]:
     """Write an image's labels and overlay, and return all that the summaries need to know of it."""
     record = task.source.image.open()
     result, table = label_image(record, path, rule, job)
-    save_thumbnail(thumbnail, result.record, result.labels, result.model.colors)
+    save_thumbnail(thumbnail, result.record, result.labels, result.class_map.colors)
     return {
         "table": table_name(record),
         "rows": table.to_dict("records"),
@@ -95,5 +95,6 @@ def _label(task: Task, path: Path, thumbnail: Path, rule: PixelModel | Settings,
         "fit_problem": result.fit_problem,
         "build": build_of(result.labels, result.record.pixel_axes, result.record),
         "edited": False,
+        "methods": result.methods,
         "notes": notes_on(record, result.record),
     }

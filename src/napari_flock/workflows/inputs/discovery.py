@@ -15,7 +15,7 @@ from napari_flock.io.filenames import StrPath
 from napari_flock.io.formats.opening import companion_files
 from napari_flock.io.image.lazy import reading
 from napari_flock.io.reading import read_image
-from napari_flock.workflows.inputs.patterns import Match, expand, is_pattern
+from napari_flock.workflows.inputs.patterns import PathMatch, expand, is_pattern
 from napari_flock.workflows.outputs.own_files import is_own_output
 
 _OWN_OUTPUT = "labels or overlays, not images"
@@ -28,11 +28,11 @@ _OTHER_IMAGE_FORMATS = (
     *(".mrc", ".ims", ".lsm", ".oib", ".oir", ".vsi", ".dv", ".ndpi", ".ecw", ".sid", ".pgm"),
 )
 
-Found = tuple[Match, list[Path]]
+Found = tuple[PathMatch, list[Path]]
 """An image, as the match by which it is paired, and its files."""
 
 
-def image_matches(pattern: StrPath, also: Sequence[str] = ()) -> list[Match]:
+def image_matches(pattern: StrPath, also: Sequence[str] = ()) -> list[PathMatch]:
     """Return the images and folders that a pattern matches, and the files with a suffix of ``also``."""
     matches = [match for match in expand(pattern) if match.path.suffix.lower() in also or _may_be_image(match.path)]
     if not matches:
@@ -85,15 +85,17 @@ class Search:
         found: list[Found] = []
         if stack:
             files = [file for match in named for file in self._stacked_files(match.path)]
-            found = [(Match(files[0]), files)] if files else []
+            found = [(PathMatch(files[0]), files)] if files else []
         else:
             loose = {match.path: match for match in named if not _is_plain_folder(match.path)}
             for files in self._grouped(list(loose), keep_rest=True):
-                found.append((loose[files[0]] if files[0] in loose and len(files) == 1 else Match(files[0]), files))
+                found.append((loose[files[0]] if files[0] in loose and len(files) == 1 else PathMatch(files[0]), files))
             for match in named:
                 if match.path not in loose:
                     inside = list(self._walk(match.path))
-                    found += [(Match(files[0], match.captures if len(inside) == 1 else ()), files) for files in inside]
+                    found += [
+                        (PathMatch(files[0], match.captures if len(inside) == 1 else ()), files) for files in inside
+                    ]
         once: dict[object, Found] = {}
         for match, files in found:
             once.setdefault(_identity(files), (match, files))
@@ -101,9 +103,9 @@ class Search:
         self.passed_over = {path: reason for path, reason in self.passed_over.items() if path not in used}
         return list(once.values())
 
-    def _named(self, text: StrPath) -> list[Match]:
+    def _named(self, text: StrPath) -> list[PathMatch]:
         if not is_pattern(text):
-            return [Match(Path(text))]
+            return [PathMatch(Path(text))]
         return [match for match in image_matches(text, _OTHER_IMAGE_FORMATS) if self._is_readable(match.path)]
 
     def _is_readable(self, path: Path) -> bool:

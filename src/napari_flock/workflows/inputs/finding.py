@@ -1,6 +1,7 @@
 """From the files, folders and patterns that a user names to a list of images, each with its masks and a name."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,12 +17,12 @@ from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES, mask_files, read_mask
 from napari_flock.io.reading import read_image
 from napari_flock.workflows.inputs.discovery import Found, Search, image_matches
-from napari_flock.workflows.inputs.masking import Mask, masks_from
+from napari_flock.workflows.inputs.masking import MaskSource, masks_from
 from napari_flock.workflows.inputs.naming import image_names
 from napari_flock.workflows.inputs.pairing import pair
-from napari_flock.workflows.inputs.patterns import Match, fixed_folder, is_pattern
+from napari_flock.workflows.inputs.patterns import PathMatch, fixed_folder, is_pattern
 
-MOST_INPUTS = 100_000
+MOST_INPUTS = 100_000  # Some 25 plates of 384 wells and 10 fields. Each has a receipt in one folder.
 
 Values = Sequence[float] | Sequence[Sequence[float] | None] | None
 
@@ -36,7 +37,7 @@ class Input:
         What its outputs and its rows in the table are called. No two inputs share one.
     files : tuple of Path
         Its file, or the files of its channels.
-    masks : tuple of Mask
+    masks : tuple of MaskSource
         A pixel is classified if all of them let it be.
     problem : str, optional
         Why it cannot be classified, such as a missing contrast.
@@ -44,19 +45,20 @@ class Input:
         False where the files' names would call the same contrast something else in each input.
     found_in : Path, optional
         The folder that was searched for it.
-    axes, channels, series
+    axes, channels, series, examples
         As for `find_inputs`.
     """
 
     name: str
     files: tuple[Path, ...]
-    masks: tuple[Mask, ...] = ()
+    masks: tuple[MaskSource, ...] = ()
     problem: str | None = None
     named_channels: bool = True
     found_in: Path | None = None
     axes: str | None = None
     channels: tuple[str | int, ...] | None = None
     series: int | None = None
+    examples: Path | None = None
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -105,6 +107,7 @@ def find_inputs(
     axes: str | None = None,
     channels: Sequence[str | int] | None = None,
     series: int | None = None,
+    examples: StrPath | None = None,
 ) -> Inputs:
     """List the images to classify, and pair each with its other contrasts and its masks.
 
@@ -127,6 +130,8 @@ def find_inputs(
         As for `read_image`.
     series : int, optional
         Which image to take from files that hold several, counted from 1. By default each is an input.
+    examples : path, optional
+        A label file or shapes that teach the classes, or a pattern of them. An image need not have any.
 
     Returns
     -------
@@ -136,10 +141,12 @@ def find_inputs(
     """
     sources = [images] if isinstance(images, str | os.PathLike) else list(images)
     masks = [*masks_from(mask, mask_values, exclude=False), *masks_from(exclude, exclude_values, exclude=True)]
-    roles: list[tuple[Mask | None, StrPath]] = [(None, text) for text in contrasts if text]
+    roles: list[tuple[MaskSource | None, StrPath]] = [(None, text) for text in contrasts if text]
     roles += [(each, each.source) for each in masks]
     companions = [(role, text, _companions(role, text)) for role, text in roles]
-    search = Search({match.path.resolve() for _, _, matches in companions for match in matches})
+    teaching = _companions(MaskSource(Path(examples)), examples) if examples else []
+    others = [*teaching, *(match for _, _, matches in companions for match in matches)]
+    search = Search({match.path.resolve() for match in others})
     found = search.images(sources, stack=stack)
     _check_count(len(found), sources, search.passed_over)
     if len(found) > 1 and (lone := next((text for text in contrasts if not is_pattern(text)), None)):
@@ -164,6 +171,8 @@ def find_inputs(
                 "pattern too, in which each * stands for the same text, and each folder that differs has its own *."
             )
         inputs = [_joined(each, role, text, paths) for each, paths in zip(inputs, pairs, strict=True)]
+    if examples:
+        inputs = _with_examples(inputs, [match for match, _ in found], examples, teaching)
     if contrasts and len({tuple(band_names.channel_names(each.files)) for each in inputs if not each.problem}) > 1:
         inputs = [replace(each, named_channels=False) for each in inputs]
     inputs = [one for each in inputs for one in _each_series(each)]
@@ -181,14 +190,14 @@ def _check_count(count: int, sources: Sequence[StrPath], passed_over: dict[Path,
         raise InputError(f"There are {count:,} images; one run takes at most {MOST_INPUTS:,}.")
 
 
-def _companions(role: Mask | None, text: StrPath) -> list[Match]:
+def _companions(role: MaskSource | None, text: StrPath) -> list[PathMatch]:
     """Return the files that a contrast or mask may be; none for the name of a band."""
     if role is not None and isinstance(role.source, str):
         return []
     if not is_pattern(text):
         with reading(Path(text)):
             Path(text).stat()
-        return [Match(Path(text))]
+        return [PathMatch(Path(text))]
     # A wide pattern also meets the JSON that BIDS keeps beside each mask.
     polygons = [suffix for suffix in POLYGON_SUFFIXES if suffix != ".json" or os.fspath(text).lower().endswith(suffix)]
     return image_matches(text, polygons if role else ())
@@ -204,7 +213,7 @@ def _searched(sources: Sequence[StrPath], found: Sequence[Found]) -> list[Path |
     return [next((folder for folder in path.parents[::-1] if folder in folders), None) for path in paths]
 
 
-def _joined(image: Input, role: Mask | None, pattern: StrPath, paths: list[Path]) -> Input:
+def _joined(image: Input, role: MaskSource | None, pattern: StrPath, paths: list[Path]) -> Input:
     if len(paths) != 1:
         listed = " and ".join(map(str, paths[:2]))
         problem = f"Both {listed} could belong to it." if paths else f"No file of {pattern} belongs to it."
@@ -213,6 +222,25 @@ def _joined(image: Input, role: Mask | None, pattern: StrPath, paths: list[Path]
     if role is None:
         return replace(image, files=(*image.files, path))
     return replace(image, masks=(*image.masks, replace(role, source=path)))
+
+
+def _with_examples(inputs: list[Input], images: list[PathMatch], text: StrPath, files: list[PathMatch]) -> list[Input]:
+    """Give each image its examples. One file is that of the image whose name starts its own, or else that of all."""
+    if is_pattern(text):
+        pairs = pair(images, files)
+    else:
+        stem = Path(text).name.casefold()
+        named = [each for each in inputs if re.match(rf"{re.escape(each.name.casefold())}[\W_]", stem)]
+        owners = [max(named, key=lambda each: len(each.name))] if named else inputs
+        pairs = [[Path(text)] if owners is inputs or each in owners else [] for each in inputs]
+    if not any(pairs):
+        raise InputError(f"No file of {text} belongs to an image such as {images[0].path}.")
+    if several := next((paths for paths in pairs if len(paths) > 1), None):
+        raise InputError(f"Both {several[0]} and {several[1]} could be the examples of one image.")
+    return [
+        replace(each, examples=paths[0].absolute() if paths else None)
+        for each, paths in zip(inputs, pairs, strict=True)
+    ]
 
 
 def _each_series(image: Input) -> list[Input]:

@@ -16,7 +16,7 @@ _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 @dataclass(frozen=True)
-class Mask:
+class MaskSource:
     """One mask of an image.
 
     Attributes
@@ -49,7 +49,9 @@ def parse_values(text: str) -> tuple[float, ...]:
     return tuple(values)
 
 
-def masks_from(given: StrPath | Sequence[StrPath] | None, values: Sequence[Any] | None, *, exclude: bool) -> list[Mask]:
+def masks_from(
+    given: StrPath | Sequence[StrPath] | None, values: Sequence[Any] | None, *, exclude: bool
+) -> list[MaskSource]:
     """Return the masks of one kind. ``values`` lists numbers for a lone mask, or has such a list or None for each."""
     texts = [text for text in ([given] if isinstance(given, str | os.PathLike) else given or ()) if text]
     values = list(values if values is not None else ())
@@ -66,7 +68,7 @@ def masks_from(given: StrPath | Sequence[StrPath] | None, values: Sequence[Any] 
     return [_mask(text, each, exclude) for text, each in zip(texts, lists or [None] * len(texts), strict=True)]
 
 
-def _mask(given: StrPath, values: Sequence[float] | None, exclude: bool) -> Mask:
+def _mask(given: StrPath, values: Sequence[float] | None, exclude: bool) -> MaskSource:
     text = os.fspath(given)
     name, equals, tail = text.rpartition("=")
     if equals and name and re.fullmatch(r"[-–+.,;\s\deE]*\d[.,;\s]*", tail) and not os.path.lexists(text):
@@ -74,4 +76,4 @@ def _mask(given: StrPath, values: Sequence[float] | None, exclude: bool) -> Mask
             raise InputError(f"The mask {text} was given values twice. Give them in one place.")
         text, values = name.strip(), parse_values(tail)
     source = text.strip() if isinstance(given, str) and is_band_name(text) else Path(text)
-    return Mask(source, exclude, tuple(map(float, values)) if values else None)
+    return MaskSource(source, exclude, tuple(map(float, values)) if values else None)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from napari_flock.io import filenames
 from napari_flock.io.bands.band_names import differing_parts
-from napari_flock.workflows.inputs.patterns import Match
+from napari_flock.workflows.inputs.patterns import PathMatch
 
 Folders = tuple[str, ...]
 
 
-def pair(images: Sequence[Match], companions: Sequence[Match]) -> list[list[Path]]:
+def pair(images: Sequence[PathMatch], companions: Sequence[PathMatch]) -> list[list[Path]]:
     """Return, for each image, the companions that belong to it: one, if all is well.
 
     Their wildcards must stand for the same text, and their folders must not speak against it. So ``day1/A01_mask`` is
@@ -51,7 +51,7 @@ def pair(images: Sequence[Match], companions: Sequence[Match]) -> list[list[Path
     ]
 
 
-def _folders(*sides: Sequence[Match]) -> list[list[Folders]]:
+def _folders(*sides: Sequence[PathMatch]) -> list[list[Folders]]:
     """Return the folders of each file, below those that all share. A Sentinel-2 product's resolutions are one."""
     paths = [[Path(os.path.abspath(each.path).casefold()).parent.parts for each in side] for side in sides]  # noqa: PTH100
     shared = len(os.path.commonprefix([parts for side in paths for parts in side]))  # noqa: RUF071
@@ -66,7 +66,7 @@ def _telling_names(own: Sequence[Folders], theirs: Sequence[Folders]) -> set[str
     return {name for folders in own for name in folders} & {name for folders in theirs for name in folders}
 
 
-def _is_in_another_of_a_series(companion: Match, its: Folders, images: Folders) -> bool:
+def _is_in_another_of_a_series(companion: PathMatch, its: Folders, images: Folders) -> bool:
     """Whether ``**`` led to ``day1`` for an image in ``day2``. A folder ``T2`` for files called T2 is no such case."""
 
     def unnumbered(name: str) -> str:
@@ -77,13 +77,15 @@ def _is_in_another_of_a_series(companion: Match, its: Folders, images: Folders) 
     return any(unnumbered(name) in others and name not in companion.path.name.casefold() for name in strange)
 
 
-def _names_a_folder(companion: Match, images: Folders, telling: set[str]) -> bool:
+def _names_a_folder(companion: PathMatch, images: Folders, telling: set[str]) -> bool:
     """Whether a companion is that of a whole folder of images, as a subject's mask is that of each session."""
     texts = {*companion.words, *companion.captures, *map(str.casefold, companion.crossed)}
     return bool(texts & set(images)) or (not companion.captures and bool(telling & set(images)))
 
 
-def _wildcard_texts(images: Sequence[Match], companions: Sequence[Match]) -> tuple[Sequence[object], Sequence[object]]:
+def _wildcard_texts(
+    images: Sequence[PathMatch], companions: Sequence[PathMatch]
+) -> tuple[Sequence[object], Sequence[object]]:
     """Return, for the images and for the companions, the texts that are equal in a pair.
 
     Where the images came from a pattern too, the wildcards of the two match the same text. Failing that, as when

@@ -14,11 +14,11 @@ from pathlib import Path
 from napari_flock.errors import InputError
 from napari_flock.io import filenames
 
-MOST_PATTERN_CHARACTERS = 4096
+MOST_PATTERN_CHARACTERS = 4096  # The longest path that Linux takes.
 
 
 @dataclass(frozen=True)
-class Match:
+class PathMatch:
     """A path, and what each ``*`` of its pattern stood for, in lower case.
 
     ``words`` has the same texts widened to whole words: ``sub-01`` where ``sub-*_T1w`` matched ``01``.
@@ -43,11 +43,11 @@ def fixed_folder(pattern: filenames.StrPath) -> Path:
     return Path(*itertools.takewhile(lambda part: "*" not in part, parts))
 
 
-def expand(pattern: filenames.StrPath) -> list[Match]:
+def expand(pattern: filenames.StrPath) -> list[PathMatch]:
     """Return what a pattern matches, hidden files apart, in natural order."""
     if len(text := os.fspath(pattern)) > MOST_PATTERN_CHARACTERS or "\0" in text:
         raise InputError(f"A pattern has at most {MOST_PATTERN_CHARACTERS:,} characters, and no NUL among them.")
-    found = [Match(Path())]
+    found = [PathMatch(Path())]
     parts = Path(os.path.expanduser(text)).parts  # noqa: PTH111 (pathlib raises on an unknown user)
     for part in parts:
         step = (longer for match in found for longer in _descend(match, part))
@@ -60,7 +60,7 @@ def expand(pattern: filenames.StrPath) -> list[Match]:
     )
 
 
-def _descend(match: Match, part: str) -> Iterator[Match]:
+def _descend(match: PathMatch, part: str) -> Iterator[PathMatch]:
     if "*" not in part:
         if os.path.lexists(match.path / part):
             yield replace(match, path=match.path / part)

@@ -1,6 +1,6 @@
 """The tables that go with label images: class sizes, and the lookup table of names and colours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -19,9 +19,15 @@ def table_name(record: ImageRecord) -> str:
     return VOLUMES if "Z" in record.axes else AREAS
 
 
-def lookup_table(names: Sequence[str], colors: Sequence[str]) -> pd.DataFrame:
+def lookup_table(names: Mapping[int, str], colors: Mapping[int, str]) -> pd.DataFrame:
     """Return the classes as BIDS lists those of a discrete segmentation."""
-    return pd.DataFrame({"index": range(1, len(names) + 1), "name": names, "color": colors})
+    return pd.DataFrame({"index": list(names), "name": list(names.values()), "color": list(colors.values())})
+
+
+def legend_of(table: pd.DataFrame) -> tuple[dict[int, str], dict[int, str]]:
+    """Return the names and the colours of a class table, by class number."""
+    names, colors = (dict(zip(table["class"].tolist(), table[part], strict=True)) for part in ("name", "color"))
+    return names, colors
 
 
 def tables_beside(
@@ -34,8 +40,7 @@ def tables_beside(
     path, stem = Path(labels_path), filenames.stem(labels_path)
     yield path.with_name(f"{stem}_{table_name(record)}"), table
     if filenames.suffix(path) in filenames.NIFTI:
-        classes = table.drop_duplicates("class")
-        yield path.with_name(f"{stem}.tsv"), lookup_table(list(classes["name"]), list(classes["color"]))
+        yield path.with_name(f"{stem}.tsv"), lookup_table(*legend_of(table))
 
 
 def write_tables_beside(labels_path: filenames.StrPath, record: ImageRecord, table: pd.DataFrame) -> list[Path]:

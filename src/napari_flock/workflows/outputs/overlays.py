@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,21 @@ from napari_flock.io.image.channels import true_colour
 from napari_flock.io.image.lazy import load
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import EAGER_BYTES
+from napari_flock.io.writing import by_number
 
-TILE_SIZE = 192
-TILES_ON_A_PAGE = 60
+Colors = Sequence[str] | Mapping[int, str]
+
+TILE_SIZE = 192  # Pixels. Five pairs fit across a page, and a wrong class still shows.
+TILES_ON_A_PAGE = 60  # Twelve rows: a few screens to scroll.
 
 _PLANE_SIZE = 160  # Of each of a volume's three planes on a tile.
-_PAGE_WIDTH = 2000
-_LETTER, _REASON_LINE = 7, 17
-_MARGIN, _LINE = 8, 22
+_PAGE_WIDTH = 2000  # About a full-HD screen.
+_LETTER, _REASON_LINE = 7, 17  # The mean width of a letter, and the height of a line, of the 14-pixel font.
+_MARGIN, _LINE = 8, 22  # Room for a red frame, and for a name with space under it.
 _ALARM = "#ff5050"
 
 
-def overlay(record: ImageRecord, labels: Any, colors: Sequence[str], *, size: int = 512) -> Image.Image:
+def overlay(record: ImageRecord, labels: Any, colors: Colors, *, size: int = 512) -> Image.Image:
     """Return the image beside its classes, each at most ``size`` pixels a side and in true proportion.
 
     A volume is shown in three planes through the middle of what is classified, each above its classes, and a time
@@ -71,12 +74,13 @@ def _joined(rows: list[list[Image.Image]]) -> Image.Image:
 
 
 def _view(
-    record: ImageRecord, labels: Any, colors: Sequence[str], index: dict[str, slice], plane: str, shown: list[int]
+    record: ImageRecord, labels: Any, colors: Colors, index: dict[str, slice], plane: str, shown: list[int]
 ) -> list[Image.Image]:
     """Return one plane of the image, if it can be had, and of its classes."""
     axes = record.pixel_axes
     classes = _plane(load(labels[tuple(index[axis] for axis in axes)])[None], axes, plane)[0]
-    palette = np.array([(0, 0, 0), *map(ImageColor.getrgb, colors)], np.uint8)
+    given = by_number(colors)
+    palette = np.array([ImageColor.getrgb(given.get(code, "black")) for code in range(max(given) + 1)], np.uint8)
     painted = Image.fromarray(palette.take(classes, axis=0, mode="clip")).resize(shown, Image.Resampling.NEAREST)
     pictures = [painted]
     if (image := _picture(record, index, plane)) is not None:
@@ -87,7 +91,7 @@ def _view(
     return pictures
 
 
-def save_thumbnail(path: Path, record: ImageRecord, labels: Any, colors: Sequence[str]) -> None:
+def save_thumbnail(path: Path, record: ImageRecord, labels: Any, colors: Colors) -> None:
     """Keep an image's overlay for its tile, so that a page can be made again without reading the image."""
     size = _PLANE_SIZE if _has_three_planes(record, labels) else TILE_SIZE
     with replacing(path) as temporary:
@@ -137,8 +141,8 @@ class Tile:
     reason: str
 
 
-def overlay_page(tiles: Sequence[Tile], legend: Sequence[tuple[str, str]]) -> Image.Image:
-    """Lay out tiles under a legend of (name, colour). One with a reason has a red frame and gives it."""
+def overlay_page(tiles: Sequence[Tile], legend: Sequence[tuple[int, str, str]]) -> Image.Image:
+    """Lay out tiles under a legend of (number, name, colour). One with a reason has a red frame and gives it."""
     font = ImageFont.load_default(14)
     room = max(2 * TILE_SIZE, *(tile.picture.width for tile in tiles))
     width = room + 2 * _MARGIN
@@ -157,10 +161,10 @@ def overlay_page(tiles: Sequence[Tile], legend: Sequence[tuple[str, str]]) -> Im
             text = f"{text[: len(text) // 2 - 2]}...{text[len(text) // 2 + 2 :]}"
         draw.text((left, upper), text, color, font)
 
-    for position, (name, color) in enumerate(legend):
+    for position, (code, name, color) in enumerate(legend):
         left, upper = _MARGIN + position % across * width // 2, _MARGIN + position // across * _LINE
         draw.rectangle((left, upper + 1, left + 14, upper + 15), color)
-        write(f"{position + 1} {name}", left + 20, upper, width // 2 - 28, "white")
+        write(f"{code} {name}", left + 20, upper, width // 2 - 28, "white")
     for position, tile in enumerate(tiles):
         row = position // columns
         left, upper, height = position % columns * width, top + sum(heights[:row]), heights[row]

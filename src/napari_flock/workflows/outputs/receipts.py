@@ -71,7 +71,8 @@ class Receipt:
     name : str
         Its file's name.
     facts : dict
-        ``rule`` is the key of the model or settings that made it. A label file also has ``image`` and ``rows``.
+        ``rule`` is the key of the model or settings that made it. A label file also has ``image`` and ``rows``,
+        and what was made from one has its ``kind`` and what it was ``made_from``.
     stamps : list
         The stamp of the file that the facts describe, and that of the file which it replaced.
     checksum : str, optional
@@ -111,6 +112,10 @@ class Receipts:
         """Return the path of the overlay of the label file ``name``."""
         return self._kept(name, ".png")
 
+    def object_table(self, name: str) -> Path:
+        """Return the path of the table of the objects in the file ``name``."""
+        return self._kept(name, ".parquet")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Make the folders and keep other runs out. They are removed again if nothing comes to be written."""
@@ -141,6 +146,10 @@ class Receipts:
         """Return the receipts of the outputs that are there, by name and in natural order."""
         there = (each for each in self._every() if os.path.lexists(self.folder / each.name))
         return {each.name: each for each in sorted(there, key=lambda each: filenames.natural_order(each.name))}
+
+    def of(self, name: str) -> Receipt | None:
+        """Return the receipt of one output, if it has one."""
+        return next(self._every([self._kept(name, ".json")]), None)
 
     def describes(self, receipt: Receipt) -> bool:
         """Whether the file is still the one that the receipt's facts are about."""
@@ -205,6 +214,7 @@ class Receipts:
             if not os.path.lexists(self.folder / receipt.name):
                 self._kept(receipt.name, ".json").unlink(missing_ok=True)
                 self.thumbnail(receipt.name).unlink(missing_ok=True)
+                self.object_table(receipt.name).unlink(missing_ok=True)
 
     def _move(self, name: str, target: Path) -> None:
         source = self.folder / name
@@ -224,8 +234,8 @@ class Receipts:
         path = self.folder / receipt.name
         return stamp_of_format_1(path) if receipt.version == 1 else stamp(_files(path))
 
-    def _every(self) -> Iterator[Receipt]:
-        for path in (self.folder / FOLDER).glob("*.json"):
+    def _every(self, paths: Sequence[Path] = ()) -> Iterator[Receipt]:
+        for path in paths or (self.folder / FOLDER).glob("*.json"):
             try:
                 content = json.loads(path.read_text(encoding="utf-8"))
             except (OSError, ValueError):

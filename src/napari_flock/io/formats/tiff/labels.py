@@ -1,4 +1,4 @@
-"""Writing labels as a tiled, compressed palette TIFF: a GeoTIFF for a raster on a map, else an OME-TIFF.
+"""Writing labels and maps as a tiled, compressed TIFF: a GeoTIFF for a raster on a map, else an OME-TIFF.
 
 tifffile writes both. It compresses on every core, and reports a full disk, which GDAL may only log.
 """
@@ -28,8 +28,42 @@ def write_ome_tiff(
     path: Path, slabs: Slabs, like: ImageRecord, dtype: np.dtype, legend: str, palette: np.ndarray
 ) -> None:
     """Write labels, whose last axes are Y and X, with their pixel size and the classes as the description."""
-    geometry, options = like.geometry, _options(like.shape, dtype, palette)
-    metadata: dict[str, Any] = {"axes": like.pixel_axes, "Description": legend, "Channel": {"Name": ["classes"]}}
+    options = _options(like.shape, dtype, palette)
+    metadata = {"axes": like.pixel_axes, "Description": legend, "Channel": {"Name": ["classes"]}}
+    _write_ome(path, slabs, like.shape, like, metadata, options)
+
+
+def write_values_tiff(path: Path, values: np.ndarray, like: ImageRecord, names: Sequence[str], *, is_ome: bool) -> None:
+    """Write a map of shape (n_channels, *like.shape) that holds no classes, with a name for each channel."""
+    options = _options(like.shape, values.dtype, None)
+    slabs: Slabs = iter([((), values)])
+    if is_ome:
+        metadata = {"axes": f"C{like.pixel_axes}", "Channel": {"Name": list(names)}}
+        _write_ome(path, slabs, values.shape, like, metadata, options)
+        return
+    assert like.geometry.map is not None
+    bands = math.prod(values.shape[:-2])
+    tags, side_file = _geo_tags(like.geometry.map, (), np.repeat(names, bands // len(names)).tolist())
+    options |= {"shape": (bands, *like.shape[-2:]), "planarconfig": "separate"} if bands > 1 else {}
+    with tifffile.TiffWriter(path, bigtiff=_is_big(values.shape, values.dtype), byteorder="<", ome=False) as writer:
+        # The last tag makes 0 nodata, and here it is a value.
+        options = {"shape": like.shape[-2:], "metadata": None, "extratags": tags[:-1]} | options
+        writer.write(_tiles(slabs, options["tile"]), **options)
+    if side_file:
+        root = ElementTree.Element("PAMDataset")
+        root.extend(side_file)
+        ElementTree.ElementTree(root).write(path.with_name(f"{path.name}.aux.xml"), encoding="utf-8")
+
+
+def _write_ome(
+    path: Path,
+    slabs: Slabs,
+    shape: tuple[int, ...],
+    like: ImageRecord,
+    metadata: dict[str, Any],
+    options: dict[str, Any],
+) -> None:
+    geometry = like.geometry
     if geometry.spacing is not None and (unit := length_unit(geometry.unit)):
         for axis, size in zip(like.pixel_axes.replace("T", ""), geometry.spacing, strict=True):
             metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": unit}
@@ -38,8 +72,8 @@ def write_ome_tiff(
             options |= {"resolution": per_centimetre, "resolutionunit": "CENTIMETER"}
     if geometry.frame_seconds and "T" in like.axes:
         metadata |= {"TimeIncrement": geometry.frame_seconds, "TimeIncrementUnit": "s"}
-    with tifffile.TiffWriter(path, bigtiff=_is_big(like.shape, dtype), ome=True) as writer:
-        writer.write(_tiles(slabs, options["tile"]), shape=like.shape, metadata=metadata, **options)
+    with tifffile.TiffWriter(path, bigtiff=_is_big(shape, options["dtype"]), ome=True) as writer:
+        writer.write(_tiles(slabs, options["tile"]), shape=shape, metadata=metadata, **options)
 
 
 def write_geotiff(
@@ -75,13 +109,15 @@ def write_geotiff(
     ElementTree.ElementTree(table).write(path.with_name(f"{path.name}.aux.xml"), encoding="utf-8")
 
 
-def _options(shape: tuple[int, ...], dtype: np.dtype, palette: np.ndarray) -> dict[str, Any]:
-    colormap = np.zeros((3, np.iinfo(dtype).max + 1), np.uint16)
-    colormap[:, : len(palette)] = palette.T.astype(np.uint16) * 257
+def _options(shape: tuple[int, ...], dtype: np.dtype, palette: np.ndarray | None) -> dict[str, Any]:
+    colormap = None
+    if palette is not None:
+        colormap = np.zeros((3, np.iinfo(dtype).max + 1), np.uint16)
+        colormap[:, : len(palette)] = palette.T.astype(np.uint16) * 257
     return {
         "dtype": dtype,
         "tile": tuple(min(BLOCK, 16 * math.ceil(size / 16)) for size in shape[-2:]),
-        "photometric": "palette",
+        "photometric": "minisblack" if palette is None else "palette",
         "colormap": colormap,
         "compression": "zlib",
         "compressionargs": {"level": 1},
@@ -103,7 +139,9 @@ def _tiles(slabs: Slabs, tile: tuple[int, int]) -> Iterator[np.ndarray]:
                     yield slab[plane][top : top + tile[0], left : left + tile[1]]
 
 
-def _geo_tags(grid: MapGrid, names: Sequence[str]) -> tuple[list[tuple[Any, ...]], list[ElementTree.Element]]:
+def _geo_tags(
+    grid: MapGrid, names: Sequence[str], bands: Sequence[str] = ("",)
+) -> tuple[list[tuple[Any, ...]], list[ElementTree.Element]]:
     """Let GDAL encode the position, in a GeoTIFF of one pixel.
 
     Returns that file's tags with nodata last, and what GDAL put in a side file: a CRS that the tags cannot express.
@@ -118,8 +156,11 @@ def _geo_tags(grid: MapGrid, names: Sequence[str]) -> tuple[list[tuple[Any, ...]
         place["transform"] = rasterio.Affine(*grid.transform)
     with tempfile.TemporaryDirectory() as folder, rasterio.Env(GDAL_PAM_ENABLED=True):
         pixel, beside = Path(folder, "pixel.tif"), Path(folder, "pixel.tif.aux.xml")
-        with rasterio.open(pixel, "w", "GTiff", width=1, height=1, count=1, dtype="uint8", nodata=0, **place) as out:
-            out.update_tags(1, **{f"CLASS_{value}": name for value, name in enumerate(names, 1)})
+        with rasterio.open(
+            pixel, "w", "GTiff", width=1, height=1, count=len(bands), dtype="uint8", nodata=0, **place
+        ) as out:
+            out.descriptions = tuple(bands)
+            out.update_tags(1, **{f"CLASS_{value}": name for value, name in enumerate(names, 1) if name})
         with tifffile.TiffFile(pixel) as tiff:
             found = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in GEO_TAGS]
         side_file = list(ElementTree.parse(beside).getroot()) if beside.exists() else []
@@ -144,8 +185,8 @@ def _attribute_table(bands: int, names: Sequence[str], palette: np.ndarray) -> E
             definition = add(table, "FieldDefn", index=str(index))
             for tag, text in zip(("Name", "Type", "Usage"), column, strict=True):
                 add(definition, tag).text = str(text)
-        for value, name in enumerate(names, 1):
-            row = add(table, "Row", index=str(value - 1))
+        for index, (value, name) in enumerate(pair for pair in enumerate(names, 1) if pair[1]):
+            row = add(table, "Row", index=str(index))
             for cell in (value, name, *palette[value]):
                 add(row, "F").text = str(cell)
     return root

@@ -1,0 +1,133 @@
+from pathlib import Path
+
+import dask.array as da
+import nibabel
+import numpy as np
+import pandas as pd
+import pyogrio.raw
+import pytest
+import rasterio
+import shapely
+from scipy import ndimage
+
+from napari_flock import find_objects, read_image, read_labels, write_labels, write_map, write_polygons
+from napari_flock.analysis import class_map
+from napari_flock.cli.main import main
+
+COVER = np.repeat([1, 2, 3], 20)[:, None] * np.ones(50, np.uint8)
+
+
+def scene(name, values, west=500_000):
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, west, 0, -10, 5e6)}
+    with rasterio.open(name, "w", "GTiff", *values.shape[::-1], 1, dtype="uint8", **place) as out:
+        out.write(values.astype(np.uint8), 1)
+
+
+def pixels(cover):
+    return cover * 60 + np.random.default_rng(0).normal(0, 2, cover.shape)
+
+
+@pytest.fixture
+def flock(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def flock(line, status=0):
+        with pytest.raises(SystemExit) as stopped:
+            main(line.split())
+        printed = "".join(capsys.readouterr())
+        assert stopped.value.code == status, printed
+        return printed
+
+    return flock
+
+
+def test_a_scene_gives_objects_maps_polygons_and_methods(flock):
+    scene("a.tif", pixels(COVER))
+    printed = flock("classify a.tif -o out.tif --classes 3 --objects 2 --also probabilities,polygons --also methods")
+    assert "1 object of Class 2" in printed
+    assert pd.read_csv("out_objects.csv")[["map_x", "map_y", "area_ha"]].to_numpy().tolist() == [[500250, 4999700, 10]]
+    with rasterio.open("out_probabilities.tif") as maps, rasterio.open("a.tif") as image:
+        assert (maps.transform, maps.crs, maps.nodata) == (image.transform, image.crs, None)
+        assert maps.descriptions == ("Class 1", "Class 2", "Class 3")
+        np.testing.assert_array_equal(maps.read().argmax(axis=0) + 1, COVER)
+    assert [pyogrio.read_info(f"out_{kind}.gpkg")["features"] for kind in ("polygons", "outlines")] == [3, 1]
+    assert "Shading was not corrected" in Path("out_methods.txt").read_text()
+    assert "already" in flock("classify a.tif -o out.tif --objects 2", 1)
+
+
+def test_maps_of_a_volume_keep_its_orientation(flock):
+    affine = np.array([[0, 0, -2, 9], [1, 0, 0, 5], [0, 3, 0, 7], [0, 0, 0, 1.0]])
+    truth = np.repeat(COVER[::2, :20, None], 18, axis=2)
+    nibabel.Nifti1Image(pixels(truth), affine).to_filename("t1.nii")
+    nibabel.Nifti1Image((4 - truth).astype(np.uint8), affine).to_filename("truth.nii")
+    flock("classify t1.nii -o out.nii.gz --classes 3 --also probabilities,confidence")
+    maps = nibabel.load("out_probabilities.nii.gz")
+    np.testing.assert_array_equal(maps.affine, affine)
+    np.testing.assert_array_equal(maps.get_fdata().argmax(axis=3) + 1, truth)
+    assert nibabel.load("out_confidence.nii.gz").shape == truth.shape
+    assert "100.0%" in flock("assess out.nii.gz truth.nii")
+    assert "lies on a map" in flock("classify t1.nii -o other.nii --also polygons", 1)
+
+
+def test_lazy_maps_and_polygons_across_blocks_are_those_of_the_whole(flock, monkeypatch):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(60, 50)), 1.5)
+    scene("a.tif", np.digitize(noise, (-0.2, 0.05)))
+    labels, image = read_labels("a.tif"), read_image("a.tif")
+    write_map("map.tif", da.from_array(np.stack([noise, -noise]), 16), image)
+    np.testing.assert_array_equal(read_image("map.tif").read()[0], [noise, -noise])
+    assert sorted(path.name for path in Path().iterdir()) == ["a.tif", "map.tif"]
+    monkeypatch.setattr(class_map, "_PLANE_EDGE", 16)
+    objects = find_objects(labels, 2, min_pixels=0)
+    patches = sum(ndimage.label(labels.data == code)[1] for code in (1, 2))
+    for source, count in ((labels, patches), (objects, len(objects))):
+        assert write_polygons("a.gpkg", source) == count
+        meta, _, shapes, fields = pyogrio.raw.read("a.gpkg")
+        shapes, areas = shapely.from_wkb(shapes), fields[list(meta["fields"]).index("area_ha")]
+        assert shapely.is_valid(shapes).all()
+        np.testing.assert_allclose(shapely.area(shapes) / 1e4, areas)
+    write_polygons("a.gpkg", labels)
+    np.testing.assert_array_equal(read_labels("a.gpkg", image), labels)
+
+
+def test_assess_scores_one_file_or_a_pattern(flock):
+    for name in ("a", "b"):
+        scene(f"{name}_classes.tif", COVER)
+    scene("a_truth.tif", np.where(np.arange(50) < 10, 1, COVER))
+    scene("far.tif", COVER, west=600_000)
+    assert "86.7%" in flock("assess a_classes.tif a_truth.tif -o report.csv --disagreement wrong.tif")
+    assert pd.read_csv("report.csv")["precision"].tolist() == [1, 0.8, 0.8]
+    assert read_labels("wrong.tif").data.sum() == 400
+    assert "b: No file of *_truth.tif" in flock("assess *_classes.tif *_truth.tif -o all.csv", 1)
+    assert set(pd.read_csv("all.csv")["image"]) == {"a"}
+    assert "does not touch" in flock("assess a_classes.tif far.tif", 1)
+    flock("assess a_classes.tif a_truth.tif --disagreement a_truth.tif --overwrite", 1)
+
+
+@pytest.mark.parametrize(
+    ("output", "table", "labels"),
+    [("out", "out/change.csv", "out/change.tif"), ("c.csv", "c.csv", "c.tif"), ("c.tif", "c.csv", "c.tif")],
+)
+def test_change_writes_a_table_and_a_map(flock, output, table, labels):
+    scene("june.tif", COVER)
+    july = np.where(np.arange(50) < 10, 1, COVER) * (np.arange(50) < 45)
+    scene("july.tif", july)
+    assert "4.00 of 27.00 ha changed" in flock(f"change june.tif july.tif -o {output}")
+    assert pd.read_csv(table).query("changed and pixels > 0")["area_ha"].tolist() == [2, 2]
+    assert read_labels(labels).names == {1: "Unchanged", 2: "Class 2 to Class 1", 3: "Class 3 to Class 1"}
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".nii.gz", ".zarr", ".png"])
+def test_classes_keep_their_own_numbers_in_a_file(flock, suffix):
+    scene("a.tif", COVER)
+    write_labels(f"b{suffix}", (COVER * 10).astype(np.uint8), read_image("a.tif"), names={10: "a", 20: "b", 30: "c"})
+    assert read_labels(f"b{suffix}").names == {10: "a", 20: "b", 30: "c"}
+
+
+def test_tiles_are_cut_and_put_back(flock):
+    scene("a.tif", pixels(COVER))
+    assert "9 crops" in flock("cut a.tif -o tiles --size 20")
+    assert "No crop has a label" in flock("put-back tiles -o map.tif", 1)
+    Path("marks.csv").write_text("path,label\ntile_y00000_x00020.tif,water\n")
+    flock("import tiles marks.csv")
+    flock("put-back tiles -o map.tif")
+    assert pd.read_csv("map_areas.csv")[["name", "area_ha"]].to_numpy().tolist() == [["water", 4]]
