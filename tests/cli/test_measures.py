@@ -131,3 +131,36 @@ def test_tiles_are_cut_and_put_back(flock):
     flock("import tiles marks.csv")
     flock("put-back tiles -o map.tif")
     assert pd.read_csv("map_areas.csv")[["name", "area_ha"]].to_numpy().tolist() == [["water", 4]]
+
+
+def strokes(*codes):
+    examples = np.zeros(COVER.shape, np.uint8)
+    for row, code in zip((10, 30, 50), codes, strict=True):
+        examples[row : row + 2, 5:45] = code
+    return examples
+
+
+def test_examples_teach_one_image_their_own_codes(flock):
+    scene("a.tif", pixels(COVER))
+    scene("marks.tif", strokes(30, 10, 30))
+    flock("classify a.tif --examples marks.tif -o out.tif --deep-features off --objects 10 --save-model m.json")
+    assert np.mean(read_labels("out.tif").data == np.where(COVER == 2, 10, 30)) > 0.95
+    assert "taught" in flock("assess out.tif marks.tif --examples marks.tif", 1)
+    assert "30" in flock("edit m.json -o n.json --name 30=land")
+    flock("classify a.tif --examples marks.tif -o marks.tif --overwrite", 1)
+
+
+def test_examples_on_several_images_teach_one_model_and_are_not_scored(flock):
+    for name in "abc":
+        scene(f"{name}_image.tif", pixels(COVER) + ord(name) - 97)
+    scene("a_marks.tif", strokes(5, 7, 0))
+    scene("b_marks.tif", strokes(0, 7, 9))
+    scene("truth.tif", 3 + 2 * COVER)
+    command = "classify *_image.tif --examples *_marks.tif -o out --deep-features off"
+    flock(command)
+    assert "3 by an earlier run" in flock(command)
+    assert pd.read_csv("out/dseg.tsv", sep="\t")["index"].tolist() == [5, 7, 9]
+    flock("assess out/*_classes.tif truth.tif -o report.csv")
+    report = pd.read_csv("report.csv").groupby("image")
+    assert report["reference_pixels"].sum().tolist() == [2840, 2840, 3000]
+    assert report["overall_accuracy"].min().min() > 0.95

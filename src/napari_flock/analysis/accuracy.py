@@ -154,7 +154,8 @@ def assess(
         raise InputError(_nothing_to_score(pairs, has_both))
 
     # A file of found classes says so only by their names.
-    are_found = own.found_by is not None or (own.record.path is not None and len(own.given_names) < len(own.names))
+    is_unnamed_file = own.record.path is not None and len(own.given_names) < len(own.names)
+    are_found = own.found_by is not None or (is_unnamed_file and examples is None)
     is_one_of_many = bool(background) and len(other_codes) == 2 < len(codes)
     overlaps = overlaps_of(scored[scored["first"] > 0], "first", "second")
     matched = matching(own, truth, overlaps, match, by_overlap=are_found or is_one_of_many)

@@ -199,7 +199,7 @@ def _run_one(
     if options["table"] is not None:
         write_csv(table, options["table"])
     say(f"{image.name}: {_described(record)}")
-    for note in notes_on(record, result.record):
+    for note in (*notes_on(record, result.record), *result.notes):
         say(f"Note: {note}")
     if isinstance(rule, Settings):
         say(result.model.verdict)

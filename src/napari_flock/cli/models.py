@@ -53,7 +53,7 @@ def edit(
         if name or color or merge:
             raise InputError("--classes makes new classes, so give it alone; then edit the model that it saves.")
         edited = edited.with_count(classes)
-    now = list(range(original.n_clusters + 1))  # What each of the original classes is numbered by now.
+    now = {code: code for code in original.codes}  # What each of the original classes is numbered by now.
 
     def current(text: str) -> int:
         return now[_number(original, text)]
@@ -63,8 +63,9 @@ def edit(
         if len(listed(group) or ()) < 2:
             raise InputError(f"--merge takes two classes or more, such as 2,3; it was given {group!r}.")
         if len(members) > 1:
-            edited = edited.merged(members)
-            now = [members[0] if old in members else old - sum(gone < old for gone in members[1:]) for old in now]
+            left, edited = [code for code in edited.codes if code not in members[1:]], edited.merged(members)
+            moved = dict(zip(left, edited.codes, strict=True))
+            now = {code: moved.get(old, moved[members[0]]) for code, old in now.items()}
     for text in name or ():
         which, value = _assignment("--name", text)
         edited = edited.renamed(current(which), value)
@@ -89,10 +90,12 @@ def _assignment(flag: str, text: str) -> tuple[str, str]:
 
 def _number(model: "PixelModel", text: str) -> int:
     wanted = text.strip().casefold()
-    found = [number for number in range(1, model.n_clusters + 1) if str(number) == wanted]
-    found = found or [number for number, name in enumerate(model.names, 1) if name.casefold() == wanted]
+    found = [number for number in model.codes if str(number) == wanted]
+    found = found or [
+        number for number, name in zip(model.codes, model.names, strict=True) if name.casefold() == wanted
+    ]
     if len(found) != 1:
-        raise InputError(f"{text!r} is not one of the model's classes; give a number from 1 to {model.n_clusters}.")
+        raise InputError(f"{text!r} is not one of the model's classes; they are {', '.join(map(str, model.codes))}.")
     return found[0]
 
 
@@ -101,6 +104,7 @@ def _describe(model: "PixelModel") -> None:
     if model.channel_names:
         say(f"Channels: {', '.join(model.channel_names)}")
     say(f"Intensity scale: {model.scaling}")
-    for number, (name, color) in enumerate(zip(model.names, model.colors, strict=True), 1):
+    for number, name, color in zip(model.codes, model.names, model.colors, strict=True):
         say(f"{number:>3}  {color}  {name}")
-    say(f"Counts that --classes can go to: {', '.join(map(str, sorted(model.scores)))}")
+    if not model.is_taught:
+        say(f"Counts that --classes can go to: {', '.join(map(str, sorted(model.scores)))}")

@@ -63,7 +63,7 @@ def extra_paths(target: Path, objects: ObjectRule | None, also: Sequence[str]) -
 
 def write_extras(result: Classification, paths: dict[str, Path], rule: ObjectRule | None, job: Job) -> Objects | None:
     """Write the `extra_paths` of a result, and return its objects if there is a rule for them."""
-    objects = rule and rule.find(result.class_map, job.part(0, 0.5))
+    objects = None if rule is None else rule.find(result.class_map, job.part(0, 0.5))
     for at, (kind, path) in enumerate(paths.items()):
         source = objects if objects is not None and kind in (OBJECTS, OUTLINES) else result
         if objects is not None and kind == _OBJECT_TABLE:

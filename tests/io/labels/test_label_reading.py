@@ -46,7 +46,7 @@ def test_what_is_written_comes_back(tmp_path, scene, name, lazy):
     assert not is_label_file(scene.path)
     found = read_labels(tmp_path / name, scene, lazy=lazy)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)), LABELS)
-    assert (found.names, found.colors) == (({}, {}) if "nii" in name else (NAMES, COLORS))
+    assert (found.names, found.colors) == (NAMES, {} if "nii" in name else COLORS)
     assert found.notes == ()
 
 

@@ -55,7 +55,7 @@ def test_a_class_is_one_tissue_in_everyone_whatever_the_scanner(original, out):
     assert (report.failures, report.poor_fits, shares[-1]) == ({}, [], 1)
     assert shares == sorted(shares)
     labels = [f"{name}_dseg.nii.gz" for name in NAMES]
-    assert sorted(contents(out)) == ["dseg.tsv", "model.json", "overlays.png", *labels, "volumes.csv"]
+    assert sorted(contents(out)) == ["dseg.tsv", "methods.txt", "model.json", "overlays.png", *labels, "volumes.csv"]
     volumes = pd.read_csv(out / "volumes.csv").pivot(index="image", columns="class", values="volume_mL")
     np.testing.assert_allclose(np.sort(volumes), np.sort(list(truth.values())), rtol=0.03)
     assert len({tuple(row) for row in np.argsort(volumes)}) == 1

@@ -162,7 +162,7 @@ def _sources(
         sources |= dict.fromkeys(_OF_THE_MODEL, classified(record, rule, job.part(0, 0.3)))
     if set(kinds) - set(_OF_THE_MODEL):
         names, colors = legend_of(pd.DataFrame(labels.facts["rows"]))
-        classes = ClassMap(labels_of(receipts, labels), names, colors)
+        classes = ClassMap(labels_of(receipts, labels).record, names, colors)
         classes = sources[extras.POLYGONS] = replace(as_class_map(classes, grid_of(record)), image=record)
         if extras.POLYGONS in kinds:
             check_scene(classes.record)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from napari_flock.analysis.class_map import ClassMap
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job
 from napari_flock.io.image.geometry import Geometry
@@ -34,8 +35,8 @@ def up_to_date(receipts: Receipts, receipt: Receipt, image: Input | None, job: J
     now, facts = receipts.as_it_is(receipt.name), dict(receipt.facts)
     as_written = facts.setdefault("as_written", {"rows": facts["rows"], "checksum": receipt.checksum})
     written = pd.DataFrame(as_written["rows"])
-    labels = labels_of(receipts, replace(receipt, facts=facts | as_written))
-    table = _counted(labels, written, facts.get("size"), job)
+    file = labels_of(receipts, replace(receipt, facts=facts | as_written))
+    labels, table = file.record, _counted(file, written, facts.get("size"), job)
     if as_written["checksum"] is None and list(table.groupby("class")["pixels"].sum()) == list(written["pixels"]):
         as_written["checksum"] = now.checksum
     facts |= {"rows": table.to_dict("records"), "edited": now.checksum != as_written["checksum"]}
@@ -49,18 +50,19 @@ def up_to_date(receipts: Receipts, receipt: Receipt, image: Input | None, job: J
     return receipts.save(replace(now, facts=facts))
 
 
-def labels_of(receipts: Receipts, receipt: Receipt) -> ImageRecord:
+def labels_of(receipts: Receipts, receipt: Receipt) -> ClassMap:
     """Read a label file with the axes that it was written with, however an editor has stored it."""
     path, written = receipts.folder / receipt.name, pd.DataFrame(receipt.facts["rows"])
     try:
-        labels = read_labels(path).record
+        file = read_labels(path)
     except InputError:
         if FRAME not in written:
             raise
-        labels = read_labels(path, axes="TYX").record  # The dates of a GeoTIFF that has lost its names.
-    if len(labels.axes) == 3:
+        file = read_labels(path, axes="TYX")  # The dates of a GeoTIFF that has lost its names.
+    if len((labels := file.record).axes) == 3:
         labels = replace(labels, axes=("Z" if receipt.facts["table"] == VOLUMES else "T") + labels.axes[1:])
-    return _in_frames(labels, written[FRAME].nunique(), path) if FRAME in written else labels
+    labels = _in_frames(labels, written[FRAME].nunique(), path) if FRAME in written else labels
+    return ClassMap(labels, file.names, file.colors)
 
 
 def _in_frames(labels: ImageRecord, count: int, path: Path) -> ImageRecord:
@@ -74,15 +76,18 @@ def _in_frames(labels: ImageRecord, count: int, path: Path) -> ImageRecord:
     return ImageRecord(np.asarray(labels.data).reshape(count, -1, *labels.shape[1:]), f"TZ{labels.axes[1:]}")
 
 
-def _counted(labels: ImageRecord, written: pd.DataFrame, size: int | None, job: Job) -> pd.DataFrame:
+def _counted(file: ClassMap, written: pd.DataFrame, size: int | None, job: Job) -> pd.DataFrame:
     """Return the class table. Editors often lose the pixel size, so the image's own holds while the grid is the same.
 
     On a map it varies from place to place, and is taken from the file.
     """
+    labels = file.record
     own = labels.geometry.map is not None or size not in (None, math.prod(labels.shape))
     record = labels if own else replace(labels, geometry=Geometry())
-    classes = written.drop_duplicates("class")
-    table = measure(record, labels.data, list(classes["name"]), list(classes["color"]), job, means=False)
+    names, colors = legend_of(written)
+    table = measure(record, labels.data, [*names.values()], [*colors.values()], job, means=False, codes=[*names])
+    for column, given in (("name", file.names), ("color", file.colors)):  # Of the classes that were painted in.
+        table[column] = table["class"].map(given).where(~table["class"].isin(names)).fillna(table[column])
     if TIME in written:
         table[TIME] = table[FRAME] * (written[TIME].max() / written[FRAME].max())
     sizes = [name for name in written.columns if name.startswith(("area_", "volume_"))]

@@ -52,8 +52,7 @@ def check(wishes: Wishes, model: PixelModel | None, inputs: Sequence[Input]) -> 
 
 
 def _legend(model: PixelModel) -> tuple[dict[int, str], dict[int, str]]:
-    codes = getattr(model, "codes", range(1, model.n_clusters + 1))
-    return dict(zip(codes, model.names, strict=True)), dict(zip(codes, model.colors, strict=True))
+    return dict(zip(model.codes, model.names, strict=True)), dict(zip(model.codes, model.colors, strict=True))
 
 
 def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], key: str, wishes: Wishes) -> None:

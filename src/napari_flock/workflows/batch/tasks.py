@@ -96,5 +96,6 @@ def _label(task: LabellingTask, path: Path, thumbnail: Path, rule: PixelModel | 
         "build": build_of(result.labels, result.record.pixel_axes, result.record),
         "edited": False,
         "methods": result.methods,
-        "notes": notes_on(record, result.record),
+        "notes": [*notes_on(record, result.record), *result.notes],
+        "has_examples": result.examples is not None,
     }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -142,9 +142,9 @@ def map_of_crops(
     return CropMap(ClassMap(record, dict(enumerate(answers.names, 1))), table, areas)
 
 
-def _painted(crops: CropList, values: np.ndarray) -> np.ndarray:
+def _painted(crops: CropList, values: np.ndarray) -> Any:
     values = values.astype(np.min_scalar_type(values.max(initial=0)))
-    return held_if_small(Derived(crops.shape, partial(_painted_window, crops, values), values.dtype))  # type: ignore[no-any-return]
+    return held_if_small(Derived(crops.shape, partial(_painted_window, crops, values), values.dtype))
 
 
 def _painted_window(crops: CropList, values: np.ndarray, window: Window) -> np.ndarray:

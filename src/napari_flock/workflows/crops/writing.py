@@ -108,7 +108,7 @@ def _write_one(record: ImageRecord, objects: Any, crop: Crop, folder: Path) -> W
     stack = stack.reshape(-1, *stack.shape[-3:])
     encoded, metadata = BytesIO(), {}
     if own is not None and crop.number is not None:
-        metadata = outlines.described(np.pad(own, margins).transpose(order).reshape(-1, *stack.shape[-2:]).any(axis=0))
+        metadata = outlines.described(np.pad(own, margins).transpose(order).reshape(-1, *stack.shape[-2:]).max(axis=0))
     if stack.shape[:2] == (1, 3) and stack.dtype == np.uint8:
         tifffile.imwrite(encoded, np.moveaxis(stack[0], 0, -1), photometric="rgb", metadata=metadata)
     else:

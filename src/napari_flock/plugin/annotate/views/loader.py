@@ -11,6 +11,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtGui import QImage, QPixmap
 
 from napari_flock.execution import Job
+from napari_flock.io.outlines import with_outline
 from napari_flock.plugin.qt.worker import Worker, explain
 
 if TYPE_CHECKING:
@@ -127,6 +128,7 @@ def brightened(scale: "IntensityScale", gain: float) -> "IntensityScale":
 def render(thumbnails: "Thumbnails", scale: "IntensityScale", file: int, look: Look) -> np.ndarray | str:
     """Return a thumbnail as (height, width, 3) bytes, or the reason why there is none."""
     try:
-        return brightened(scale, look.gain).to_rgb(thumbnails.picture(file), look.side, channels=look.channels)
+        rgb = brightened(scale, look.gain).to_rgb(thumbnails.picture(file), look.side, channels=look.channels)
+        return with_outline(rgb, thumbnails.catalogue.listing.files(file)[0])
     except Exception as error:  # One bad file is one blank tile.
         return explain(error)
