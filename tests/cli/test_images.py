@@ -124,7 +124,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, tmp_path, command, 
 def test_edits_that_make_no_sense_are_refused(run):
     run("classify a.tif -o out.png --save-model m.json")
     for edit, cause in (
-        ("--name 9=x", "from 1 to 3"),
+        ("--name 9=x", "they are 1, 2, 3"),
         ("--name x", "1=blue"),
         ("--color 1=blurple", "not a colour"),
         ("--merge 1", "two classes"),
