@@ -35,7 +35,7 @@ def burnt_classes(
         notes.append(f"{path.name} has no field of classes, so all its shapes are class 1.")
         codes = np.ones(len(features.shapes), np.uint32)
     else:
-        numbers, names = _numbered(path, fields, chosen, known, notes)
+        numbers, names = numbered_classes(path, fields, chosen, known, notes)
         own = tidied(features.fields[chosen], as_text=not pd.api.types.is_numeric_dtype(fields[chosen]))
         codes = own.map(numbers).fillna(0).to_numpy(np.uint32)
         if not codes.any():
@@ -50,7 +50,7 @@ def burnt_classes(
     return Burnt(shapes[order], codes[order].astype(np.min_scalar_type(codes.max())), like.shape), names
 
 
-def _numbered(
+def numbered_classes(
     path: Path, fields: dict[str, pd.Series], chosen: str, known: Mapping[int, str], notes: list[str]
 ) -> tuple[dict[Any, int], dict[int, str]]:
     """Return the class number of each value of a field, and the name of each number."""
