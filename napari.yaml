@@ -17,7 +17,7 @@ contributions:
       title: Save labels on their image's grid...
       python_name: napari_flock.plugin.commands:save_on_image
     - id: napari-flock.read
-      title: Read NIfTI and microscopes' files
+      title: Read NIfTI, microscopes' files, and Flock's labels and work
       python_name: napari_flock.plugin.commands:get_reader
     - id: napari-flock.write_labels
       title: Save labels on their source's grid
@@ -40,9 +40,12 @@ contributions:
     - command: napari-flock.annotate
       display_name: Annotate folder
   # napari picks readers by file name alone. Claiming *.tif or folders would put a chooser before every TIFF.
+  # Only the names that Flock gives to its own labels are claimed.
   readers:
     - command: napari-flock.read
-      filename_patterns: ["*.nii", "*.nii.gz", "*.nd2", "*.czi", "*.lif", "*.svs"]
+      filename_patterns:
+        ["*.nii", "*.nii.gz", "*.nd2", "*.czi", "*.lif", "*.svs", "*.flock",
+         "*_classes.tif", "*_classes.ome.tif", "*_classes.png"]
       accepts_directories: false
   writers:
     - command: napari-flock.write_labels

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from napari_flock.workflows.crops import map_of_crops as map_of_crops
     from napari_flock.workflows.crops import return_to_batch as return_to_batch
     from napari_flock.workflows.inputs.finding import find_inputs as find_inputs
+    from napari_flock.workflows.work.work_file import open_work as open_work
+    from napari_flock.workflows.work.work_file import save_work as save_work
 
 _MODULES = {
     "Annotator": "annotation.annotator",
@@ -67,11 +69,13 @@ _MODULES = {
     "label_accuracy": "pixels.synthetic",
     "labels_from_crops": "workflows.crops",
     "map_of_crops": "workflows.crops",
+    "open_work": "workflows.work.work_file",
     "read_image": "io.reading",
     "read_labels": "io.labels.label_reading",
     "read_mask": "io.masks.mask_reading",
     "return_to_batch": "workflows.crops",
     "run_batch": "workflows.batch.run",
+    "save_work": "workflows.work.work_file",
     "synthetic_image": "pixels.synthetic",
     "update_batch": "workflows.batch.correcting",
     "write_labels": "io.writing",

@@ -10,17 +10,21 @@ from napari.layers import Labels
 from napari.utils.notifications import show_error, show_info
 from napari_builtins.io import napari_write_labels
 
-from napari_flock.errors import FlockError
+from napari_flock.errors import FlockError, InputError
+from napari_flock.execution import Job
 from napari_flock.io import filenames
 from napari_flock.io.image.record import as_record
 from napari_flock.io.reading import read_image
 from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.writing import suffix_for
+from napari_flock.plugin.classify.opened import if_labels
 from napari_flock.plugin.layers import underlay
 from napari_flock.plugin.layers.display import LayerData, image_layers
+from napari_flock.plugin.layers.label_files import images_among
 from napari_flock.plugin.layers.saving import LabelsOnScreen, files_shown
 from napari_flock.plugin.layers.sources import LayerState
 from napari_flock.samples import sample_path
+from napari_flock.workflows.work.naming import is_work_file
 
 CLASSIFY_WIDGET = "Classify pixels (DCPSO)"
 
@@ -77,11 +81,17 @@ def save_on_image() -> None:
 
 def open_image() -> None:
     """Open the widget, and through it an image."""
-    viewer = napari.current_viewer()
-    if viewer is not None:
-        dock, widget = viewer.window.add_plugin_dock_widget("napari-flock", CLASSIFY_WIDGET)
-        dock.show()
+    if (widget := _panel()) is not None:
         widget.ask_for_image()
+
+
+def _panel() -> Any:
+    if (viewer := napari.current_viewer()) is None:
+        return None
+    dock, widget = viewer.window.add_plugin_dock_widget("napari-flock", CLASSIFY_WIDGET)
+    dock.show()
+    dock.raise_()
+    return widget
 
 
 def sample_brain() -> list[LayerData]:
@@ -108,6 +118,15 @@ def sample_synthetic() -> list[LayerData]:
     return [*layers, (truth, {"name": "true classes", "visible": False}, "labels")]
 
 
-def _read(path: str | list[str]) -> list[LayerData]:
-    first = path if isinstance(path, str) else path[0]
+def _read(path: str | list[str]) -> list[Any]:
+    first = Path(path if isinstance(path, str) else path[0])
+    if is_work_file(first):
+        if (widget := _panel()) is None:
+            raise InputError(f"{first.name} opens in Flock's panel, which needs a window. In Python, use open_work.")
+        widget.open_work(first)
+        return [(None,)]  # napari's sign that the reader has succeeded, and has no layer to give.
+    viewer = napari.current_viewer()
+    images, is_one = images_among(viewer.layers) if viewer else [], isinstance(path, str) or len(path) == 1
+    if is_one and (labels := if_labels(first, images, Job(scheduler="threads"))):
+        return labels
     return image_layers(read_image(path), filenames.stem(first))

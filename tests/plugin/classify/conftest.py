@@ -54,9 +54,30 @@ class Panel:
         self.results.count.slider.setValue(sorted(self.widget.session.classes.model.scores).index(count))
         return self.wait()
 
+    def fix_pixels(self):
+        """Make strokes change only their own pixels."""
+        self.results.correct.mode.setCurrentText("fixes only its own pixels")
+
+    def stroke(self, label, place, *, error=False):
+        """Paint an example, with the panel's brush."""
+        self.results.brush.paint(label)
+        self.wait()
+        self.examples.paint(place, label)
+        return self.wait(error=error)
+
+    @property
+    def examples(self):
+        return self.results.teaching.layer
+
     def column(self, number):
         model = self.results.table.model()
         return [model.index(row, number).data() for row in range(model.rowCount())]
+
+
+@pytest.fixture(autouse=True)
+def _own_unsaved_work(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("unsaved")
+    monkeypatch.setattr("napari_flock.workflows.work.backups._folder", lambda: folder)
 
 
 @pytest.fixture

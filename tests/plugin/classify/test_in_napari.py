@@ -14,6 +14,7 @@ def test_the_sample_brain_is_classified_corrected_and_fits_a_small_screen(docked
     layer = docked.press("Classify")
     assert layer.features["index"].tolist() == [1, 2, 3]
     assert 1500 < layer.features["volume_mL"].sum() < 2100
+    docked.fix_pixels()
     layer.paint((90, 100, 100), 3)
     docked.select(1, 2)
     assert docked.press("Merge").data[90, 100, 100] == 2

@@ -27,6 +27,7 @@ def test_a_scene_from_band_files_to_a_named_geotiff_and_a_second_date(panel, geo
     panel.rename(1, "water")
     panel.select(2, 3)
     layer = panel.press("Merge")
+    panel.fix_pixels()
     layer.brush_size = 1
     layer.paint((20, 50), 1)
     panel.results.recolor(1, "#0000ff")
@@ -50,6 +51,7 @@ def test_a_scene_from_band_files_to_a_named_geotiff_and_a_second_date(panel, geo
 
 def test_the_table_is_saved_with_the_last_stroke_and_its_names_as_text(classified, tmp_path, answer):
     classified.rename(1, "=1+1")
+    classified.fix_pixels()
     classified.layer.brush_size = 1
     classified.layer.paint((5, 5), 2)
     answer(tmp_path / "table.csv")

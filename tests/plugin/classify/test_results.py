@@ -10,7 +10,8 @@ from napari_flock.plugin.classify.plots import SignaturePlot, boundaries
 
 
 def paint(panel, label, place=(10, 5)):
-    """Paint one pixel, in the darkest stripe unless told."""
+    """Fix one pixel, in the darkest stripe unless told."""
+    panel.fix_pixels()
     panel.layer.brush_size = 1
     panel.layer.paint(place, label)
 

@@ -117,6 +117,7 @@ def test_running_again_replaces_only_an_untouched_layer(classified):
     classified.press("Classify")
     assert names(classified.viewer) == ["stripes", "stripes classes"]
     painted = classified.layer
+    classified.fix_pixels()
     painted.paint((5, 5), 3)
     poked = classified.press("Classify")
     poked.data[0, 0] = 2

@@ -14,13 +14,13 @@ def shown(viewer, record):
 
 @pytest.mark.parametrize(
     ("shape", "axes", "n_layers"),
-    [((20, 30), "YX", 1), ((20, 30, 3), "YXC", 1), ((5, 2, 20, 30), "TCYX", 2), ((20, 30, 40), "YXC", 1)],
+    [((20, 30), "YX", 1), ((20, 30, 3), "YXC", 1), ((5, 2, 20, 30), "TCYX", 2), ((20, 30, 40), "YXC", 2)],
 )
 def test_layers_give_their_record_back(viewer_model, shape, axes, n_layers):
     data = np.random.default_rng(0).integers(0, 255, shape, np.uint8)
     record = ImageRecord(data, axes, geometry=Geometry((0.5, 0.25), "µm"))
     layers = shown(viewer_model, record)
-    source = read_layers([LayerState.of(layer) for layer in layers])
+    source = read_layers([LayerState.of(layer) for layer in layers if "in colour" not in layer.name])
     assert len(layers) == n_layers
     assert source.record.data is data
     assert source.record.geometry is record.geometry
@@ -50,3 +50,13 @@ def test_a_large_lazy_image_gets_a_pyramid_with_its_overview_in_memory(geotiff):
     assert [isinstance(level, np.ndarray) for level in levels] == [False, True, True]
     for number, level in enumerate(levels):
         np.testing.assert_array_equal(level[:, :], bands[:: 2**number, :: 2**number, 1])
+
+
+@pytest.mark.parametrize(("cloudy_rows", "is_lifted"), [(0, False), (30, True)])
+def test_the_ground_of_a_cloudy_scene_is_not_black(viewer_model, cloudy_rows, is_lifted):
+    bands = np.random.default_rng(0).integers(300, 1200, (3, 60, 50)).astype(np.uint16)
+    bands[:, :cloudy_rows] += 7000
+    for layer in shown(viewer_model, ImageRecord(bands, "CYX", ("B02", "B03", "B04"), kind="scene")):
+        low, high = layer.contrast_limits
+        assert ((750 - low) / (high - low)) ** layer.gamma > 0.18
+        assert (layer.gamma < 1) == is_lifted

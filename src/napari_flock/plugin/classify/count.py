@@ -6,6 +6,7 @@ import math
 from dataclasses import asdict
 
 from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QLabel, QSlider, QTabWidget, QWidget
 
 from napari_flock.plugin.classify.editor import Editor
@@ -24,9 +25,11 @@ class CountPage(QWidget):
     ----------
     refit_asked : Signal(dict)
         The classes of the same pixels should be found anew, with these settings.
+    correcting_asked : Signal()
     """
 
     refit_asked = Signal(object)
+    correcting_asked = Signal()
 
     def __init__(self, editor: Editor, worker: Worker) -> None:
         super().__init__()
@@ -52,11 +55,16 @@ class CountPage(QWidget):
         self.background_button = button(
             "", "Whether the flat surround of the specimen or scene is classified.", self._toggle_background
         )
+        self.correct_button = button(
+            "Not the classes you mean? Paint a few strokes", "Teach them by examples.", self.correcting_asked.emit
+        )
+        self._count_row = row(self.count, self.slider, stretch=self.slider)
         column(
             row(self.verdict, self.rival_button, stretch=self.verdict),
             self.plots,
-            row(self.count, self.slider, stretch=self.slider),
+            self._count_row,
             row(self.left_out, self.background_button, stretch=self.left_out),
+            self.correct_button,
             inside=self,
         )
 
@@ -67,6 +75,11 @@ class CountPage(QWidget):
         self.slider.sliderMoved.connect(self._show_count)
         self.slider.valueChanged.connect(self._on_slid)
         self.score_plot.count_clicked.connect(self.set_count)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        """Draw the plot, which has not followed the strokes while it was hidden."""
+        self._draw_signatures()
+        super().showEvent(event)
 
     def set_count(self, count: int) -> None:
         """Go to ``count`` classes."""
@@ -80,7 +93,7 @@ class CountPage(QWidget):
         if (session := self.editor.session) is None:
             return
         rule = "keep" if session.result.background_left_out else "exclude"
-        if session.is_applied:
+        if session.is_applied or session.work.model.is_taught:
             self.editor.relabel("change of background", lambda model: model.with_settings(background=rule))
         else:
             self.refit_asked.emit({**asdict(session.classes.model.settings), "background": rule})
@@ -97,8 +110,12 @@ class CountPage(QWidget):
             return
         model, result = session.classes.model, session.result
         self._show_verdict()
-        self._counts = sorted(model.scores)
-        self.score_plot.show_scores(model.scores, model.chosen_count, model.n_clusters)
+        self._counts = [] if model.is_taught else sorted(model.scores)
+        self._count_row.setVisible(not model.is_taught)
+        self.correct_button.setVisible(not model.is_taught)
+        self.plots.setTabVisible(0, not model.is_taught)
+        if not model.is_taught:
+            self.score_plot.show_scores(model.scores, model.chosen_count, model.n_clusters)
         self.slider.blockSignals(True)
         self.slider.setRange(0, max(len(self._counts) - 1, 0))
         self.slider.setValue(sum(count < model.n_clusters for count in self._counts))
@@ -119,6 +136,8 @@ class CountPage(QWidget):
         choice, self._rival = model.choice, None
         if problem := session.view.fit_problem:
             self.verdict.setText(f"Poor fit. {problem}")
+        elif model.is_taught:
+            self.verdict.setText(model.verdict)
         elif choice.is_clear and not choice.redraws.are_made:
             self.verdict.setText(f"{_classes(choice.count)} score best. Redrawing the sample, to see how firmly…")
             self.redrawer.start(lambda *_: choice.redraws.counts, lambda _: self._show_verdict())
@@ -135,7 +154,7 @@ class CountPage(QWidget):
 
     def _draw_signatures(self) -> None:
         session = self.editor.session
-        if session is not None and self.plots.currentWidget() is self.signature_plot:
+        if session is not None and self.plots.currentWidget() is self.signature_plot and not self.isHidden():
             self.signature_plot.show_classes(self.editor.table, session.view.histogram, self.editor.picked)
 
     def _enable(self) -> None:

@@ -7,22 +7,27 @@ from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtCore import QObject, QTimer, Signal
+import numpy as np
+from qtpy.QtCore import QObject, Signal
 
 from napari_flock.errors import FlockError
 from napari_flock.execution import Job, Progress
+from napari_flock.io.image.lazy import Window
 from napari_flock.pixels.editing.class_list import ClassList
 from napari_flock.pixels.editing.history import Step
 from napari_flock.pixels.editing.session import Draft
+from napari_flock.plugin.classify.class_layer import ClassLayer
 from napari_flock.plugin.classify.session import LayerSession, View
-from napari_flock.plugin.qt.worker import Worker
+from napari_flock.plugin.layers.looking import pixel_at
+from napari_flock.plugin.qt.controls import later
+from napari_flock.plugin.qt.worker import Worker, post
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from napari_flock.pixels.classification import PixelModel
 
-_RECOUNT_MILLISECONDS = 100
+_RECOUNT_MILLISECONDS = 100  # Longer than between the steps of a slider that is dragged.
 
 
 class Editor(QObject):
@@ -34,6 +39,10 @@ class Editor(QObject):
         The layer, its classes or its table are others now.
     picked_changed : Signal()
         Other classes are picked out in the viewer.
+    shown : ClassLayer or None
+        What stands behind the layer.
+    session : LayerSession or None
+        The same, if it has a model.
     counter : Worker
         Keeps the table up to date, without holding up the panel's own worker.
     """
@@ -44,6 +53,7 @@ class Editor(QObject):
     def __init__(self, worker: Worker, parent: QObject) -> None:
         super().__init__(parent)
         self.layer: Any = None
+        self.shown: ClassLayer | None = None
         self.session: LayerSession | None = None
         self.counter = Worker(self)
         self.counter.failed.connect(worker.failed)
@@ -52,10 +62,7 @@ class Editor(QObject):
         self.is_relabelling = False
         self._point: Sequence[float] = ()
         worker.busy_changed.connect(self._on_busy_changed)
-        self._timer = QTimer(self)
-        self._timer.setSingleShot(True)
-        self._timer.setInterval(_RECOUNT_MILLISECONDS)
-        self._timer.timeout.connect(self._recount)
+        self._timer = later(self, self._recount, _RECOUNT_MILLISECONDS)
 
     @property
     def is_counting(self) -> bool:
@@ -67,8 +74,8 @@ class Editor(QObject):
         """The table with a row for each class: of a time series, for the frame that is in view."""
         from napari_flock.pixels.apply.table import of_frame
 
-        assert self.session is not None
-        return of_frame(self.session.table, self._frame())
+        assert self.shown is not None
+        return of_frame(self.shown.table, self._frame())
 
     def look_at(self, point: Sequence[float]) -> None:
         """Follow the viewer's sliders, which are at this ``point`` of the world."""
@@ -77,21 +84,20 @@ class Editor(QObject):
             self._announce()
 
     def _frame(self) -> int:
-        if self.session is None or len(self._point) < self.layer.ndim or self.session.misfit(self.layer):
+        shown = self.shown
+        if shown is None or "T" not in shown.source.record.axes:
             return 0
-        source = self.session.source
-        if "T" not in source.record.axes:
+        if len(self._point) < self.layer.ndim or shown.misfit(self.layer):
             return 0
-        dims = source.placement.pixel_dims if source.placement.channel_dim else range(self.layer.ndim)
-        return round(self.layer.world_to_data(self._point)[dims[source.record.pixel_axes.index("T")]])
+        return pixel_at(shown.source, self.layer, self._point)[shown.source.record.pixel_axes.index("T")]
 
     def _announce(self) -> None:
-        if self.session is not None and "frame" in self.session.table:  # napari takes one row for each label.
+        if self.shown is not None and "frame" in self.shown.table:  # napari takes one row for each label.
             self.layer.features = self.table.rename(columns={"class": "index"})
         self.changed.emit()
 
     def attach(self, layer: Any) -> None:
-        """Edit ``layer``, which has a session, or nothing."""
+        """Edit ``layer``, which has a `ClassLayer`, or nothing."""
         if self.is_relabelling:
             self._worker.cancel()
         if self.layer is not None:
@@ -100,7 +106,8 @@ class Editor(QObject):
             self.layer.events.paint.disconnect(self._on_pixels_changed)
             self.layer.events.set_data.disconnect(self._on_pixels_changed)
         self.counter.cancel()
-        self.layer, self.session = layer, None if layer is None else LayerSession.of(layer)
+        self.layer, self.shown = layer, None if layer is None else ClassLayer.of(layer)
+        self.session = self.shown if isinstance(self.shown, LayerSession) else None
         if layer is not None:
             layer.events.selected_label.connect(self._on_brush_changed)
             layer.events.paint.connect(self._on_pixels_changed)
@@ -110,41 +117,52 @@ class Editor(QObject):
 
     def pick_out(self, labels: Sequence[int]) -> None:
         """Show only these classes in the viewer, or all if there are none."""
-        if self.session is not None and list(labels) != list(self.picked):
+        if self.shown is not None and list(labels) != list(self.picked):
             self.picked = labels
-            self.session.pick_out(self.layer, labels)
+            self.shown.pick_out(self.layer, labels)
             self.picked_changed.emit()
 
     def describe(self, action: str, change: Callable[[ClassList], ClassList]) -> None:
         """Change a name or a colour, as one step of the history."""
-        if self.session is not None:
+        if self.shown is not None:
             try:
-                self._go(Step(change(self.session.classes), action, relabels=False))
+                self._go(Step(change(self.shown.classes), action, relabels=False))
             except FlockError as error:
                 self._worker.failed.emit(str(error))
 
     def relabel(self, action: str, change: Callable[[PixelModel], PixelModel]) -> None:
         """Change the model and so the pixels' classes, as one step of the history. Painted pixels are kept."""
-        self._relabel(partial(Step.of_change, action, change))
+        self.take(partial(Step.of_change, action, change))
 
     def undo(self) -> None:
         """Take back the last step."""
-        if self.session is not None and self.session.work.history.past and not self._worker.busy:
-            self._go(self.session.work.history.past[-1])
+        if self.shown is not None and self.shown.history.past and not self._worker.busy:
+            self._go(self.shown.history.past[-1])
 
     def redo(self) -> None:
         """Take the last undone step again."""
-        if self.session is not None and self.session.work.history.future and not self._worker.busy:
-            self._go(self.session.work.history.future[-1])
+        if self.shown is not None and self.shown.history.future and not self._worker.busy:
+            self._go(self.shown.history.future[-1])
 
     def _go(self, step: Step) -> None:
         if step.relabels:
-            self._relabel(lambda _: step)
-        elif self.session is not None:
-            self.session.work.go(step)
-            self._show(self.session, self.layer)
+            self.take(lambda _: step)
+        elif self.shown is not None:
+            self.shown.go(step)
+            self._show(self.shown, self.layer)
 
-    def _relabel(self, next_step: Callable[[ClassList], Step], earlier: Draft | None = None) -> None:
+    def take(
+        self,
+        next_step: Any,
+        *,
+        first: Window | None = None,
+        taken: Callable[[], object] | None = None,
+        earlier: Draft | None = None,
+    ) -> None:
+        """Work out a step in the background, as `Session.drafter` does, and take it.
+
+        The pixels ``first`` are shown before the others are ready. ``taken()`` is called before the step is announced.
+        """
         session, layer = self.session, self.layer
         if session is None:
             return
@@ -153,34 +171,50 @@ class Editor(QObject):
             self.changed.emit()
             return
         session.follow(layer)
-        drafter = session.work.drafter(next_step, earlier)
+        before = session.source.placement.pixels(layer.as_layer_data_tuple()[0]) if first else None
+
+        def show_first(labels: np.ndarray) -> None:
+            assert before is not None
+            mixed = before.astype(np.promote_types(before.dtype, labels.dtype))
+            mixed[first] = labels
+            post(partial(session.preview, layer, mixed))
+
+        drafter = session.work.drafter(next_step, earlier, view=first, on_view=show_first)
 
         def work(progress: Progress, cancel: Event) -> tuple[Draft, View]:
             job = Job(progress, cancel)
-            draft = drafter(job.part(0, 0.7))
-            return draft, View.of(draft.canvas, job.part(0.7, 1))
+            draft = drafter(job.part(0, 0.9))
+            return draft, View.of(draft.canvas, job.part(0.9, 1))
 
         def done(outcome: tuple[Draft, View]) -> None:
             draft, view = outcome
             if session.is_outdated or not session.work.take(draft):
                 # The user went on working meanwhile, and must lose none of it. The labels need not be redone.
-                self._relabel(next_step, draft)
+                session.preview(layer, None)
+                self.take(next_step, taken=taken, earlier=draft)
                 return
             self.counter.cancel()
             self.picked = ()
+            session.note_step()
             session.show(layer, view)
+            if taken is not None:
+                taken()
             self._show(session, layer)
             self._timer.start()
 
+        def stopped() -> None:
+            session.preview(layer, None)
+            self.changed.emit()
+
         self.is_relabelling = True
-        self._worker.start(work, done, step="Labelling", stopped=self.changed.emit, quick=True)
+        self._worker.start(work, done, step="Labelling", stopped=stopped, quick=True)
 
     def _on_busy_changed(self, busy: bool) -> None:
         self.is_relabelling &= busy
 
-    def _show(self, session: LayerSession, layer: Any) -> None:
-        session.describe(layer)
-        session.pick_out(layer, self.picked)
+    def _show(self, shown: ClassLayer, layer: Any) -> None:
+        shown.describe(layer)
+        shown.pick_out(layer, self.picked)
         self._announce()
 
     def _on_brush_changed(self) -> None:
@@ -188,11 +222,11 @@ class Editor(QObject):
             self.pick_out(())  # What is about to be painted would be hidden, or all that is shown.
 
     def _on_pixels_changed(self) -> None:
-        if self.session is not None and not self.session.view.canvas.is_lazy:
+        if self.shown is not None and not self.shown.is_lazy:
             self._timer.start()
 
     def _recount(self) -> None:
-        session, layer = self.session, self.layer
+        session, layer = self.shown, self.layer
         if session is None or session.misfit(layer):
             return
         if self.counter.busy:
@@ -202,8 +236,8 @@ class Editor(QObject):
 
         def done(table: pd.DataFrame) -> None:
             if session.is_estimate or not session.classes.described(table).equals(session.table):
+                session.changes += not session.is_estimate and session.is_saved  # As by napari's own undo.
                 session.table, session.is_estimate = table, False
-                session.describe(layer)
-                self._announce()
+                self._show(session, layer)
 
         self.counter.start(lambda progress, cancel: count(Job(progress, cancel)), done)

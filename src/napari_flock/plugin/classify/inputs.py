@@ -16,12 +16,13 @@ from napari_flock.errors import FlockError, InputError
 from napari_flock.io.bands.quality import CLOUDS, layer_named
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.masks.mask_reading import named_band
+from napari_flock.plugin.classify.colours import ColourRow
 from napari_flock.plugin.classify.mask_rows import MaskRows, Offer
 from napari_flock.plugin.classify.settings_form import setting_widgets
 from napari_flock.plugin.layers.axes import ROLES
 from napari_flock.plugin.layers.masks import MaskBand, MaskChoice
 from napari_flock.plugin.layers.origins import ORIGIN_KEY
-from napari_flock.plugin.layers.sources import LayerState, Source, detect_roles, read_layers
+from napari_flock.plugin.layers.sources import CHANNEL_MARK, LayerState, Source, detect_roles, read_layers
 from napari_flock.plugin.qt.controls import form, let_shrink
 from napari_flock.plugin.qt.worker import Worker, plain_label, plain_tooltip
 
@@ -81,6 +82,9 @@ class InputForm(QWidget):
         grid.setSpacing(3)
         self.notes = plain_label()
         self.masks = MaskRows(viewer)
+        self.colours = ColourRow(viewer)
+        self.colours.worker.failed.connect(self.failed)
+        self.colours.setStyleSheet(self._axes_row.styleSheet())
         self.settings = setting_widgets()
         # Only the count is in plain sight: the result has its own button for the background.
         count = self.settings["n_clusters"]
@@ -95,6 +99,7 @@ class InputForm(QWidget):
             [
                 ("Image", self.images.native),
                 ("Axes", self._axes_row),
+                ("Colours", self.colours),
                 ("Mask", self.masks),
                 (count.label, count.native),
             ]
@@ -166,6 +171,18 @@ class InputForm(QWidget):
         self.masks.offer(set(after))
         if before != set(after) or not after:
             self.show_axes()
+        else:
+            self._show_colours()
+
+    def every_image(self) -> list[tuple[str, list[Hashable]]]:
+        """Return the name of each image in the viewer, and the ids of its channels' layers."""
+        groups: list[list[Any]] = []
+        for layer in self._viewer.layers:
+            if isinstance(layer, Image) and not _is_result(layer):
+                if not (groups and _are_sisters(groups[-1][-1], layer)):
+                    groups.append([])
+                groups[-1].append(layer)
+        return [(group[0].name.partition(CHANNEL_MARK)[0], [layer.unique_id for layer in group]) for group in groups]
 
     def show_axes(self) -> None:
         """Show how the chosen layers are read: their axes, notes and bands. That may mean opening their file."""
@@ -173,6 +190,7 @@ class InputForm(QWidget):
         self._form.layout().labelForField(self.images.native).setText(
             f"Image\n({len(layers)} layers)" if len(layers) > 1 else "Image"
         )
+        self._show_colours()
         self.probe.cancel()
         states = [LayerState.of(layer) for layer in layers]
         self._show(layers[0].unique_id if layers else None, states)
@@ -180,6 +198,11 @@ class InputForm(QWidget):
             self.probe.start(
                 lambda *_: states[0].with_origin(), lambda first: self._show(layers[0].unique_id, [first, *states[1:]])
             )
+
+    def _show_colours(self) -> None:
+        chosen = self.chosen_layers()
+        origin = chosen[0].metadata.get(ORIGIN_KEY) if chosen else None
+        self._form.layout().setRowVisible(self.colours, self.colours.offer(origin and origin.record))
 
     def _show(self, layer_id: Hashable, states: Sequence[LayerState]) -> None:
         key = None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
@@ -12,9 +13,13 @@ from napari_flock.io import filenames
 from napari_flock.io.bands import band_names
 from napari_flock.io.formats.opening import series_of
 from napari_flock.io.reading import read_image
+from napari_flock.plugin.classify.opened import if_labels, label_layers
+from napari_flock.plugin.classify.restoring import Restored
 from napari_flock.plugin.layers.display import LayerData, image_layers
+from napari_flock.plugin.layers.label_files import images_among
 from napari_flock.plugin.qt.controls import let_shrink, row
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_tooltip
+from napari_flock.workflows.work.naming import is_work_file
 
 
 class Opener(QWidget):
@@ -23,14 +28,17 @@ class Opener(QWidget):
     Attributes
     ----------
     opened : Signal(list)
-        The layers of an image are ready to be added.
+        The layers of an image or of labels are ready to be added.
+    restored : Signal(Restored)
+        So is a piece of work.
     """
 
     opened = Signal(object)
+    restored = Signal(object)
 
-    def __init__(self, worker: Worker, status: StatusRow) -> None:
+    def __init__(self, viewer: Any, worker: Worker, status: StatusRow) -> None:
         super().__init__()
-        self._worker, self._status = worker, status
+        self._viewer, self._worker, self._status = viewer, worker, status
         self._paths: Sequence[Path] = ()
         self.series = QComboBox()
         self.series.setPlaceholderText("choose one to open")
@@ -43,12 +51,39 @@ class Opener(QWidget):
         self.hide()
 
     def open(self, paths: Sequence[Path], series: int | None = None) -> None:
-        """Open a file or a folder, or several files as the channels of one image. ``series`` counts from 1."""
-        self._paths = paths
+        """Open an image, labels or saved work, or several files as the channels of one image.
+
+        ``series`` counts from 1.
+        """
+        self._paths = paths = [Path(path) for path in paths]
         self.hide()
+        if len(paths) == 1 and is_work_file(paths[0]):
+            self._worker.start(
+                lambda progress, cancel: Restored.of(paths[0], Job(progress, cancel)),
+                self.restored.emit,
+                step="Opening",
+            )
+            return
+        images = images_among(self._viewer.layers)
+
+        def look(progress: Progress, cancel: Event) -> tuple[list[LayerData] | None, list[str]]:
+            if len(paths) > 1:
+                return None, []
+            labels = if_labels(paths[0], images, Job(progress, cancel, "threads"))
+            return labels, [] if labels else series_of(paths[0])
+
         self._worker.start(
-            lambda *_: series_of(paths[0]) if len(paths) == 1 else [],
-            lambda names: self._offer(names, series),
+            look,
+            lambda found: self.opened.emit(found[0]) if found[0] else self._offer(found[1], series),
+            step="Opening",
+        )
+
+    def open_labels(self, path: Path) -> None:
+        """Open a file as labels, whatever its name and header say."""
+        images = images_among(self._viewer.layers)
+        self._worker.start(
+            lambda progress, cancel: label_layers(path, images, Job(progress, cancel, "threads")),
+            self.opened.emit,
             step="Opening",
         )
 

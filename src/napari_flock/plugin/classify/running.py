@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,7 @@ from napari_flock.plugin.layers.sources import Source
 if TYPE_CHECKING:
     from napari_flock.pixels.classification import PixelModel
 
-_LARGEST_TEXTURE = 16384
+_LARGEST_TEXTURE = 16384  # Of most graphics cards; napari shows a wider layer thinned out.
 _COPIES_OF_LABELS = 4
 """An edit holds the model's labels and the layer's, old and new."""
 
@@ -39,6 +40,17 @@ def label(request: Request, model: PixelModel | Path | None, progress: Progress,
             "command line."
         )
     return source, view
+
+
+def blank(request: Request, progress: Progress, cancel: Event) -> tuple[Source, View]:
+    """Make the layers of ``request`` ready for strokes alone: all their pixels are one class."""
+    job = Job(progress, cancel)
+    source, view = label(
+        replace(request, settings={**request.settings, "n_clusters": None}), None, job.part(0, 0.8).report, cancel
+    )
+    result = view.canvas.result
+    result = result.with_model(result.model.with_count(1), progress=job.part(0.8, 0.9).report, cancel=cancel)
+    return source, View.of(Canvas(result), job.part(0.9, 1))
 
 
 def view_of(record: ImageRecord, rule: PixelModel | dict[str, Any], job: Job) -> View:

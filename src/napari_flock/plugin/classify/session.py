@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.utils import CyclicLabelColormap
 
-from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.pixels.editing.canvas import Canvas
-from napari_flock.pixels.editing.class_list import ClassList
+from napari_flock.pixels.editing.history import Step
 from napari_flock.pixels.editing.session import Session
+from napari_flock.plugin.classify.class_layer import ClassLayer
+from napari_flock.plugin.classify.strokes import Strokes
 from napari_flock.plugin.layers.sources import Source
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from napari_flock.pixels.classification import Classification
+    from napari_flock.pixels.classification import Classification, PixelModel
+    from napari_flock.workflows.work.work_file import Work
 
-_SESSION_KEY = "napari_flock_session"
-_N_LABELS = 256
-_MOST_VALUES_COUNTED_AT_ONCE = 1 << 27
-_MOST_PIXELS_AHEAD = 1500**2
+_MOST_VALUES_COUNTED_AT_ONCE = 1 << 27  # The most that the labels wait for; counting them takes under a second.
+_MOST_PIXELS_AHEAD = 1500**2  # About a canvas.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,85 +51,80 @@ class View:
         return cls(canvas, data, table, is_estimate, result.fit_problem, histogram)
 
 
-class LayerSession:
-    """What stands behind one layer of classes. It lives in the layer's metadata, and so as long as the layer.
+@dataclass
+class SharedModel:
+    """The newest taught model of images that have the same classes, so that strokes on each teach all."""
+
+    latest: PixelModel | None = None
+
+
+class LayerSession(ClassLayer):
+    """What stands behind a layer of classes that has a model.
 
     Attributes
     ----------
-    source : Source
     source_ids : tuple
         The unique ids of the layers that were classified.
     is_applied : bool
         Whether the classes come from other images, and so must not be found anew.
     view : View
     work : Session
-        The classes, the painted pixels and the history.
-    table : pandas.DataFrame
-        The class table of what is on screen, painting included.
-    is_estimate : bool
-        Whether that table comes from a sample.
+        The classes, the examples, the painted pixels and the history.
     is_outdated : bool
         Whether the image's pixels have been replaced since they were classified.
+    is_warm : bool
+        Whether the pixels have been described for teaching.
+    strokes : Strokes or None
+        The layer of examples, once there has been one.
+    only_painted : bool
+        Whether the found classes are to be dropped as soon as two classes have examples.
+    shared : SharedModel
+    heard : PixelModel or None
+        What was the latest there when this image last gave or took a model.
     """
 
-    table: pd.DataFrame
-
-    def __init__(self, source: Source, source_ids: Sequence[Hashable], view: View, *, is_applied: bool) -> None:
-        self.is_applied = is_applied
-        self.source = source
-        self.source_ids = tuple(source_ids)
-        self.work = Session(view.canvas)
-        self.is_outdated = False
-        self._layer_id: Hashable = None
-        self._layer_name = ""
-        self._layer_shape: tuple[int, ...] = ()
-        self._is_replaced = False
-        self._shown_palette = self._palette(())
+    def __init__(
+        self,
+        source: Source,
+        source_ids: Sequence[Hashable],
+        view: View,
+        *,
+        is_applied: bool,
+        work: Session | None = None,
+    ) -> None:
+        super().__init__(source)
+        self.is_applied, self.source_ids = is_applied, tuple(source_ids)
+        self.work = work or Session(view.canvas)
+        self.history, self.is_lazy = self.work.history, view.canvas.is_lazy
+        self.is_outdated = self.is_warm = self._is_previewing = False
+        self.only_painted = self.has_only_painted
+        self.strokes: Strokes | None = None
+        self.shared = SharedModel()
+        self.heard: PixelModel | None = None
         self._take(view)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> LayerSession:
-        return self
-
-    @staticmethod
-    def of(layer: Any) -> LayerSession | None:
-        """Return the session of ``layer``. A duplicate of our layer has none."""
-        session = layer.metadata.get(_SESSION_KEY)
-        return session if session is not None and session._layer_id == layer.unique_id else None
-
-    @property
-    def classes(self) -> ClassList:
-        """The classes as they are now."""
-        return self.work.classes
 
     @property
     def result(self) -> Classification:
         """The classification without painting. Its names and colours may be out of date: see `classes`."""
         return self.view.canvas.result
 
+    @property
+    def has_only_painted(self) -> bool:
+        """Whether the model's classes are exactly those that have examples."""
+        lesson = self.work.model.lesson
+        return lesson is not None and not lesson.kept
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether the work starts from strokes alone, and has too few for a map."""
+        return self.only_painted and not self.work.model.is_taught and self.work.model.n_clusters == 1
+
     def add_layer(self, viewer: Any) -> Any:
         """Add the layer to ``viewer``, and return it."""
-        layer = self.source.add_labels(
-            viewer,
-            self.view.data,
-            name=f"{self.source.name} classes",
-            colormap=_colormap(self._shown_palette),
-            features=self._features(),
-            metadata={**self._metadata(), _SESSION_KEY: self},
-        )
-        self._layer_id, self._layer_name, self._layer_shape = layer.unique_id, layer.name, tuple(layer.data.shape)
-        layer.editable = not self.view.canvas.is_lazy
-        layer.events.paint.connect(self._on_paint)
-        layer.events.data.connect(self._on_replaced)
-        layer.events.labels_update.connect(self._on_paint)  # The first comes only when the mouse is let go.
+        data, options, _ = self._layer_data(self.view.data, f"{self.source.name} classes")
+        layer = viewer.add_labels(data, **options)
+        self.of(layer)
         return layer
-
-    def misfit(self, layer: Any) -> str | None:
-        """Say why the layer can no longer be counted or saved, if it has been given an array that does not fit."""
-        if (shape := tuple(layer.data.shape)) != self._layer_shape:
-            return f"The layer now holds an array of shape {shape}, not {self._layer_shape}. Classify again."
-        if self.view.canvas.is_lazy and self._is_replaced:
-            return "The layer's labels have been replaced, and are too large to be followed. Classify again."
-        return None
 
     def problem(self, layer: Any) -> str | None:
         """Say why no new labels can be worked out for the layer, if so."""
@@ -138,11 +132,8 @@ class LayerSession:
         return self.misfit(layer) or (outdated if self.is_outdated else None)
 
     def shown(self, layer: Any) -> Any:
-        """Return the labels that are on screen, with the shape of the record's pixels."""
-        if misfit := self.misfit(layer):
-            raise InputError(misfit)
-        data = layer.as_layer_data_tuple()[0]
-        return self.source.placement.pixels(data[0] if layer.multiscale else data)
+        """Return the labels that are on screen, or that were before a `preview`."""
+        return self.view.canvas.labels if self._is_previewing else super().shown(layer)
 
     def follow(self, layer: Any) -> None:
         """Let the session see the layer's array, which may have been replaced from the console."""
@@ -156,57 +147,59 @@ class LayerSession:
         canvas, classes = self.view.canvas, self.classes
         return lambda job: classes.described(canvas.table(job))
 
+    def as_work(self, layer: Any) -> Work:
+        """Return the work as it is now, for a worker to save."""
+        from napari_flock.workflows.work.work_file import Work
+
+        if not self.misfit(layer):
+            self.follow(layer)
+        now = Session(self.view.canvas)
+        now.history.classes = self.classes
+        work = Work(now, self.source.name, only_painted=self.only_painted)
+        return work if self.strokes is None else replace(work, waiting=self.strokes.waiting())
+
+    def go(self, step: Step) -> None:
+        """Take a step that changes no pixel's class."""
+        self.work.go(step)
+        self.note_step()
+
+    def note_step(self) -> None:
+        """Count a step of the person's, and offer its model to the images that share these classes."""
+        self.changes += 1
+        if self.work.model.is_taught or self.shared.latest is not None:
+            self.shared.latest = self.heard = self.work.model
+
     def is_untouched(self, layer: Any) -> bool:
         """Tell whether the user has not renamed, locked, painted on or edited the layer."""
-        if layer.name != self._layer_name or layer.locked or self.work.revision:
+        if layer.name != self._layer_name or layer.locked or self.changes or self.misfit(layer):
             return False
-        return self.view.canvas.is_lazy or np.array_equal(self.shown(layer), self.result.labels)
+        return self.is_lazy or np.array_equal(self.shown(layer), self.result.labels)
 
     def show(self, layer: Any, view: View) -> None:
         """Put other labels on the layer."""
         self._take(view)
-        mode = layer.mode
+        self._put(layer, view.data, is_preview=False)
+
+    def preview(self, layer: Any, labels: np.ndarray | None) -> None:
+        """Show labels that are only partly new, and cannot be painted; with None, the finished ones again."""
+        if labels is not None or self._is_previewing:
+            self._put(layer, self.view.canvas.labels if labels is None else labels, is_preview=labels is not None)
+
+    def _put(self, layer: Any, data: Any, *, is_preview: bool) -> None:
+        mode, self._is_previewing = layer.mode, is_preview
         layer.editable = False  # This empties napari's own undo history, whose labels mean something else now.
         with layer.events.data.blocker(self._on_replaced):
-            layer.data = self.source.placement.layer_data(view.data)
-        layer.editable = not view.canvas.is_lazy
+            layer.data = self.source.placement.layer_data(data)
+        layer.editable = not (self.is_lazy or is_preview)
         layer.mode = mode
-
-    def describe(self, layer: Any) -> None:
-        """Give the layer the current table, names and settings."""
-        self.table = self.classes.described(self.table)
-        layer.features = self._features()
-        layer.metadata.update(self._metadata())
-
-    def pick_out(self, layer: Any, labels: Sequence[int]) -> None:
-        """Colour the layer, showing only the classes ``labels``, or all if there are none."""
-        palette = self._palette(labels if len(labels) > 1 else ())
-        if palette != self._shown_palette:  # Each assignment makes napari draw the layer again.
-            if layer.show_selected_label:
-                layer.show_selected_label = False  # It is kept in the colormap, and would not carry over.
-            layer.colormap, self._shown_palette = _colormap(palette), palette
-        if len(labels) == 1:
-            layer.selected_label = labels[0]
-        if layer.show_selected_label != (len(labels) == 1):
-            layer.show_selected_label = len(labels) == 1
 
     def _take(self, view: View) -> None:
         self.view, self.is_estimate = view, view.is_estimate
         self.table = self.classes.described(view.table)
 
     def _on_paint(self) -> None:
+        super()._on_paint()
         self.work.note_painting()
-
-    def _on_replaced(self) -> None:
-        self._is_replaced = True
-        self.work.note_painting()
-
-    def _palette(self, only: Sequence[int]) -> list[str]:
-        """Return a colour for each label from 1 to 255, clear for those that are not among ``only``, if any is."""
-        return [self.classes.color(c) + ("00" if only and c not in only else "ff") for c in range(1, _N_LABELS)]
-
-    def _features(self) -> pd.DataFrame:
-        return self.table.rename(columns={"class": "index"})
 
     def _metadata(self) -> dict[str, Any]:
         model = self.classes.model
@@ -216,13 +209,6 @@ class LayerSession:
             "model": model,
             "table_is_estimate": self.is_estimate,
         }
-
-
-def _colormap(palette: Sequence[str]) -> CyclicLabelColormap:
-    # A cycle as long as uint8 gives each label its own colour. A DirectLabelColormap would too, but its first use
-    # makes napari compile a numba dictionary, for seconds and on the GUI thread.
-    colors = np.frombuffer(bytes.fromhex("00000000" + "".join(color[1:] for color in palette)), np.uint8)
-    return CyclicLabelColormap(colors=colors.reshape(-1, 4) / 255)
 
 
 def _with_overview(levels: list[Any]) -> list[Any]:

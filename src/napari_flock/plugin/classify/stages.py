@@ -85,6 +85,10 @@ class Stages(QWidget):
         """Show a page."""
         self.tabs.setCurrentIndex(list(self._pages).index(title))
 
+    def enable(self, title: str, is_enabled: bool) -> None:
+        """Let a page be chosen, or not."""
+        self.tabs.setTabEnabled(list(self._pages).index(title), is_enabled)
+
     def offer_all(self, has_result: bool) -> None:
         """Show the tabs, or else only the first page."""
         self.tabs.setVisible(has_result)

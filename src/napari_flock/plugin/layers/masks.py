@@ -86,6 +86,22 @@ class MaskChoice:
         return () if isinstance(self.mask, Outlines) else self.mask.files
 
 
+def labels_seen_from(source: Source, layer: LayerState) -> Any:
+    """Return an array-like of a Labels layer's labels at each of the source's pixels."""
+    from napari_flock.io.labels.label_reading import on_grid_of
+
+    record = _as_record(layer.with_origin(), layer.levels[0])
+    if record is not None and locator(source.record.geometry, record.geometry) is not None:
+        return on_grid_of(source.record, record, []).data
+    try:
+        return seen_from(source, layer)
+    except InputError as error:
+        raise InputError(
+            f"“{layer.name}”, of shape {layer.shape}, does not lie on “{source.name}”, whose pixels have shape "
+            f"{source.record.shape}."
+        ) from error
+
+
 def _as_record(layer: LayerState, labels: Any) -> ImageRecord | None:
     """Return a mask layer with its file's place, nodata and scale; None if it has no file, or has channels."""
     if layer.origin is None or "C" in layer.origin.axes:

@@ -38,6 +38,8 @@ class Origin:
         Whether the layer holds classes or their confidence, not the record's values.
     files : tuple of Path
         For a result, all that its image and masks were read from.
+    colours : tuple of int
+        For the colour view of a cube, which counts as a result, the channels that it shows as red, green and blue.
     """
 
     record: ImageRecord
@@ -46,6 +48,7 @@ class Origin:
     channel: int | None = None
     is_result: bool = False
     files: tuple[Path, ...] = ()
+    colours: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.data is not None:

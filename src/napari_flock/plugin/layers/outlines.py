@@ -17,26 +17,25 @@ _ELLIPSE_CORNERS = 360  # The polygon is then within half a pixel of an ellipse 
 
 @dataclass(frozen=True, eq=False)
 class Outlines:
-    """The closed shapes of a Shapes layer, each as its corners in world coordinates."""
+    """The closed shapes of a Shapes layer, each as its corners in world coordinates, and its row in the layer."""
 
     name: str
     polygons: tuple[np.ndarray, ...]
     units: tuple[Any, ...]
+    rows: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, layer: Any) -> "Outlines":
         """Read a Shapes layer. Lines and paths enclose nothing, and are passed over."""
         data, options, _ = layer.as_layer_data_tuple()
         matrix = world_matrix({key: options[key] for key in TRANSFORM_KEYS})
-        polygons = [
-            _ellipse(corners) if kind == "ellipse" else np.asarray(corners, float)
-            for corners, kind in zip(data, options["shape_type"], strict=True)
-            if kind not in ("line", "path") and len(corners) > 2
-        ]
+        kinds = options["shape_type"]
+        rows = tuple(at for at, kind in enumerate(kinds) if kind not in ("line", "path") and len(data[at]) > 2)
+        polygons = [_ellipse(data[at]) if kinds[at] == "ellipse" else np.asarray(data[at], float) for at in rows]
         if not polygons:
-            raise InputError(f"The mask “{layer.name}” is empty. Draw a rectangle, an ellipse or a polygon on it.")
+            raise InputError(f"The layer “{layer.name}” is empty. Draw a rectangle, an ellipse or a polygon on it.")
         placed = tuple(polygon @ matrix[:-1, :-1].T + matrix[:-1, -1] for polygon in polygons)
-        return cls(layer.name, placed, options["units"])
+        return cls(layer.name, placed, options["units"], rows)
 
 
 def _ellipse(box: np.ndarray) -> np.ndarray:
@@ -84,14 +83,11 @@ def _inside(planes: list[tuple[tuple[int, int], dict[int, int], Any]], exclude: 
     return inside != exclude
 
 
-def drawn(outlines: Outlines, source: Source, exclude: bool) -> Derived:
-    """Place the shapes. Drawn on one slice or frame they go through all; drawn on several, each keeps to its own."""
-    to_pixels = np.linalg.inv(world_matrix(source.placement.transform))
-    n_dims, polygons = len(to_pixels) - 1, []
+def drawn(outlines: Outlines, source: Source, exclude: bool, *, through: bool = True) -> Derived:
+    """Place the shapes. Drawn on one slice or frame they go ``through`` all; on several, each keeps to its own."""
+    polygons = []
     for world in outlines.polygons:
-        missing = max(0, n_dims - world.shape[1])
-        world = np.pad(world * source.placement.conversion(outlines.units), ((0, 0), (missing, 0)))[:, -n_dims:]
-        pixels = (world @ to_pixels[:-1, :-1].T + to_pixels[:-1, -1])[:, source.placement.pixel_dims]
+        pixels = source.placement.indices_of(world * source.placement.conversion(outlines.units))
         plane = np.flatnonzero(np.ptp(pixels, axis=0) > 1e-3).tolist()
         if len(plane) > 2:
             raise InputError(f"A shape of “{outlines.name}” does not lie in one slice of the image.")
@@ -106,7 +102,7 @@ def drawn(outlines: Outlines, source: Source, exclude: bool) -> Derived:
     if not polygons:
         raise InputError(f"No shape of “{outlines.name}” encloses any of the image. Draw it on the picture.")
     for axis in range(len(source.record.shape)):
-        if len({polygon.held.get(axis) for polygon in polygons} - {None}) == 1:
+        if through and len({polygon.held.get(axis) for polygon in polygons} - {None}) == 1:
             for polygon in polygons:
                 polygon.held.pop(axis, None)
     return _mask_of(polygons, source.record.shape, exclude)

@@ -86,6 +86,12 @@ class Placement:
                 factors[-place] = (1 * own).to(wanted).magnitude
         return factors
 
+    def indices_of(self, places: np.ndarray) -> np.ndarray:
+        """Return the indices of the image's pixels, unrounded, at rows of world coordinates."""
+        to_pixels, n_dims = np.linalg.inv(world_matrix(self.transform)), len(self.transform["scale"])
+        places = np.pad(places, ((0, 0), (max(0, n_dims - places.shape[1]), 0)))[:, -n_dims:]
+        return np.asarray((places @ to_pixels[:-1, :-1].T + to_pixels[:-1, -1])[:, self.pixel_dims])
+
     def shifted(self, start: Sequence[int]) -> "Placement":
         """Return the placement of a part of the image that begins at these indices of its pixels."""
         indices = np.zeros(len(self.transform["scale"]))

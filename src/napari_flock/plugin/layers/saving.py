@@ -13,8 +13,7 @@ from napari_flock.io.image.axes import guess_roles, role_of_name
 from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.writing import write_labels
 from napari_flock.plugin.layers.sources import LayerState, read_layers
-
-_MOST_NAMED = 255  # What a palette of 8 bits holds. Labels beyond are objects rather than classes.
+from napari_flock.workflows.work.stored_labels import MOST_ROWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,29 +21,28 @@ class LabelsOnScreen:
     """A Labels layer's data, with the name and colour of each of its classes."""
 
     layer: LayerState
-    names: list[str]
-    colors: list[str]
+    names: dict[int, str]
+    colors: dict[int, str]
 
     @classmethod
     def of(cls, data: Any, options: dict[str, Any]) -> "LabelsOnScreen":
         """Read a layer's data and options. The names are those in the columns index and name of its features."""
         layer, features = LayerState.from_data(data, options), options["features"]
         named = dict(zip(features["index"], features["name"], strict=True)) if {"index", "name"} <= {*features} else {}
-        count = int(max(named, default=0))
+        count = 0
         if isinstance(layer.levels[0], np.ndarray) and not named:
             count = int(layer.levels[0].max())
-        labels = np.arange(1, min(count, _MOST_NAMED) + 1, dtype=np.int32)
+        labels = sorted(int(label) for label in named if label > 0) or list(range(1, min(count, MOST_ROWS) + 1))
         colormap = options["colormap"]
         lookup = getattr(colormap, "color_dict", None)
         if lookup is None:
-            colors = colormap.model_copy(update={"use_selection": False}).map(labels.astype(np.uint8))
+            numbers = np.array(labels, np.min_scalar_type(max(labels, default=0)))
+            colors = colormap.model_copy(update={"use_selection": False}).map(numbers)
         else:
-            colors = [lookup.get(label, lookup.get(None, (0, 0, 0))) for label in labels.tolist()]
-        return cls(
-            layer,
-            [str(named.get(label, f"Class {label}")) for label in labels.tolist()],
-            ["#{:02x}{:02x}{:02x}".format(*(round(255 * float(part)) for part in color[:3])) for color in colors],
-        )
+            colors = [lookup.get(label, lookup.get(None, (0, 0, 0))) for label in labels]
+        texts = ["#{:02x}{:02x}{:02x}".format(*(round(255 * float(part)) for part in color[:3])) for color in colors]
+        names = {label: str(named.get(label, f"Class {label}")) for label in labels}
+        return cls(layer, names, dict(zip(labels, texts, strict=True)))
 
     def write(self, path: Path, **control: Any) -> None:
         """Write the labels on the grid of the image that they came from, or else on the layer's own."""

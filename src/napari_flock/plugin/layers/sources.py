@@ -25,6 +25,8 @@ from napari_flock.plugin.layers.axes import letters_of, roles_of
 from napari_flock.plugin.layers.origins import ORIGIN_KEY, Origin, recover_origin
 from napari_flock.plugin.layers.placement import TRANSFORM_KEYS, Placement, select_dims, world_matrix
 
+LayerData = tuple[Any, dict[str, Any], str]
+
 CHANNEL_MARK = " · "
 """Stands between an image's name and a channel's in the name of a layer."""
 
@@ -108,15 +110,18 @@ class Source:
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
 
-    def add_labels(self, viewer: Any, labels: Any, *, metadata: dict[str, Any] | None = None, **options: Any) -> Any:
-        """Add ``labels``, or a list of ever coarser levels, exactly on the source; return the new layer."""
-        return viewer.add_labels(
-            self.placement.layer_data(labels),
-            multiscale=isinstance(labels, list),
-            metadata={**(metadata or {}), ORIGIN_KEY: self.result_origin()},
-            **self.placement.layer_options(),
-            **options,
-        )
+    def labels_layer(self, labels: Any, *, metadata: dict[str, Any] | None = None, **options: Any) -> LayerData:
+        """Return a layer of ``labels``, or of a list of ever coarser levels, exactly on the source."""
+        own = {
+            "multiscale": isinstance(labels, list),
+            "metadata": {**(metadata or {}), ORIGIN_KEY: self.result_origin()},
+        }
+        return self.placement.layer_data(labels), {**own, **self.placement.layer_options(), **options}, "labels"
+
+    def add_labels(self, viewer: Any, labels: Any, **options: Any) -> Any:
+        """Add the `labels_layer` to ``viewer``, and return it."""
+        data, options, _ = self.labels_layer(labels, **options)
+        return viewer.add_labels(data, **options)
 
     def following(self, layer: Any) -> "Source":
         """Return the source placed where its layer is now."""

@@ -13,11 +13,11 @@ import numpy as np
 from napari.layers import Image, Labels
 
 from napari_flock.errors import InputError
-from napari_flock.io.image.geometry import UNIT_NAMES, Geometry
+from napari_flock.io.image.geometry import Geometry
 from napari_flock.io.image.lazy import rearranged
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.masks.warping import Linear, locator
-from napari_flock.plugin.layers import ground
+from napari_flock.plugin.layers.display import own_source
 from napari_flock.plugin.layers.masks import seen_from
 from napari_flock.plugin.layers.origins import SHOWN, Origin
 from napari_flock.plugin.layers.placement import Placement, select_dims, world_matrix
@@ -46,20 +46,12 @@ def without_window(labels: LayerState) -> list[Candidate]:
 
     if alike():
         gc.collect()  # A closed image lingers until then.
-    found = []
-    for origin in alike():
-        record, axes = origin.record, origin.record.pixel_axes
-        sizes = dict(zip(axes.replace("T", ""), record.geometry.spacing or (), strict=False))
-        unit = UNIT_NAMES.get(record.geometry.unit or "", "pixel")
-        options = {
-            "scale": [sizes.get(axis, 1.0) for axis in axes],
-            "units": [unit if axis in sizes else "pixel" for axis in axes],
-            **ground.layer_options(record, axes),
-        }
-        transform = LayerState.of(Labels(np.zeros((1,) * len(axes), np.uint8), **options)).transform
-        if record.shape[-3:] == labels.shape[-3:] or record.geometry.scanner is None:
-            found.append((Source(record, Placement(transform), axes, str(record.path)), True))
-    return found
+    records = [origin.record for origin in alike()]
+    return [
+        (own_source(record, str(record.path)), True)
+        for record in records
+        if record.shape[-3:] == labels.shape[-3:] or record.geometry.scanner is None
+    ]
 
 
 def laid_on(labels: LayerState, images: Sequence[Candidate], *, is_for_scanner: bool) -> LayerState | None:
@@ -86,7 +78,7 @@ def laid_on(labels: LayerState, images: Sequence[Candidate], *, is_for_scanner: 
     best = max(rank for rank, _, _ in fits)
     (source, seen), *others = [(source, seen) for rank, source, seen in fits if rank == best]
     for other, _ in others:
-        if other.record.shape != source.record.shape or not _coincide(source.record.geometry, other.record.geometry):
+        if other.record.shape != source.record.shape or not coincide(source.record.geometry, other.record.geometry):
             raise InputError(
                 f"“{labels.name}” could lie on “{source.name}” or on “{other.name}”, which have different grids. "
                 "Hide or close the one that it was not painted on, and save again."
@@ -112,7 +104,8 @@ def _has_pixels_of(labels: LayerState, source: Source) -> bool:
     return labels.shape[-n_axes:] == source.record.shape[-n_axes:] and np.allclose(own[corner], theirs[corner])
 
 
-def _coincide(one: Geometry, other: Geometry) -> bool:
+def coincide(one: Geometry, other: Geometry) -> bool:
+    """Tell whether two grids have their pixels in the same places."""
     locate = locator(one, other)
     if locate is None:
         return one == other

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from qtpy.QtCore import QObject, QTimer
 from qtpy.QtWidgets import QComboBox, QFormLayout, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from napari_flock.plugin.qt.worker import plain_tooltip
@@ -55,6 +56,15 @@ def form(rows: Sequence[tuple[str, QWidget]]) -> QWidget:
     for label, widget in rows:
         layout.addRow(label, widget)
     return made
+
+
+def later(parent: QObject, slot: Callable[[], object], milliseconds: int = 0) -> QTimer:
+    """Return a timer that calls ``slot`` once after it was last started, and ends with ``parent``."""
+    timer = QTimer(parent)
+    timer.setSingleShot(True)
+    timer.setInterval(milliseconds)
+    timer.timeout.connect(slot)
+    return timer
 
 
 def let_shrink(box: QComboBox, letters: int = 2) -> None:

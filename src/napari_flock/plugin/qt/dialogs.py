@@ -9,13 +9,15 @@ from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from napari_flock.io.filenames import IMAGE_SUFFIXES, LABEL_SUFFIXES
 from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES
+from napari_flock.workflows.work.naming import WORK_SUFFIX
 
 
 def _kinds(name: str, suffixes: Sequence[str]) -> str:
     return f"{name} ({' '.join(f'*{end} *{end.upper()}' for end in suffixes)});;All files (*)"
 
 
-IMAGE_FILES = _kinds("Images", IMAGE_SUFFIXES)
+IMAGE_FILES = _kinds("Images, labels and saved work", (*IMAGE_SUFFIXES, WORK_SUFFIX))
+WORK_FILES = f"Saved work (*{WORK_SUFFIX})"
 MASK_FILES = _kinds("Images and polygons", (*IMAGE_SUFFIXES, *POLYGON_SUFFIXES))
 LABEL_FILES = f"Label images ({' '.join(f'*{suffix}' for suffix in LABEL_SUFFIXES)})"
 MODEL_FILES = "Pixel models (*.json)"
@@ -37,12 +39,16 @@ def ask_folder(parent: QWidget, title: str) -> Path | None:
     return _remembered(QFileDialog.getExistingDirectory(parent, title, get_open_history()[0]))
 
 
-def ask_target(parent: QWidget, title: str, name: str, kinds: str, suffix: str) -> Path | None:
+def ask_target(
+    parent: QWidget, title: str, name: str, kinds: str, suffix: str, folder: Path | None = None
+) -> Path | None:
     """Ask for a file to write, suggesting ``name``. The dialog itself asks before one is replaced.
 
     A name typed without a suffix gets ``suffix``, and is asked for again if that file exists.
     """
-    start = Path(get_open_history()[0], "".join("_" if letter in '/\\:*?"<>|' else letter for letter in name) + suffix)
+    start = Path(
+        folder or get_open_history()[0], "".join("_" if letter in '/\\:*?"<>|' else letter for letter in name) + suffix
+    )
     while path := _remembered(QFileDialog.getSaveFileName(parent, title, str(start), kinds)[0]):
         start = path.with_name(path.name + suffix)
         if path.suffix or not start.exists():

@@ -9,6 +9,7 @@ import html
 import logging
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -37,6 +38,7 @@ class _Run(threading.Thread):
         self.progress = (0.0, step)
         self.result: Any = None
         self.error: Exception | None = None
+        self.posts: deque[Callable[[], object]] = deque()
 
     def run(self) -> None:
         try:
@@ -52,6 +54,12 @@ class _Run(threading.Thread):
 
 _runs: weakref.WeakSet[_Run] = weakref.WeakSet()
 _cancellers: set[Callable[..., None]] = set()
+
+
+def post(call: Callable[[], object]) -> None:
+    """From a worker's work, have ``call()`` made on the GUI thread, unless the work is over by then."""
+    if isinstance(run := threading.current_thread(), _Run):
+        run.posts.append(call)
 
 
 @atexit.register
@@ -154,6 +162,8 @@ class Worker(QObject):
             if run.progress != self._shown:
                 self._shown = run.progress
                 self.progressed.emit(*self._shown)
+            if run.posts:
+                run.posts.popleft()()
         elif isinstance(run.error, Cancelled):
             self.cancel()
         elif run.error is not None:

@@ -1,0 +1,90 @@
+"""Finding where the labels of a file belong: on an image of the viewer, or on their own grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.layers import Image
+
+from napari_flock.errors import InputError
+from napari_flock.io import filenames
+from napari_flock.io.image.grids import same_crs
+from napari_flock.io.image.record import ImageRecord
+from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES
+from napari_flock.io.masks.warping import locator
+from napari_flock.io.reading import EAGER_BYTES
+from napari_flock.plugin.layers.display import own_source
+from napari_flock.plugin.layers.sources import LayerState, Source, read_layers
+from napari_flock.plugin.layers.underlay import coincide
+from napari_flock.workflows.work.stored_labels import Legend, StoredLabels
+
+if TYPE_CHECKING:
+    from napari_flock.io.labels.label_reading import LabelImage
+
+Channels = Sequence[LayerState]
+"""The layers of one image."""
+
+
+def images_among(layers: Iterable[Any]) -> list[Channels]:
+    """Return the images that the layers show, the uppermost first."""
+    images: dict[object, list[LayerState]] = {}
+    for state in (LayerState.of(layer) for layer in layers if isinstance(layer, Image)):
+        if state.origin is None or not state.origin.is_result:
+            images.setdefault(state.origin.record if state.origin else state, []).append(state)
+    return [*reversed(images.values())]
+
+
+def placed_labels(path: Path, images: Sequence[Channels]) -> tuple[Source, StoredLabels]:
+    """Read a label file, and say where it goes. This opens files, so it belongs in a worker.
+
+    It lies on the first image that has its grid. Else it keeps its own, unless only resampling could line it up with
+    an image that it overlaps.
+    """
+    from napari_flock.io.labels.label_reading import on_grid_of, read_labels
+
+    sources = []
+    for channels in images:
+        with suppress(InputError):
+            sources.append(read_layers(channels))
+    name = filenames.stem(path)
+    if path.suffix.lower() in POLYGON_SUFFIXES:
+        like = sources[0].record if sources else None
+        return _on(sources[0] if sources else None, read_labels(path, like), name, None)
+    own = read_labels(path)
+    geometry = own.record.geometry
+    for source in sources:
+        other = source.record.geometry
+        is_alike = math.prod(source.record.shape) == math.prod(own.record.shape)
+        if is_alike and (locator(other, geometry) is None or coincide(other, geometry)):
+            with suppress(InputError):  # Formats differ in the order of axes, and in whether they keep one of length 1.
+                return _on(source, replace(own, record=on_grid_of(source.record, own.record, [])), name, path)
+    for source in sources:
+        if locator(source.record.geometry, geometry) is not None and not _lines_up(source, own.record):
+            with suppress(InputError):  # They do not overlap.
+                resampled = read_labels(path, replace(source.record, sources=[]))
+                note = f"{path.name} has another grid than “{source.name}”, and is shown and counted on the image's."
+                return _on(source, replace(resampled, notes=(note, *resampled.notes)), name, None)
+    return _on(None, own, name, path)
+
+
+def _lines_up(image: Source, labels: ImageRecord) -> bool:
+    """Tell whether both are laid on the ground by one anchor. Only a scene that Flock has opened is in metres."""
+    one, other = image.record.geometry.map, labels.geometry.map
+    is_laid = image.placement.transform["units"][-1].is_compatible_with("m")
+    return bool(one and other and is_laid and other.is_rectified and same_crs(one.crs, other.crs))
+
+
+def _on(image: Source | None, labels: LabelImage, name: str, path: Path | None) -> tuple[Source, StoredLabels]:
+    # The file is no source of its record here, so that corrected labels may take its place.
+    source = image or own_source(replace(labels.record, path=None, sources=[]), name)
+    files = source.files if path else (*source.files, *labels.record.sources)
+    is_small = math.prod(labels.data.shape) * labels.data.dtype.itemsize <= EAGER_BYTES
+    data = np.ascontiguousarray(labels.data) if is_small else labels.data
+    stored = StoredLabels(data, Legend(labels.names, labels.colors), source.record, image is not None, path)
+    return replace(source, name=name, files=files, notes=labels.notes), stored

@@ -1,0 +1,107 @@
+"""Labels that come from a file and have no model: they can be painted, named and counted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_flock.errors import InputError
+from napari_flock.execution import Job
+from napari_flock.io.image.lazy import Derived, Window, load
+from napari_flock.io.image.record import ImageRecord
+from napari_flock.pixels.classes.legend import LegendEntry, default_color, default_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_ROWS = 255  # What a palette of 8 bits holds. More labels than that are objects rather than classes.
+LARGEST_CODE = 2**16 - 1  # What a label file holds.
+
+
+@dataclass(frozen=True, eq=False)
+class Legend:
+    """The names and colours that labels have been given. It answers as a `ClassList` does."""
+
+    names: Mapping[int, str] = field(default_factory=dict)
+    colors: Mapping[int, str] = field(default_factory=dict)
+
+    def name(self, label: int) -> str:
+        """Return the name of the class."""
+        return self.names.get(label) or default_name(label)
+
+    def color(self, label: int) -> str:
+        """Return the colour of the class as #rrggbb."""
+        return self.colors.get(label) or default_color(label)
+
+    def renamed(self, label: int, name: str) -> Legend:
+        """Return these classes with one of them renamed."""
+        LegendEntry(self.color(label), name)  # Refuses what a model would.
+        return replace(self, names={**self.names, label: name})
+
+    def recolored(self, label: int, color: str) -> Legend:
+        """Return these classes with one of them in another colour."""
+        return replace(self, colors={**self.colors, label: LegendEntry(color).color})
+
+    def described(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return ``table`` with these names and colours."""
+        return table.assign(name=table["class"].map(self.name), color=table["class"].map(self.color))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredLabels:
+    """Labels with their legend, on a grid.
+
+    Attributes
+    ----------
+    labels : array-like of shape ``record.shape``
+    legend : Legend
+    record : ImageRecord
+        The image that they lie on, or else their own grid.
+    has_image : bool
+        Whether ``record`` is an image.
+    path : Path, optional
+        Their file, if they are on its grid and so could take its place.
+    """
+
+    labels: Any
+    legend: Legend
+    record: ImageRecord
+    has_image: bool
+    path: Path | None = None
+
+    def table(self, job: Job) -> pd.DataFrame:
+        """Return the class table. An `InputError` says that the labels are too many to be classes."""
+        from napari_flock.pixels.apply.table import measure
+        from napari_flock.pixels.prepare.blocks import blocks_of
+
+        blocks = blocks_of(ImageRecord(self.labels, self.record.pixel_axes))
+        codes = set().union(*job.part(0, 0.3).map(_present, blocks, "Counting labels")) - {0}
+        named = codes | set(self.legend.names)
+        listed = sorted(named if len(named) <= MOST_ROWS else codes) or [1]  # An atlas's table names thousands.
+        if len(listed) > MOST_ROWS or listed[-1] > LARGEST_CODE:
+            raise InputError(
+                f"There are {len(listed):,} labels, up to {listed[-1]:,}. A class table has at most {MOST_ROWS}, "
+                f"up to {LARGEST_CODE:,}."
+            )
+        rows = np.zeros(LARGEST_CODE + 1, np.uint8)
+        rows[listed] = range(1, len(listed) + 1)
+        numbered = Derived(self.record.shape, partial(_looked_up, rows, self.labels), np.uint8)
+        blank = [""] * len(listed)
+        table = measure(self.record, numbered, blank, blank, job.part(0.3, 1), means=self.has_image)
+        table["class"] = np.take(listed, table["class"] - 1)
+        return self.legend.described(table)
+
+
+def _present(block: Any) -> list[int]:
+    labels = block.read()[0].ravel()
+    changes = labels[1:][labels[1:] != labels[:-1]]  # Sorting only the starts of runs is many times quicker.
+    return [int(labels[0]), *np.unique(changes).tolist()]
+
+
+def _looked_up(rows: np.ndarray, labels: Any, window: Window) -> np.ndarray:
+    return np.asarray(rows[load(labels[window])])
