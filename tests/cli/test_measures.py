@@ -145,9 +145,11 @@ def test_examples_teach_one_image_their_own_codes(flock):
     scene("marks.tif", strokes(30, 10, 30))
     flock("classify a.tif --examples marks.tif -o out.tif --deep-features off --objects 10 --save-model m.json")
     assert np.mean(read_labels("out.tif").data == np.where(COVER == 2, 10, 30)) > 0.95
-    assert "taught" in flock("assess out.tif marks.tif --examples marks.tif", 1)
+    assert "taught" in flock("assess out.tif marks.tif", 1)
     assert "30" in flock("edit m.json -o n.json --name 30=land")
     flock("classify a.tif --examples marks.tif -o marks.tif --overwrite", 1)
+    flock("classify a.tif -o out.tif --overwrite")
+    assert "on 240 pixels" in flock("assess out.tif marks.tif")
 
 
 def test_examples_on_several_images_teach_one_model_and_are_not_scored(flock):

@@ -131,7 +131,7 @@ def assess(
     background : bool, optional
         Whether 0 is a class, as around lesions. By default it is where the reference is a raster of one class.
     examples : array, LabelImage or path, optional
-        The pixels that taught the model, which are not scored. A result knows its own.
+        The pixels that taught the model, which are not scored. A result and its label file know their own.
     progress, cancel, scheduler
         As for `classify`.
     """
@@ -153,9 +153,7 @@ def assess(
     if (scored := counts[~counts["skipped"]]).empty or len(other_codes) == 1:
         raise InputError(_nothing_to_score(pairs, has_both))
 
-    # A file of found classes says so only by their names.
-    is_unnamed_file = own.record.path is not None and len(own.given_names) < len(own.names)
-    are_found = own.found_by is not None or (is_unnamed_file and examples is None)
+    are_found = own.found_by is not None or (own.seem_found and examples is None)
     is_one_of_many = bool(background) and len(other_codes) == 2 < len(codes)
     overlaps = overlaps_of(scored[scored["first"] > 0], "first", "second")
     matched = matching(own, truth, overlaps, match, by_overlap=are_found or is_one_of_many)

@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from napari_flock.analysis.taught import teaching_of
 from napari_flock.errors import InputError
 from napari_flock.io.image.areas import Areas
 from napari_flock.io.image.record import ImageRecord, Window, as_record
@@ -40,6 +42,8 @@ class ClassMap:
         The image that was classified.
     notes : tuple of str
         What reading decided or left out.
+    seem_found : bool
+        Whether they are a file's, and look like found classes.
     """
 
     record: ImageRecord
@@ -49,6 +53,7 @@ class ClassMap:
     taught: Any = None
     image: ImageRecord | None = None
     notes: tuple[str, ...] = ()
+    seem_found: bool = False
 
     def name(self, code: int) -> str:
         """Return what a class is called."""
@@ -98,6 +103,7 @@ def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None
     found = getattr(labels, "class_map", labels)
     if isinstance(found, LabelImage):
         found = ClassMap(found.record, found.names, found.colors, notes=found.notes)
+        found = of_file(found, path) if like is None and (path := found.record.path) else found
     elif not isinstance(found, ClassMap):
         record = as_record(labels, channel_axis=None)
         if "C" in record.axes:
@@ -112,6 +118,14 @@ def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None
     notes = list(found.notes)
     record = replace(on_grid_of(like.record, found.record, notes), sources=found.record.sources)
     return replace(found, record=record, notes=tuple(notes))
+
+
+def of_file(classes: ClassMap, path: Path) -> ClassMap:
+    """Return the classes of a label file with what is known of their making. Found ones say so only by their names."""
+    taught, has_own_codes = teaching_of(path, classes.record.shape)
+    return replace(
+        classes, taught=taught, seem_found=not has_own_codes and len(classes.given_names) < len(classes.names)
+    )
 
 
 def grid_of(image: ImageRecord) -> ClassMap:

@@ -21,6 +21,8 @@ MICROSCOPE = (".nd2", ".czi", ".lif")
 IMAGE_SUFFIXES = (*NIFTI, *TIFF, *ZARR, *PHOTO, *RAW, *DICOM, *MICROSCOPE, ".jp2", ".vrt")
 PICTURE_SUFFIXES = frozenset({*PHOTO, *TIFF, *MICROSCOPE, ".jp2"}) - set(OME_TIFF)
 LABEL_SUFFIXES = (*NIFTI, *OME_TIFF, ".tiff", ".tif", *ZARR, ".png")
+TAUGHT = ".taught"
+"""Added to the name of a label file, for the list of the pixels that taught its model."""
 
 _DICOM_INDEXES = ("DICOMDIR", "DIRFILE")
 _MOST_LISTED_SERIES = 12  # Keeps a message to a few lines.

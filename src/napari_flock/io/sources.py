@@ -73,7 +73,7 @@ def _parts(path: Path) -> Iterator[Path]:
 
 def side_files(path: Path) -> list[Path]:
     """Return the files beside a raster in which GDAL and GIS programs keep its place, mask, names and overviews."""
-    names = [(path.name, ending) for ending in _ADDED_ENDINGS]
+    names = [(path.name, ending) for ending in (*_ADDED_ENDINGS, filenames.TAUGHT)]
     names += [(path.stem, ending) for ending in (*filenames.world_suffixes(path), *_OTHER_SUFFIXES)]
     spellings = ([path.parent / (base + each) for each in (ending, ending.upper())] for base, ending in names)
     return [file for files in spellings if (file := next(filter(os.path.isfile, files), None))]

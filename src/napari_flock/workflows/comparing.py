@@ -21,7 +21,6 @@ from napari_flock.io.writing import write_labels
 from napari_flock.workflows.inputs.naming import image_names
 from napari_flock.workflows.inputs.pairing import pair
 from napari_flock.workflows.inputs.patterns import PathMatch, expand, is_pattern
-from napari_flock.workflows.outputs.receipts import Receipts
 from napari_flock.workflows.single import without_float_noise
 
 
@@ -46,7 +45,7 @@ def assess_files(
     files = _paired(labels, reference, *([examples] if examples else []))
 
     def compare(paths: list[list[Path]], job: Job) -> Assessment:
-        taught = _one(paths[2], examples) if examples and paths[2] else _examples_of(paths[0][0])
+        taught = _one(paths[2], examples) if examples and paths[2] else None
         return assess(paths[0][0], _one(paths[1], reference), examples=taught, **options, **job.keywords())
 
     return _run(files, compare, table, _map_paths(files, maps, "disagreement"), overwrite, job)
@@ -73,12 +72,6 @@ def write_class_map(path: Path, classes: ClassMap, job: Job) -> None:
     write_labels(
         path, classes.record.data, classes.record, names=classes.names, colors=classes.colors, **job.keywords()
     )
-
-
-def _examples_of(labels: Path) -> Path | None:
-    """Return the examples that taught the model on an image, if its labels are those of a batch."""
-    facts = receipt.facts if (receipt := Receipts(labels.parent).of(labels.name)) else {}
-    return Path(facts["examples"]) if facts.get("has_examples") and "examples" in facts else None
 
 
 def _paired(first: str, *others: str) -> dict[str, list[list[Path]]]:

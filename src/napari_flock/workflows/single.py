@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_flock.analysis.objects.finding import Objects
+from napari_flock.analysis.taught import record_teaching
 from napari_flock.execution import Job
 from napari_flock.io import filenames
 from napari_flock.io.bands.usable import LEFT_OUT
@@ -45,6 +46,7 @@ def label_image(
     write_labels(
         target, result.labels, record, names=classes.names, colors=classes.colors, **job.part(0.8, 0.95).keywords()
     )
+    record_teaching(target, result)
     labels = result.labels
     if not isinstance(labels, np.ndarray) and filenames.suffix(target) in (*filenames.TIFF, *filenames.ZARR):
         # Reading them back is far cheaper than working them out again.

@@ -69,8 +69,6 @@ class Fingerprint:
             "channels": self.image.channels and list(self.image.channels),
             "named_channels": self.image.named_channels,
         }
-        if self.image.examples is not None:
-            place["examples"] = str(self.image.examples)
         return place | {"source": self.stamp, "source_checksum": known or self.checksum}
 
     def made(self, receipt: Receipt, folder: Path) -> bool:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from napari_flock.analysis.taught import taught_path
 from napari_flock.errors import Cancelled, FlockError, StorageError
 from napari_flock.execution import Job
 from napari_flock.io import filenames
@@ -70,6 +71,7 @@ def _attempt(receipts: Receipts, rule: PixelModel | Settings, job: Job, task: La
         with receipts.writing(task.output, facts) as path:
             facts |= _label(task, path, receipts.thumbnail(task.output), rule, job)
             outcome.set_aside = receipts.set_aside(task.output) if task.keep_old else None
+            taught_path(receipts.folder / task.output).unlink(missing_ok=True)  # A new one moves in with the labels.
     except Cancelled:
         raise
     except FlockError as error:
@@ -97,5 +99,4 @@ def _label(task: LabellingTask, path: Path, thumbnail: Path, rule: PixelModel | 
         "edited": False,
         "methods": result.methods,
         "notes": [*notes_on(record, result.record), *result.notes],
-        "has_examples": result.examples is not None,
     }

@@ -207,7 +207,10 @@ class Receipts:
     def sweep(self, names: Collection[str]) -> None:
         """Remove what a killed process left of these outputs, and the receipts of files that are gone."""
         for scratch in self.folder.glob(".partial-*"):
-            inside = {re.sub(r"\.aux\.xml$", "", path.name) for path in (*scratch.glob("[!.]*"), *scratch.glob(".*/*"))}
+            inside = {
+                re.sub(r"\.(aux\.xml|taught|raw)$", "", path.name)
+                for path in (*scratch.glob("[!.]*"), *scratch.glob(".*/*"))
+            }
             if inside <= set(names):
                 shutil.rmtree(scratch, ignore_errors=True)
         for receipt in list(self._every()):
