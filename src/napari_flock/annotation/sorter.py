@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing shoul
 _STAND_INS = 10
 
 
-class _Round(NamedTuple):
+class _Sorting(NamedTuple):
     """A model of some classes as their marks stand, with a row of statuses for each class."""
 
     classes: list[str]
@@ -52,7 +52,7 @@ class Sorter:
 
     def __init__(self, classing: Classing, bases: Bases) -> None:
         self.project, self.labelling, self.classing, self.bases = classing.project, classing.labelling, classing, bases
-        self._last: _Round | None = None
+        self._last: _Sorting | None = None
 
     def propose(
         self,
@@ -206,7 +206,7 @@ class Sorter:
         with self.project.reading() as current:
             return np.array([current.statuses(name) for name in names])
 
-    def _trained(self, classes: Iterable[str] | None, job: Job) -> _Round:
+    def _trained(self, classes: Iterable[str] | None, job: Job) -> _Sorting:
         names = self._named(classes)
         with self.project.reading():
             self.labelling.check_known(names)
@@ -216,7 +216,7 @@ class Sorter:
             raise InputError("None of the images that have a class has features, so there is nothing to learn from.")
         return found
 
-    def _round(self, names: list[str], *, wait: bool, job: Job | None = None) -> _Round | None:
+    def _round(self, names: list[str], *, wait: bool, job: Job | None = None) -> _Sorting | None:
         job, starts = job or Job(), [self.labelling.start(name) for name in names]
         if len(keys := {start.key for start in starts if start}) == 1:
             basis = self.bases.applied(keys.pop(), wait=wait, job=job)
@@ -230,7 +230,7 @@ class Sorter:
             last = self._last = self._fitted(names, basis, statuses, starts)
         return last
 
-    def _fitted(self, names: list[str], basis: Basis, statuses: np.ndarray, starts: list[Start | None]) -> _Round:
+    def _fitted(self, names: list[str], basis: Basis, statuses: np.ndarray, starts: list[Start | None]) -> _Sorting:
         from napari_flock.ranking.class_ranker import ClassRanker
         from napari_flock.ranking.trained import TrainedClasses
 
@@ -244,7 +244,7 @@ class Sorter:
             )
         elif any(starts):
             earlier = self._stand_ins(names, basis, [place for place, start in enumerate(starts) if start])
-        return _Round(names, ClassRanker(snapshot.space, marks, earlier, model), basis, statuses, starts)
+        return _Sorting(names, ClassRanker(snapshot.space, marks, earlier, model), basis, statuses, starts)
 
     def _stand_ins(self, names: list[str], basis: Basis, applied: list[int]) -> Examples:
         """Return examples of classes that were applied from separate files, whose rows cannot be mixed."""
@@ -257,7 +257,7 @@ class Sorter:
             snapshot.space.rows[snapshot.rows[files]], np.eye(len(names), dtype=np.int8)[standing.places[files]]
         )
 
-    def _verdicts(self, found: _Round, job: Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _verdicts(self, found: _Sorting, job: Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the files that have no answer and can be given a class, with that class and its score."""
         verdicts = found.ranker.verdicts(rows := found.remaining(), job)
         given = verdicts.first >= 0

@@ -13,7 +13,7 @@ import xxhash
 from pydantic import TypeAdapter
 
 from napari_flock.annotation.folder.cache import Cache
-from napari_flock.annotation.folder.scanning import Listing, text_array
+from napari_flock.annotation.folder.scanning import Listing
 from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job
 from napari_flock.io.pictures import read_files
@@ -37,7 +37,10 @@ def digest_of(contents: Sequence[bytes]) -> int:
 
 def positions(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Return where each of the numbers ``wanted`` first stands in ``among``, or -1."""
-    first = np.flatnonzero(~pd.Index(among).duplicated())
+    index = pd.Index(among)
+    if index.is_unique:
+        return np.asarray(index.get_indexer(wanted))
+    first = np.flatnonzero(~index.duplicated())
     return np.append(first, -1)[pd.Index(among[first]).get_indexer(wanted)]
 
 
@@ -53,18 +56,19 @@ class Catalogue:
         Reasons by file number. Indexing tries these files again, since a share that failed may work by then.
     """
 
-    def __init__(self, listing: Listing, cache: Cache) -> None:
+    def __init__(self, listing: Listing, cache: Cache, lender: Cache | None = None) -> None:
+        """With no digests in ``cache``, start from those of ``lender``, another project of the same folder."""
         self.listing = listing
         self.paths = listing.paths
         self.cache = cache
-        self.keys = path_keys(listing.paths)
+        self.keys = listing.keys
         self.unreadable: dict[int, str] = {}
         self.layout = listing.layout
         self._name = f"files-{self.layout}"
-        data = cache.read(self._name) or b""
+        data = cache.read(self._name) or (lender and lender.read(self._name)) or b""
         saved = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)
         self.digests = np.append(saved["digest"], UNKNOWN)[positions(self.keys ^ listing.stamps, saved["key"])]
-        self._n_saved = int(np.count_nonzero(self.digests))
+        self._n_saved = int(np.count_nonzero(self.digests)) * bool(cache.names(self._name))
         with suppress(ValueError, OverflowError):
             reasons = _REASONS.validate_json(bytes(cache.read(f"{self._name}-unreadable") or b"{}"))
             files = positions(np.array(list(reasons), np.int64), self.keys ^ listing.stamps) if reasons else ()
@@ -77,12 +81,12 @@ class Catalogue:
     @cached_property
     def shuffled(self) -> np.ndarray:
         """The files in an order that is always the same and has nothing to do with the order of their names."""
-        return np.argsort(self.keys, kind="stable")
+        return np.argsort(self.keys)
 
-    @cached_property
+    @property
     def path_array(self) -> pa.Array:
         """The paths, for work on all of them at once that leaves other threads running."""
-        return text_array(self.paths)
+        return self.listing.path_array
 
     @cached_property
     def subfolders(self) -> list[str]:
@@ -132,10 +136,3 @@ class Catalogue:
                 self.digests[file] = digest_of(read_files(self.listing.files(file)))
             except InputError as error:
                 self.unreadable[file] = str(error)
-
-
-def path_keys(paths: Sequence[str]) -> np.ndarray:
-    """Return a 64-bit hash of each path."""
-    return np.fromiter((xxhash.xxh3_64_intdigest(path.encode()) for path in paths), np.uint64, len(paths)).view(
-        np.int64
-    )

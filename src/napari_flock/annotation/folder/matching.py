@@ -13,8 +13,8 @@ from urllib.parse import parse_qsl, unquote
 
 import numpy as np
 
-from napari_flock.annotation.folder.catalogue import path_keys, positions
-from napari_flock.annotation.folder.scanning import Listing
+from napari_flock.annotation.folder.catalogue import positions
+from napari_flock.annotation.folder.scanning import Listing, path_keys
 from napari_flock.io.filenames import PICTURE_SUFFIXES
 from napari_flock.io.tables.table_reading import names_a_picture
 
@@ -36,7 +36,7 @@ def match_paths(
     without its suffix), a path from further up, on this computer or another, or a URL. ``root`` is what the keys
     call the folder. With ``any_root``, it may have any name there, as long as they speak of no second folder.
     """
-    files = positions(path_keys(keys), path_keys(listing.paths))
+    files = positions(path_keys(keys), listing.keys)
     rest = np.flatnonzero(files < 0).tolist()
     if not rest:
         return files

@@ -3,8 +3,9 @@
 import os
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,16 @@ class Listing:
     problems: dict[str, str] = field(default_factory=dict)
     layout: str = "single"
 
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """A hash of each path."""
+        return path_keys(self.paths)
+
+    @cached_property
+    def path_array(self) -> pa.Array:
+        """The paths as an Arrow array."""
+        return text_array(self.paths)
+
     def find(self, path: str) -> int:
         """Return the number of the picture at exactly this path, or -1."""
         number = bisect_left(self.paths, path)
@@ -79,7 +90,7 @@ def scan(folder: Path, *, join_channels: bool | str, skip: Path, job: Job) -> Li
     order = pc.sort_indices(text_array(paths)).to_numpy()
     listing = Listing(
         folder,
-        [paths[number] for number in order],
+        np.array(paths, object)[order].tolist(),
         np.array(sizes, np.int64)[order],
         np.array(stamps, np.int64)[order],
         problems=problems,
@@ -111,6 +122,11 @@ def walk(folder: Path, problems: dict[str, str], skip: Path | None = None) -> It
             problems[prefix] = f"Cannot read the folder: {error.strerror}."
         waiting.extendleft(sorted((path for path, linked in below if not linked), reverse=True))
         waiting.extend(sorted(path for path, linked in below if linked))
+
+
+def path_keys(paths: Sequence[str]) -> np.ndarray:
+    """Return a 64-bit hash of each path."""
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, paths)), np.uint64, len(paths)).view(np.int64)
 
 
 def text_array(texts: list[str]) -> pa.Array:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from napari_flock.annotation.folder.catalogue import UNKNOWN, Catalogue, path_keys, positions
+from napari_flock.annotation.folder.catalogue import UNKNOWN, Catalogue, positions
+from napari_flock.annotation.folder.scanning import path_keys
 from napari_flock.annotation.project.store import ImageRow
 from napari_flock.execution import Job
 

@@ -14,7 +14,8 @@ import numpy as np
 from napari_flock.annotation.folder.cache import Cache
 from napari_flock.annotation.folder.catalogue import Catalogue
 from napari_flock.annotation.folder.channel_files import check_channel_pattern
-from napari_flock.annotation.folder.scanning import scan
+from napari_flock.annotation.folder.remembered import recall, remember
+from napari_flock.annotation.folder.scanning import Listing, scan
 from napari_flock.annotation.project import private_copy
 from napari_flock.annotation.project.history import ActionHistory
 from napari_flock.annotation.project.identity import Identities
@@ -73,7 +74,7 @@ class Project:
         with self._store.transaction(write=False):
             self.history = ActionHistory(inherited=self._store.last_action())
         self._tied: tuple[Identities, CurrentAnswers] | None = None
-        self.cache = Cache(self.location)
+        self.cache, self.is_remembered = Cache(self.location), False
         if join_channels is not None:
             self.save_setting("channel_pattern", join_channels if isinstance(join_channels, str) else "")
             self.save_setting("join_channels", str(bool(join_channels)))
@@ -113,12 +114,19 @@ class Project:
         with closing(Store(self.location)) as store:  # A connection of its own, so that marking does not wait.
             return with_unseen_marks(around, self.folder, store)
 
-    def scan(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> None:
-        """List the folder's images anew, and follow those that were renamed. The first use does so by itself."""
+    def scan(
+        self, *, remembered: bool = False, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> None:
+        """List the folder's images anew, and follow those that were renamed. The first use does so by itself.
+
+        With ``remembered``, a large folder is taken to be as it was last scanned, until `has_changed` says otherwise.
+        """
         job = Job(progress, cancel)
         with self._scanning:
-            listing = scan(self.folder, join_channels=self.join_channels, skip=self.location, job=job)
-            identities = Identities(Catalogue(listing, self.cache))
+            listing = recall(self.folder, self.cache, self.join_channels) if remembered else None
+            self.is_remembered = listing is not None
+            listing = listing or self._listed(job)
+            identities = Identities(Catalogue(listing, self.cache, Cache(self.folder / PROJECT_NAME)))
             with self._lock, self._store.transaction(write=False):
                 known = self._store.images(0)
             identities.extend(*known)
@@ -130,6 +138,16 @@ class Project:
                 # Without room on the disk they are simply followed again next time.
                 with suppress(StorageError), self._writing():
                     self._store.put_images(moved)
+
+    def has_changed(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> bool:
+        """Look at every file, and tell whether the listing in use is out of date. `scan` takes the changes in."""
+        old, new = self.catalogue.listing, self._listed(Job(progress, cancel))
+        return not np.array_equal(old.keys ^ old.stamps, new.keys ^ new.stamps) or old.problems != new.problems
+
+    def _listed(self, job: Job) -> Listing:
+        listing = scan(self.folder, join_channels=self.join_channels, skip=self.location, job=job)
+        remember(listing, self.cache, self.join_channels)
+        return listing
 
     @property
     def catalogue(self) -> Catalogue:

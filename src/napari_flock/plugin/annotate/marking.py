@@ -100,6 +100,7 @@ class Marking(QObject):
             self._take(summary)
             tab.shown(page)
             self._grid.show_page(page, keep_place=keep_place and not page.rest_is_no)
+            session.look_for_changes()  # Only now, since it would hold up the first page.
             if returned and page.rest_is_no:
                 session.returned.discard(wanted)
                 session.said.emit(f"Ticks that you had not submitted are back: {len(returned):,}. Esc takes them away.")

@@ -71,6 +71,7 @@ class AnnotateWidget(QWidget):
         self._tabs: list[Tab] = [self.find_tab, self.groups_tab, self.review_tab, self.finish_tab, self.sort_tab]
         self.marking = Marking(session, self.grid, lambda: self._tabs[self.tab_bar.currentIndex()], self._page_size)
         self.notice = Notice()
+        self._folder: Path | None = None
         self.indexing_status, self.status = StatusRow(session.indexer), StatusRow(session.tasks)
         self.welcome, self.workspace = self._build_welcome(), self._build_workspace()
         self.workspace.hide()
@@ -268,7 +269,8 @@ class AnnotateWidget(QWidget):
         assert annotator is not None
         assert scale is not None
         self.grid.show_page(Page.empty("Preparing the first page…"))
-        self.sort_tab.close_folder()
+        self.sort_tab.open_folder(is_same=annotator.folder == self._folder)
+        self._folder = annotator.folder
         self.view.set_channel_count(scale.n_channels)
         self.loader.set_source(annotator.thumbnails, scale)
         self._on_look_changed()

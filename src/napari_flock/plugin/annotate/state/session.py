@@ -93,8 +93,11 @@ class FolderSession(QObject):
         """Whether the first page is held back a moment, for the first features."""
         return self._first_page.isActive()
 
-    def open(self, folder: Path, *, rebuild: bool = False, **options: Any) -> None:
-        """Open a folder, with `Annotator`'s options, and index it. What is open stays so if that fails."""
+    def open(self, folder: Path, *, rebuild: bool = False, remembered: bool = True, **options: Any) -> None:
+        """Open a folder, with `Annotator`'s options, and index it. What is open stays so if that fails.
+
+        With ``remembered``, a large folder is shown as it was last time, and its files are looked at meanwhile.
+        """
         if self._refuses_more():
             return
 
@@ -107,7 +110,7 @@ class FolderSession(QObject):
                 raise InputError(f"{folder} holds no TIFF, PNG or JPEG image, nor do its subfolders.")
             annotator = Annotator(folder, **options)
             try:
-                annotator.scan(progress=progress, cancel=cancel)
+                annotator.scan(remembered=remembered, progress=progress, cancel=cancel)
                 scale = annotator.thumbnails.scale(Job(progress, cancel).part(0, 0), refit=rebuild)
                 return annotator, scale, annotator.last_label(), waiting.take(annotator, annotator.labels or [UNNAMED])
             except BaseException:
@@ -136,7 +139,7 @@ class FolderSession(QObject):
     def reopen(self, **changes: Any) -> None:
         """Open the same folder again, which finds new and changed files, with some options changed."""
         if self.annotator is not None:
-            self.open(self.annotator.folder, **(self.options | changes))
+            self.open(self.annotator.folder, remembered=False, **(self.options | changes))
 
     def index(self, *, rebuild: bool = False) -> None:
         """Start or resume the indexing."""
@@ -191,10 +194,28 @@ class FolderSession(QObject):
             except StorageError as error:
                 self.failed.emit(f"Submit before you close the panel, or your ticks are lost. {error}")
 
+    def look_for_changes(self) -> None:
+        """Check a remembered listing against the folder, and open it anew if it differs. Exports wait for that."""
+        annotator = self.annotator
+        if annotator is not None and annotator.parts.project.is_remembered and not self.tasks.busy:
+            project = annotator.parts.project
+            project.is_remembered = False
+            self.tasks.start(
+                lambda progress, cancel: project.has_changed(progress=progress, cancel=cancel),
+                lambda has_changed: self._take_in_changes() if has_changed else None,
+                step="Looking for new and changed files",
+            )
+
     def report(self, text: str) -> None:
         """Say what a change has done, and show its effect."""
         self.stale.emit(True)
         self.said.emit(text)
+
+    def _take_in_changes(self) -> None:
+        if self.writer.busy:
+            QTimer.singleShot(50, self._take_in_changes)
+        else:
+            self.reopen()
 
     def _preload(self) -> None:
         names = ("annotation.annotator", "ranking.ranker", "ranking.class_ranker")

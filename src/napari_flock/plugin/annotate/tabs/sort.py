@@ -74,11 +74,11 @@ class SortTab(Tab):
         self.setFocusProxy(self.board)
         self.shown(Page.empty(""))
 
-    def close_folder(self) -> None:
-        """Forget the page, whose file numbers are those of the last scan, and its moves."""
+    def open_folder(self, *, is_same: bool) -> None:
+        """Forget the page, whose file numbers are those of the last scan. Moves stay if it is the same folder."""
         self._holds_page, self._skipped = False, set()
         self.estimator.cancel()
-        self.board.show_page(SortPage(), "Preparing the first page…")
+        self.board.show_page(SortPage(moves=self.board.page.moves if is_same else {}), "Preparing the first page…")
 
     def maker(self) -> Callable[[PageRequest], Page]:
         """Return the function that proposes a page. The one on show keeps its images until it is accepted."""
