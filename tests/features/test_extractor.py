@@ -93,14 +93,12 @@ def test_bad_requests_are_named():
         Extractor.fit([], "classic")
 
 
-def test_newer_and_foreign_data_are_refused_by_name(monkeypatch):
+def test_newer_and_foreign_data_are_refused_by_name():
     extractor = Extractor.fit(pictures(), "classic")
     with pytest.raises(InputError, match="saved intensity scale, not a saved feature extractor"):
         Extractor.from_bytes(extractor.scale.to_bytes())
-    with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 2)
-        newer = extractor.to_bytes()
-    with pytest.raises(InputError, match="format version 2"):
+    newer = archive.pack("feature extractor", {}, {}, archive.VERSION + 1)
+    with pytest.raises(InputError, match=f"format version {archive.VERSION + 1}"):
         Extractor.from_bytes(newer)
 
 

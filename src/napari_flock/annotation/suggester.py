@@ -218,7 +218,10 @@ class Suggester:
         if start:
             basis = self.bases.applied(start.key, wait=wait, job=job)
         else:
-            basis = self.bases.own(np.flatnonzero(np.isin(statuses, (Status.YES, Status.NO))), wait=wait, job=job)
+            marked = [np.flatnonzero(statuses == status.value) for status in (Status.YES, Status.NO)]
+            if not wait and (rows := self.index.rows) and rows.scout:
+                rows.scout.follow(*marked)
+            basis = self.bases.own(np.concatenate(marked), wait=wait, job=job)
         if basis is None:
             yield None
             return

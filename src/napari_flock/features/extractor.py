@@ -33,6 +33,9 @@ _SAMPLE_VALUES = 2**21
 _SMALL_PICTURE = 100
 # The sides at which pictures are measured and shown to the network. Enlarging small tiles further gains nothing.
 _SIDES = {False: (224, 224), True: (128, 154)}
+# A JPEG of a cell decodes at a quarter of its size for this, and four scales of texture still fit.
+_QUICK_SIDE = 64
+_NETWORK_SIDE = 154
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,8 @@ class Extractor:
         The folder's intensity scale.
     small : bool
         Whether the folder's pictures are tiles of at most 100 pixels, which take half the work.
+    side : int, optional
+        The side at which the network sees a picture, or classic features measure it, in place of the usual one.
     blocks : tuple of int
         The lengths of the parts of a vector. Ranking starts by giving each part the same weight.
     """
@@ -60,6 +65,7 @@ class Extractor:
     vocabulary: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
     weights_digest: str | None = None
     weights: str | None = None
+    side: int | None = None
 
     @classmethod
     def fit(
@@ -110,7 +116,18 @@ class Extractor:
     @property
     def network_side(self) -> int:
         """The side, in pixels, at which the network sees each picture."""
-        return _SIDES[self.small][1]
+        return self.side or _SIDES[self.small][1]
+
+    @property
+    def working_side(self) -> int:
+        """The least side that a decoder should deliver."""
+        return self.side if self.side and self.kind == "classic" else WORKING_SIDE
+
+    def quick(self) -> "Extractor":
+        """Return a rough extractor on the same scale that takes a small part of the time."""
+        rough = Extractor("classic", self.scale, self.small, side=_QUICK_SIDE)
+        blank = np.zeros((self.scale.n_channels, _QUICK_SIDE, _QUICK_SIDE), np.float32)
+        return replace(rough, blocks=tuple(map(len, classic_blocks(blank))))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -132,7 +149,8 @@ class Extractor:
     def to_bytes(self) -> bytes:
         """Return the extractor in its stored form, which leaves out the network's weights and their place."""
         header = {"kind": self.kind, "small": self.small, "blocks": self.blocks, "weights": self.weights_digest}
-        return pack(_KIND, header, {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary})
+        arrays = {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary}
+        return pack(_KIND, header | {"side": self.side}, arrays, 2) if self.side else pack(_KIND, header, arrays)
 
     @classmethod
     def from_bytes(cls, data: bytes, *, weights: str | os.PathLike[str] | None = None) -> "Extractor":
@@ -146,9 +164,10 @@ class Extractor:
             if kind == "words" and arrays["words"].shape != (*blocks, *arrays["spread"].shape):
                 raise ValueError("its vocabulary has the wrong shape")
             digest = str(header["weights"]) if kind == "deep" else None
-            return cls(
-                kind, scale, bool(header["small"]), blocks, arrays, digest, os.fspath(weights) if weights else None
-            )
+            if (side := header.get("side")) not in (None, _QUICK_SIDE if kind == "classic" else _NETWORK_SIDE):
+                raise ValueError(f"its side is {side!r}")
+            folder = os.fspath(weights) if weights else None
+            return cls(kind, scale, bool(header["small"]), blocks, arrays, digest, folder, side)
 
     def _network(self, job: Job) -> Network:
         return load_network(self.weights, self.network_side, job, self.weights_digest)[0]
@@ -159,7 +178,8 @@ class Extractor:
     def _parts(self, picture: NDArray[Any]) -> list[NDArray[np.float32]]:
         if self.kind == "words":
             return [words.count_words(self._regions(picture), self.vocabulary)]
-        measured, shown = _SIDES[self.small]
+        measured, shown = _SIDES[self.small][0], self.network_side
+        measured = self.side if self.side and self.kind == "classic" else measured
         unit = self.scale.to_unit(picture, (measured, measured))
         classic = classic_blocks(unit)
         if self.kind == "classic":

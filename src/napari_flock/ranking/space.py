@@ -26,6 +26,8 @@ _KIND = "ranking cache"
 _MOST_CELLS = 1024
 # Rows to a task: 16 MB of them, so that a task outweighs its overhead and a large folder still fills every core.
 _PASS = 2**14
+# Copying more into fresh memory holds up the first page by half a second or more.
+_MAPPED_BYTES = 2**28
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,12 +139,14 @@ class Space:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Space":
-        """Read a file that `save` wrote into memory."""
+        """Read a file that `save` wrote. The rows of a large one are mapped, not copied."""
         with Path(path).open("rb") as file, reading(_KIND):
             length = min(int.from_bytes(file.read(8), "little"), Path(path).stat().st_size)
             header, arrays = unpack(_KIND, file.read(length))
             embedding, cells = Embedding.from_arrays(arrays), arrays["cells"].astype(np.int16)
-            rows = np.fromfile(file, "<f4").astype(np.float32, copy=False).reshape(-1, sum(embedding.views))
+            is_large = Path(path).stat().st_size > _MAPPED_BYTES
+            stored = np.memmap(path, "<f4", "c", file.tell()) if is_large else np.fromfile(file, "<f4")
+            rows = np.asarray(stored, np.float32).reshape(-1, sum(embedding.views))
             centres = arrays["cell_centres"].astype(np.float32).reshape(-1, rows.shape[1])
             if cells.shape != (len(rows),) or cells.min() < 0 or cells.max() >= len(centres):
                 raise ValueError("its cells do not fit its rows")

@@ -4,6 +4,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
 from napari_flock import Annotator
+from napari_flock.annotation.folder import remembered
 from napari_flock.plugin.annotate import marking
 
 Button, Modifier = Qt.MouseButton, Qt.KeyboardModifier
@@ -185,3 +186,13 @@ def test_in_the_real_viewer_keys_stay_in_the_panel_and_layers_are_reused(real_vi
     assert real_viewer.layers[2].name.endswith(person.page[2].split("/")[1])
     person.press("Return")
     qtbot.waitUntil(lambda: real_viewer.layers[2].name.endswith(person.page[0].split("/")[1]), timeout=30_000)
+
+
+def test_a_large_folder_is_shown_as_remembered_and_then_takes_in_its_changes(newcomer, cells, monkeypatch):
+    monkeypatch.setattr(remembered, "LEAST_REMEMBERED", 1)
+    newcomer.open(cells)
+    next(cells.glob("dim/*")).unlink()
+    counts = []
+    newcomer.session.opened.connect(lambda: counts.append(len(newcomer.session.annotator.catalogue)))
+    newcomer.open(cells, label=None)
+    assert counts == [90, 89]

@@ -51,8 +51,9 @@ class _Task:
         digest = UNKNOWN
         try:
             contents = read_files(files)
-            digest, picture = digest_of(contents), decode_picture(contents, at_least=WORKING_SIDE)
-            if self.cache.project.is_dir():  # A project in the user's own data folder is out of a cluster's reach.
+            digest, picture = digest_of(contents), decode_picture(contents, at_least=self.extractor.working_side)
+            # A project in the user's own data folder is out of a cluster's reach.
+            if self.extractor.working_side == WORKING_SIDE and self.cache.project.is_dir():
                 keep_thumbnail(self.cache, digest, picture, sum(map(len, contents)))
             return digest, (self.extractor.extract(picture).astype(np.float16), depth_of(picture))
         except WeightsUnavailable:
@@ -94,8 +95,13 @@ class PictureVectors:
             self._store.check()
             self.slots = self._store.slots(self.catalogue.digests)
 
-    def complete(self, job: Job, *, first: np.ndarray, saved: Callable[[], None]) -> None:
-        """Give every readable file a vector, starting with ``first``, and call ``saved`` as they reach the disk."""
+    def complete(
+        self, job: Job, *, first: np.ndarray, saved: Callable[[], None], lead: Callable[[Job], None] = lambda _: None
+    ) -> None:
+        """Give every readable file a vector, starting with ``first``, and call ``saved`` as they reach the disk.
+
+        ``lead`` may then index files in an order of its own, before the rest.
+        """
         catalogue = self.catalogue
         catalogue.unreadable.clear()
         if len(self._store.digests) > np.count_nonzero(np.bincount(self.slots[self.slots >= 0])):
@@ -105,7 +111,10 @@ class PictureVectors:
                 self.slots = self._store.slots(catalogue.digests)
             catalogue.save()
         order = catalogue.shuffled
-        self.extract(order[np.argsort(~np.isin(order, first), kind="stable")], job, saved)
+        self.extract(order[np.isin(order, first)], job.part(0, 0), saved)
+        before = np.count_nonzero(self.slots < 0)
+        lead(job)
+        self.extract(order, job.part(1 - np.count_nonzero(self.slots < 0) / max(before, 1), 1), saved)
         self.depths.complete(np.flatnonzero(self.slots >= 0), job.part(1, 1))
         catalogue.save()
 
@@ -116,8 +125,10 @@ class PictureVectors:
             part = files[start : start + _ROWS_PER_SHARD]
             self.slots[part] = self._store.add(self.catalogue.digests[part], other.vectors(part)[:])
 
-    def extract(self, files: np.ndarray, job: Job, saved: Callable[[], None] = lambda: None) -> None:
-        """Give a vector to each of ``files`` that has none. What is done is kept if the job stops."""
+    def extract(
+        self, files: np.ndarray, job: Job, saved: Callable[[], None] = lambda: None, *, until: Callable[[], bool] = bool
+    ) -> None:
+        """Give a vector to each of ``files`` that has none, or fewer once ``until`` holds. What is done is kept."""
         catalogue = self.catalogue
         files = files[(self.slots[files] < 0) & catalogue.readable()[files]]
         if not len(files):
@@ -139,6 +150,8 @@ class PictureVectors:
                             catalogue.unreadable[file] = outcome
                         else:
                             fresh[file] = outcome
+                    if until():
+                        break
                     if time.monotonic() - last > interval or len(fresh) >= _ROWS_PER_SHARD:
                         self._save(fresh)
                         saved()

@@ -5,6 +5,7 @@ import secrets
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import xxhash
 
 from napari_flock.annotation.folder.catalogue import positions
 from napari_flock.annotation.index.picture_vectors import PictureVectors
+from napari_flock.annotation.index.scout import Scout
 from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.annotation.index.vectors import DamagedVectors
 from napari_flock.errors import InputError, StorageError
@@ -72,6 +74,7 @@ class IndexedRows:
 
     def __init__(self, source: PictureVectors | TableVectors) -> None:
         self.source = source
+        self.scout = Scout(source) if isinstance(source, PictureVectors) else None
         self.is_complete = False
         self._snapshot: Snapshot | None = None
         self._cached: Snapshot | None = None
@@ -88,8 +91,10 @@ class IndexedRows:
         if not isinstance(source, PictureVectors):
             self._settle(job)
         else:
+            assert self.scout is not None
             try:
-                source.complete(job.part(0, 0.97), first=first, saved=self._keep_up)
+                lead = partial(self.scout.lead, saved=self._keep_up)
+                source.complete(job.part(0, 0.97), first=first, saved=self._keep_up, lead=lead)
                 self._settle(job.part(0.97, 1))
             except DamagedVectors:
                 source.repair()

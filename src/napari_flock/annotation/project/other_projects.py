@@ -58,10 +58,12 @@ def with_unseen_marks(others: Iterable[OtherProject], folder: Path, store: Store
                     for key, logged in theirs.history().items()
                     if key not in known and logged.state == State.DONE and logged.revision > imported
                 ]
-                ours = np.array([path.startswith(below) for path in theirs.images(0)[0]] if unseen else [], bool)
-                for action in (theirs.action(number, len(ours)) for number in unseen):
+                paths = theirs.images(0)[0] if unseen and below else []
+                ours = np.array([path.startswith(below) for path in paths], bool)
+                for action in (theirs.action(number, theirs.n_images()) for number in unseen):
                     if any(
-                        ours[part["image"]].any() for part in (*action.marks.values(), *action.predictions.values())
+                        ours[part["image"]].any() if below else len(part)
+                        for part in (*action.marks.values(), *action.predictions.values())
                     ):
                         found.append(other)
                         break

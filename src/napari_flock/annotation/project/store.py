@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -57,6 +57,9 @@ _SCHEMA = (
 )
 _MODELS = "models (key TEXT NOT NULL PRIMARY KEY, content BLOB NOT NULL)"
 _EDITS = TypeAdapter(list[Edit])
+_IMAGE_COLUMNS: tuple[TypeAdapter[Any], ...] = TypeAdapter(list[str]), TypeAdapter(list[int]), TypeAdapter(list[int])
+# Other threads run between steps, and a step's text stays far below SQLite's limit.
+_IMAGES_PER_STEP = 50_000
 _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 # How long another window's write may take. Longer outlasts a larger import, and is slower to tell of a stuck lock.
 _WAIT_SECONDS = 60
@@ -161,16 +164,25 @@ class Store:
 
     def images(self, start: int) -> tuple[list[str], np.ndarray, np.ndarray]:
         """Return the paths, sizes and digests of the images with ids from ``start`` on. Ids have no gaps."""
-        paths, sizes, digests = [], [], []
-        query = "SELECT id, path, size, digest FROM images WHERE id >= ? ORDER BY id"
-        for expected, (number, path, size, digest) in enumerate(self._db.execute(query, (start,)), start):
-            if number != expected or not isinstance(path, str):
-                raise self._damaged(f"image {expected} is missing")
-            paths.append(path)
-            sizes.append(size)
-            digests.append(digest)
+        columns: tuple[list[Any], ...] = [], [], []
+        # As JSON, a million rows come three times as fast as one by one.
+        query = (
+            "SELECT json_group_array(path), json_group_array(size), json_group_array(digest) "
+            "FROM (SELECT * FROM images WHERE id >= ? AND id < ? ORDER BY id)"
+        )
+        count = self.n_images()
         with self._checked("the list of images"):
-            return paths, np.array(sizes, np.int64), np.array(digests, np.int64)
+            for first in range(start, count, _IMAGES_PER_STEP):
+                parts = self._db.execute(query, (first, first + _IMAGES_PER_STEP)).fetchone()
+                for column, kind, part in zip(columns, _IMAGE_COLUMNS, parts, strict=True):
+                    column += kind.validate_json(part)
+                if start + len(columns[0]) < min(count, first + _IMAGES_PER_STEP):
+                    raise self._damaged("an image is missing")
+            return columns[0], np.array(columns[1], np.int64), np.array(columns[2], np.int64)
+
+    def n_images(self) -> int:
+        """Return the number of images."""
+        return int(self._db.execute("SELECT coalesce(max(id), -1) + 1 FROM images").fetchone()[0])
 
     def put_images(self, rows: Iterable[ImageRow]) -> None:
         """Add images, or update where and how they were last seen."""

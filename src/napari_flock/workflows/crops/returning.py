@@ -13,7 +13,8 @@ import pandas as pd
 from napari_flock.analysis.class_map import ClassMap, held_if_small, pixel_sizes, size_column
 from napari_flock.analysis.objects.measuring import real_positions
 from napari_flock.annotation.annotator import Annotator
-from napari_flock.annotation.folder.catalogue import path_keys, positions
+from napari_flock.annotation.folder.catalogue import positions
+from napari_flock.annotation.folder.scanning import path_keys
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job

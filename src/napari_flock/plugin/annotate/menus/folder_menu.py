@@ -56,6 +56,7 @@ class FolderMenu(QMenu):
         self._checker.failed.connect(session.failed)
         self.aboutToShow.connect(self.fill)
         session.opened.connect(self._check)
+        session.settled.connect(self._check)
         session.imported.connect(self._check)
         session.indexing_ended.connect(self._on_indexing_ended)
 
@@ -148,6 +149,9 @@ class FolderMenu(QMenu):
     def _check(self) -> None:
         annotator, chosen = self._session.annotator, self._session.options.get("project")
         assert annotator is not None
+        if annotator.parts.project.is_remembered:
+            self._notice.hide()
+            return
 
         def work(*_: Any) -> tuple[list[str], list[Offer]]:
             if chosen:

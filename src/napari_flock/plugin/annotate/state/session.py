@@ -43,6 +43,8 @@ class FolderSession(QObject):
         The labels with ticks from an earlier time that have not been shown yet.
     opened : Signal()
         The folder has been scanned.
+    settled : Signal()
+        A folder that was opened as remembered has its first page, so slower checks may start.
     imported : Signal()
         Labels have come in from elsewhere.
     stale : Signal(bool)
@@ -53,6 +55,7 @@ class FolderSession(QObject):
     """
 
     opened = Signal()
+    settled = Signal()
     imported = Signal()
     stale = Signal(bool)
     indexing_ended = Signal(str)
@@ -200,6 +203,7 @@ class FolderSession(QObject):
         if annotator is not None and annotator.parts.project.is_remembered and not self.tasks.busy:
             project = annotator.parts.project
             project.is_remembered = False
+            self.settled.emit()
             self.tasks.start(
                 lambda progress, cancel: project.has_changed(progress=progress, cancel=cancel),
                 lambda has_changed: self._take_in_changes() if has_changed else None,
