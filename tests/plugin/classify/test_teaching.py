@@ -172,8 +172,10 @@ def test_strokes_on_two_images_teach_one_model(found, spotted):
     found.results.correct.image_asked.emit([other.unique_id])
     assert found.wait().data[36, 10] == 4
     found.stroke(5, (24, 52))
-    found.viewer.layers.selection.active = first
+    assert (first.visible, found.viewer.layers["spots"].visible) == (False, False)
+    found.results.correct.image_asked.emit([found.viewer.layers["spots"].unique_id])
     assert found.wait() is first
+    assert (first.visible, found.viewer.layers["spots"].visible, other.visible) == (True, True, False)
     assert first.data[24, 52] == 5
     assert len(LayerSession.of(first).work.model.lesson.sources) == 2
     assert np.unique(found.examples.data).tolist() == [0, 4]

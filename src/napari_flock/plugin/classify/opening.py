@@ -6,7 +6,7 @@ from threading import Event
 from typing import Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QLabel, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QLabel, QMenu, QVBoxLayout, QWidget
 
 from napari_flock.execution import Job, Progress
 from napari_flock.io import filenames
@@ -17,7 +17,8 @@ from napari_flock.plugin.classify.opened import if_labels, label_layers
 from napari_flock.plugin.classify.restoring import Restored
 from napari_flock.plugin.layers.display import LayerData, image_layers
 from napari_flock.plugin.layers.label_files import images_among
-from napari_flock.plugin.qt.controls import let_shrink, row
+from napari_flock.plugin.qt.controls import button, let_shrink, row
+from napari_flock.plugin.qt.dialogs import IMAGE_FILES, MASK_FILES, WORK_FILES, ask_file, ask_files, ask_folder
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_tooltip
 from napari_flock.workflows.work.naming import is_work_file
 
@@ -29,6 +30,8 @@ class Opener(QWidget):
     ----------
     opened : Signal(list)
         The layers of an image or of labels are ready to be added.
+    button : QPushButton
+        Asks what to open. The owner lays it out.
     restored : Signal(Restored)
         So is a piece of work.
     """
@@ -49,6 +52,12 @@ class Opener(QWidget):
         layout.addWidget(row(QLabel("Series"), self.series, stretch=self.series))
         self.series.activated.connect(self._on_series)
         self.hide()
+        self.button = button("Open…", "Open an image with its bands, pixel size and position; labels; or saved work.")
+        self.button.setMenu(menu := QMenu(self.button))
+        menu.addAction("An image, or several files as its channels…").triggered.connect(self.ask_for_image)
+        menu.addAction("A folder of bands, DICOM or Zarr…").triggered.connect(self._ask_for_folder)
+        menu.addAction("Labels…").triggered.connect(self._ask_for_labels)
+        menu.addAction("Saved work…").triggered.connect(self._ask_for_work)
 
     def open(self, paths: Sequence[Path], series: int | None = None) -> None:
         """Open an image, labels or saved work, or several files as the channels of one image.
@@ -86,6 +95,23 @@ class Opener(QWidget):
             self.opened.emit,
             step="Opening",
         )
+
+    def ask_for_image(self) -> None:
+        """Ask for files, and open them."""
+        if paths := ask_files(self, "Open an image, or several files as its channels", IMAGE_FILES):
+            self.open(paths)
+
+    def _ask_for_folder(self) -> None:
+        if path := ask_folder(self, "Open a folder of band files, a DICOM series or study, or an OME-Zarr"):
+            self.open([path])
+
+    def _ask_for_labels(self) -> None:
+        if path := ask_file(self, "Open labels, or polygons with a class", MASK_FILES):
+            self.open_labels(path)
+
+    def _ask_for_work(self) -> None:
+        if path := ask_file(self, "Open saved work", WORK_FILES):
+            self.open([path])
 
     def _offer(self, names: list[str], series: int | None) -> None:
         if len(names) < 2:

@@ -24,7 +24,13 @@ _MOST_NOTE_LETTERS = 260  # Five lines, which leave the table its room; the tool
 
 
 class ResultPanel(QWidget):
-    """The table of one layer of classes, with the buttons that act on its rows. It adds its pages to ``stages``."""
+    """The table of one layer of classes, which adds its pages to ``stages``.
+
+    Attributes
+    ----------
+    footer : QWidget
+        The buttons that act on the rows, and Save work. The owner lays it out.
+    """
 
     def __init__(self, viewer: Any, worker: Worker, status: StatusRow, stages: Stages) -> None:
         super().__init__()
@@ -48,19 +54,15 @@ class ResultPanel(QWidget):
         self.undo_button = button("Undo", "", self.teaching.undo)
         self.redo_button = button("Redo", "", self.editor.redo)
         self.show_all_button = button("Show all", "Show every class again (Esc).", self.show_all)
-        column(
-            self.table,
-            self.note,
-            row(self.merge_button, self.split_button, self.undo_button, self.redo_button, self.show_all_button),
-            self.work,
-            stretch=self.table,
-            inside=self,
-        )
+        column(self.table, self.note, stretch=self.table, inside=self)
+        edits = row(self.merge_button, self.split_button, self.undo_button, self.redo_button, self.show_all_button)
+        self.footer = column(edits, self.work)
+        self.footer.hide()
         for keys, action in (
             (QKeySequence.StandardKey.Undo, self.teaching.undo),
             (QKeySequence.StandardKey.Redo, self.editor.redo),
         ):
-            shortcut = QShortcut(QKeySequence(keys), self)
+            shortcut = QShortcut(QKeySequence(keys), stages.parentWidget())
             shortcut.setContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
             shortcut.activated.connect(action)
 
@@ -151,6 +153,7 @@ class ResultPanel(QWidget):
     def _refresh(self) -> None:
         shown, session = self.editor.shown, self.editor.session
         self.setVisible(shown is not None)
+        self.footer.setVisible(shown is not None)
         self._stages.offer_all(shown is not None)
         if shown is None:
             return

@@ -14,6 +14,7 @@ import psutil
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.image.record import ImageRecord
+from napari_flock.pixels.classes.legend import default_color
 from napari_flock.pixels.editing.canvas import Canvas
 from napari_flock.plugin.classify.inputs import Request
 from napari_flock.plugin.classify.session import View
@@ -49,7 +50,9 @@ def blank(request: Request, progress: Progress, cancel: Event) -> tuple[Source, 
         replace(request, settings={**request.settings, "n_clusters": None}), None, job.part(0, 0.8).report, cancel
     )
     result = view.canvas.result
-    result = result.with_model(result.model.with_count(1), progress=job.part(0.8, 0.9).report, cancel=cancel)
+    result = result.with_model(
+        result.model.with_count(1).recolored(1, default_color(1)), progress=job.part(0.8, 0.9).report, cancel=cancel
+    )
     return source, View.of(Canvas(result), job.part(0.9, 1))
 
 

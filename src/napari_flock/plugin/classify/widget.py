@@ -2,45 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Hashable, Sequence
 from importlib import import_module
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from magicgui.widgets import PushButton
-from napari.layers import Image, Labels
 from qtpy.QtCore import QEvent, QSize
 from qtpy.QtGui import QHideEvent, QResizeEvent
 from qtpy.QtWidgets import QMenu, QSizePolicy, QVBoxLayout, QWidget
 
-from napari_flock.errors import FlockError
-from napari_flock.execution import Job, Progress
+from napari_flock.execution import Progress
 from napari_flock.plugin.classify import running
-from napari_flock.plugin.classify.adding import LayerQueue
-from napari_flock.plugin.classify.class_layer import ClassLayer
-from napari_flock.plugin.classify.inputs import InputForm, Request
+from napari_flock.plugin.classify.inputs import InputForm
 from napari_flock.plugin.classify.keeping import Recovery
+from napari_flock.plugin.classify.launching import Launcher
 from napari_flock.plugin.classify.opening import Opener
-from napari_flock.plugin.classify.restoring import Restored, session_on
-from napari_flock.plugin.classify.session import LayerSession, View
-from napari_flock.plugin.classify.stages import CLASSES, CORRECT, IMAGE, Stages
-from napari_flock.plugin.layers.display import LayerData, contrast_of_all_channels
-from napari_flock.plugin.layers.looking import go_to
-from napari_flock.plugin.layers.sources import LayerState, Source, bring_channels_forward
-from napari_flock.plugin.qt.canvas import remove_layers
+from napari_flock.plugin.classify.session import LayerSession
+from napari_flock.plugin.classify.shelf import Shelf
+from napari_flock.plugin.classify.stages import IMAGE, Stages
 from napari_flock.plugin.qt.controls import button, column, later, row
 from napari_flock.plugin.qt.dialogs import (
-    IMAGE_FILES,
-    MASK_FILES,
     MODEL_FILES,
-    WORK_FILES,
     ask_file,
-    ask_files,
-    ask_folder,
 )
 from napari_flock.plugin.qt.docking import tab_with_other_panel
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
@@ -49,9 +34,6 @@ if TYPE_CHECKING:
     from napari_flock.pixels.classification import PixelModel
     from napari_flock.plugin.classify.folder import FolderDialog
     from napari_flock.plugin.classify.results import ResultPanel
-
-_Show = Callable[[LayerSession, Sequence[Hashable]], None]
-"""Shows a new result, given the layers that are its masks."""
 
 _WIDTH = 380  # Three buttons, or five tabs, side by side.
 _WITHOUT_IMAGE = (
@@ -67,10 +49,8 @@ class ClassifyWidget(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self._viewer, self._is_closed = napari_viewer, False
-        self._needed: set[Hashable] = set()
         self._results: ResultPanel | None = None
         self._folder_dialog: FolderDialog | None = None
-        self._queue = LayerQueue(napari_viewer, self)
         self.worker = Worker(self)
         self.status = StatusRow(self.worker)
         self.opener = Opener(napari_viewer, self.worker, self.status)
@@ -86,40 +66,36 @@ class ClassifyWidget(QWidget):
         self.classify_button = PushButton(text="Classify", tooltip=plain_tooltip("Find the classes of the image."))
         self.classify_button.native.setStyleSheet("font-weight: bold; padding: 6px;")
         self.classify_button.changed.connect(self._on_classify)
-        self.open_button = button(
-            "Open…", "Open an image with its bands, pixel size and position; labels; or saved work."
-        )
-        self.open_button.setMenu(QMenu(self))
-        self.open_button.menu().addAction("An image, or several files as its channels…").triggered.connect(
-            self.ask_for_image
-        )
-        self.open_button.menu().addAction("A folder of bands, DICOM or Zarr…").triggered.connect(self._ask_for_folder)
-        self.open_button.menu().addAction("Labels…").triggered.connect(self._ask_for_labels)
-        self.open_button.menu().addAction("Saved work…").triggered.connect(self._ask_for_work)
         self.apply_button = button("Apply model…", "Label the image with classes that were found before.")
         self.apply_button.setMenu(QMenu(self))
         self.apply_current = self.apply_button.menu().addAction("The classes in the table")
+        self.apply_current.setEnabled(False)
         self.apply_current.triggered.connect(self._apply_current)
         self.apply_button.menu().addAction("A saved model…").triggered.connect(self._ask_for_model)
         self.folder_button = button("Run on folder…", "Give many images the same classes.", self.show_folder_dialog)
 
         self.stages = Stages(column(self.inputs, self.hint, self.strokes_button))
+        self._launcher = Launcher(napari_viewer, self.inputs, self.worker, self.status)
+        self._shelf = Shelf(napari_viewer, self.inputs, self.stages, lambda: self.results)
         self._docking = later(self, self._share_side)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(6, 4, 6, 4)
         layout.setSpacing(4)
         layout.addWidget(self.classify_button.native)
-        layout.addWidget(row(self.open_button, self.apply_button, self.folder_button))
+        layout.addWidget(row(self.opener.button, self.apply_button, self.folder_button))
         layout.addWidget(self.opener)
-        layout.addWidget(self.status)
         layout.addWidget(self.recovery)
         layout.addWidget(self.stages)
+        layout.addWidget(self.status)  # Below the table, so that a message moves nothing that is being clicked.
+        layout.addStretch()
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
 
-        self.opener.opened.connect(self._add_opened)
-        self.opener.restored.connect(self._restore)
+        self.opener.opened.connect(self._shelf.add_opened)
+        self.opener.restored.connect(self._shelf.restore)
         self.recovery.opening_asked.connect(self.open_work)
-        self._queue.busy_changed.connect(self._on_busy_changed)
+        self._shelf.attached.connect(self._on_attached)
+        self._launcher.data_replaced.connect(self._on_data_replaced)
+        self._shelf.queue.busy_changed.connect(self._on_busy_changed)
         self.inputs.failed.connect(self.status.show_error)
         self.worker.busy_changed.connect(self._on_busy_changed)
         layers = napari_viewer.layers
@@ -151,7 +127,7 @@ class ClassifyWidget(QWidget):
         if event.type() == QEvent.Type.ParentChange:
             self._is_closed = self.parent() is None
             if self._is_closed:
-                self._attach(None)
+                self._shelf.attach(None)
                 for worker in self.findChildren(Worker):
                     worker.cancel()
             else:
@@ -161,7 +137,7 @@ class ClassifyWidget(QWidget):
     @property
     def busy(self) -> bool:
         """Whether something that the user asked for is still under way."""
-        return self.worker.busy or self._queue.busy or (self._results is not None and self._results.teaching.busy)
+        return self.worker.busy or self._shelf.queue.busy or (self._results is not None and self._results.teaching.busy)
 
     @property
     def results(self) -> ResultPanel:
@@ -175,7 +151,9 @@ class ClassifyWidget(QWidget):
             self._results.count.refit_asked.connect(self._refit)
             self._results.correct.other_images = self.inputs.every_image
             self._results.correct.image_asked.connect(self._paint_on)
-            self.layout().addWidget(self._results, 1)
+            place = self.layout().indexOf(self.status)
+            self.layout().insertWidget(place + 1, self._results.footer)
+            self.layout().insertWidget(place, self._results, 1)
         return self._results
 
     @property
@@ -185,11 +163,11 @@ class ClassifyWidget(QWidget):
 
     def classify(self) -> None:
         """Find the classes of the chosen layers."""
-        self._run(lambda request, *control: running.label(request, None, *control), self._add_result)
+        self._launcher.run(lambda request, *control: running.label(request, None, *control), self._shelf.add_result)
 
     def start_from_strokes(self) -> None:
         """Make the chosen layers ready for examples, and take up the brush."""
-        self._run(running.blank, self._start_blank)
+        self._launcher.run(running.blank, self._start_blank)
 
     def apply_model(self, model: PixelModel | Path) -> None:
         """Label the chosen layers with a model, or the one in a file."""
@@ -199,9 +177,9 @@ class ClassifyWidget(QWidget):
             session.is_applied = True
             if earlier is not None:  # From now on, strokes on either image teach both.
                 session.shared, session.heard = earlier.shared, earlier.heard
-            self._add_result(session, keep)
+            self._shelf.add_result(session, keep)
 
-        self._run(lambda request, *control: running.label(request, model, *control), show)
+        self._launcher.run(lambda request, *control: running.label(request, model, *control), show)
 
     def open_image(self, paths: Sequence[Path], series: int | None = None) -> None:
         """Open an image, labels or saved work, or several files as the channels of one image."""
@@ -213,8 +191,7 @@ class ClassifyWidget(QWidget):
 
     def ask_for_image(self) -> None:
         """Ask for files, and open them."""
-        if paths := ask_files(self, "Open an image, or several files as its channels", IMAGE_FILES):
-            self.open_image(paths)
+        self.opener.ask_for_image()
 
     def show_folder_dialog(self) -> FolderDialog:
         """Show the window of Run on folder, and return it."""
@@ -222,7 +199,7 @@ class ClassifyWidget(QWidget):
 
         if self._folder_dialog is None:
             self._folder_dialog = FolderDialog(self, self.inputs.read_settings, lambda: self.session)
-            self._folder_dialog.example_ready.connect(self._show_example)
+            self._folder_dialog.example_ready.connect(self._shelf.add_example)
             self.results.editor.changed.connect(self._folder_dialog.refresh)
         self._folder_dialog.show()
         self._folder_dialog.raise_()
@@ -238,21 +215,10 @@ class ClassifyWidget(QWidget):
     def _on_classify(self) -> None:
         self.classify()
 
-    def _ask_for_folder(self) -> None:
-        if path := ask_folder(self, "Open a folder of band files, a DICOM series or study, or an OME-Zarr"):
-            self.open_image([path])
-
-    def _ask_for_labels(self) -> None:
-        if path := ask_file(self, "Open labels, or polygons with a class", MASK_FILES):
-            self.opener.open_labels(path)
-
-    def _ask_for_work(self) -> None:
-        if path := ask_file(self, "Open saved work", WORK_FILES):
-            self.open_work(path)
-
     def _paint_on(self, layer_ids: list[Hashable]) -> None:
         self.inputs.images.value = layer_ids
-        self._apply_current()
+        if not self._shelf.turn_to(layer_ids):
+            self._apply_current()
 
     def _ask_for_model(self) -> None:
         if path := ask_file(self, "Apply a saved model", MODEL_FILES):
@@ -262,138 +228,30 @@ class ClassifyWidget(QWidget):
         if self.session is not None:
             self.apply_model(self.session.classes.model)
 
-    def _run(self, work: Callable[..., tuple[Source, View]], show: _Show) -> None:
-        try:
-            request = self.inputs.request()
-        except FlockError as error:
-            self.status.show_error(str(error))
-            return
-        self.worker.start(partial(work, request), partial(self._on_labelled, request, show), step="Starting")
-        self._needed = {*request.layer_ids, *(key for key in request.mask_ids if self._layer(key) is not None)}
-
-    def _on_labelled(self, request: Request, show: _Show, outcome: tuple[Source, View]) -> None:
-        source, view = outcome
-        layers = [self._layer(key) for key in request.layer_ids]
-        if any(layer is None for layer in layers) or LayerState.of(layers[0]).shape != request.layers[0].shape:
-            self.status.show_error("The image layer changed meanwhile, so the result was dropped. Classify again.")
-            return
-        source = source.following(layers[0])
-        dims = self._viewer.dims
-        if source.placement.channel_dim == layers[0].ndim - 1 and dims.ndim - 1 in dims.displayed:
-            source = self._bring_channels_forward(layers, source)
-        show(LayerSession(source, request.layer_ids, view, is_applied=False), request.mask_ids)
-
     def _start_blank(self, session: LayerSession, keep: Sequence[Hashable]) -> None:
         session.only_painted = True
-        self._add_result(session, keep)
+        self._shelf.add_result(session, keep)
         self.results.brush.paint(1)
 
-    def _bring_channels_forward(self, layers: Sequence[Any], source: Source) -> Source:
-        with ExitStack() as unnoticed:  # No value changes.
-            for layer in layers:
-                unnoticed.enter_context(layer.events.data.blocker(self._on_data_replaced))
-            source = bring_channels_forward(layers, source)
-        if source.record.nodata is not None and isinstance(source.record.data, np.ndarray):
-            layers[0].contrast_limits = contrast_of_all_channels(source.record)  # napari's take in the nodata value.
-        self._show_chosen()
-        self.inputs.show_axes()
-        self.status.show_message("napari had taken the channels for columns. They are now on a slider.")
-        return source
-
     def _refit(self, settings: dict[str, Any]) -> None:
-        if (session := self.session) is None:
-            return
-        if session.is_outdated:
+        if (session := self.session) is not None and session.is_outdated:
             self.status.show_error(str(session.problem(self.results.editor.layer)))
-            return
-        record, source = session.result.record, session.source
-        self.worker.start(
-            lambda progress, cancel: running.view_of(record, settings, Job(progress, cancel)),
-            lambda view: self._add_result(LayerSession(source, session.source_ids, view, is_applied=False)),
-            step="Starting",
-        )
-        self._needed = {key for key in session.source_ids if self._layer(key) is not None}
+        elif session is not None:
+            self._launcher.refit(session, settings, self._shelf.add_result)
 
-    def _add_result(self, session: LayerSession, keep: Sequence[Hashable] = ()) -> None:
-        """Add the layer. An earlier one for the same image makes way, but is only hidden if it holds any work."""
-        earlier = [
-            (layer, other)
-            for layer in self._viewer.layers
-            if (other := LayerSession.of(layer)) is not None and other.source_ids == session.source_ids
-        ]
-        for layer, other in earlier:
-            if layer.unique_id not in keep and not other.is_applied and other.is_untouched(layer):
-                remove_layers(self._viewer, [layer], self)
-            else:
-                for each in (layer, other.strokes.layer_in(self._viewer) if other.strokes else None):
-                    if each is not None:
-                        each.visible = False
-        self._attach(session.add_layer(self._viewer))
-        self.stages.go_to(CORRECT if session.is_blank or session.work.model.is_taught else CLASSES)
-
-    def _add_opened(self, layers: Sequence[LayerData]) -> None:
-        def show(added: list[Any]) -> None:
-            if ClassLayer.of(added[-1]) is not None:
-                self.stages.go_to(CORRECT)
-            self._viewer.fit_to_view(layers=added)
-
-        self._queue.add(layers, show)
-
-    def _show_chosen(self) -> None:
-        self._viewer.fit_to_view(layers=self.inputs.chosen_layers() or None)
-
-    def _show_example(self, layers: Sequence[LayerData], view: View) -> None:
-        def show(added: list[Any]) -> None:
-            self._show_chosen()
-            self._add_result(session_on(added, view))
-
-        self._queue.add(layers, show)
-
-    def _restore(self, restored: Restored) -> None:
-        def show(added: list[Any]) -> None:
-            work, shown = restored.work, restored.session(added)
-            self._viewer.fit_to_view(layers=added)
-            if isinstance(shown, LayerSession):
-                if work.record.valid is not None:
-                    self.inputs.masks.add(added[-1].unique_id)
-                self._add_result(shown)
-                if work.waiting.size:
-                    self.results.teaching.add_waiting(work.waiting)
-            else:
-                self.stages.go_to(CORRECT)
-            if len(work.place) == len(work.record.shape):
-                go_to(self._viewer, shown.source, self.results.editor.layer, work.place)
-            self.results.editor.changed.emit()
-            self.recovery.look()
-
-        self._queue.add(restored.layers, show)
-
-    def _layer(self, key: Hashable) -> Any:
-        return next((layer for layer in self._viewer.layers if layer.unique_id == key), None)
-
-    def _attach(self, layer: Any) -> None:
-        before = self._results and self._results.editor.shown
-        if (None if layer is None else ClassLayer.of(layer)) is not before:
-            self.results.editor.attach(layer)
-            self._on_point()
-            if before is not None and before.has_strokes and not self._is_closed:
-                self.recovery.look()
+    def _on_attached(self) -> None:
+        self._on_point()
         self.apply_current.setEnabled(self.session is not None)
-        self.hint.setVisible(layer is None)
+        self.hint.setVisible(self._shelf.shown is None)
+        if not self._is_closed:
+            self.recovery.look()  # The layer that was shown may have been deleted.
 
     def _on_point(self) -> None:
         self.results.editor.look_at(self._viewer.dims.point)
 
     def _on_active_changed(self) -> None:
-        """Show the classes of the selected layer, or those whose examples it holds."""
-        if (active := self._viewer.layers.selection.active) is None or self._is_closed:
-            return
-        for layer in self._viewer.layers:
-            shown = ClassLayer.of(layer)
-            strokes = shown.strokes if isinstance(shown, LayerSession) else None
-            if shown is not None and active.unique_id in (layer.unique_id, strokes and strokes.layer_id):
-                self._attach(layer)
-                return
+        if not self._is_closed:
+            self._shelf.follow_selection()
 
     def _on_layers_changed(self) -> None:
         if self._is_closed:
@@ -402,47 +260,21 @@ class ClassifyWidget(QWidget):
         self.inputs.reset_choices()
         if chosen != self.inputs.images.value:
             self.stages.go_to(IMAGE)
-        for layer in self._viewer.layers:
-            if isinstance(layer, Image | Labels):
-                layer.events.data.connect(self._on_data_replaced)  # napari connects a callback only once.
         self.hint.setText(_WITHOUT_RESULT if self.inputs.images.choices else _WITHOUT_IMAGE)
         self.strokes_button.setVisible(bool(self.inputs.images.choices))
         if not len(self._viewer.layers) and not self.busy:
             self.status.show_message("")
-        if any(self._layer(key) is None for key in self._needed):
-            self.worker.cancel()
-            self.status.show_message("Stopped, because the layer was deleted.")
-        results = [layer for layer in self._viewer.layers if ClassLayer.of(layer) is not None]
-        if not any(ClassLayer.of(layer) is (self._results and self._results.editor.shown) for layer in results):
-            self._attach(results[-1] if results else None)
+        self._launcher.follow_layers()
+        self._shelf.follow_layers()
 
-    def _on_data_replaced(self, event: Any) -> None:
-        key = event.source.unique_id
-        for session in filter(None, map(LayerSession.of, self._viewer.layers)):
-            session.is_outdated |= key in session.source_ids
-        if self._is_closed:
-            return
-        if key in self._needed:
-            self.worker.cancel()
-            self.status.show_error("Stopped, because the layer's data was replaced. Classify again.")
-        if key in self.inputs.images.value:
-            self.inputs.show_axes()
-        editor = self._results and self._results.editor
-        if editor and editor.shown is not None and editor.shown.problem(editor.layer):
-            editor.changed.emit()
+    def _on_data_replaced(self) -> None:
+        if self._shelf.shown is not None and self._shelf.shown.problem(self.results.editor.layer):
+            self.results.editor.changed.emit()
 
     def _on_busy_changed(self) -> None:
-        if not self.worker.busy:
-            self._needed = set()
-        for control in (
-            self.classify_button.native,
-            self.open_button,
-            self.apply_button,
-            self.opener,
-            self.strokes_button,
-            self.recovery,
-        ):
-            control.setEnabled(not (self.worker.busy or self._queue.busy))
+        buttons = (self.classify_button.native, self.opener.button, self.apply_button, self.strokes_button)
+        for control in (*buttons, self.opener, self.recovery):
+            control.setEnabled(not (self.worker.busy or self._shelf.queue.busy))
 
 
 def _warm_up(progress: Progress, cancel: Event) -> None:

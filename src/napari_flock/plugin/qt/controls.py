@@ -34,14 +34,14 @@ def row(*widgets: Any, stretch: Any = None, inside: QWidget | None = None) -> QW
 
 
 def column(*widgets: QWidget, stretch: QWidget | None = None, inside: QWidget | None = None) -> QWidget:
-    """Return widgets one under the other, in a new widget or ``inside`` one. Spare room is left at the end."""
+    """Return widgets one under the other, in a new widget or ``inside`` one."""
     made = QWidget() if inside is None else inside
     layout = QVBoxLayout(made)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(3)
     for widget in widgets:
         layout.addWidget(widget, int(widget is stretch))
-    if stretch is None:
+    if stretch is None and inside is not None:
         layout.addStretch()
     return made
 
