@@ -21,18 +21,19 @@ from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.classify.running import view_of
 from napari_flock.plugin.classify.session import LayerSession, View
 from napari_flock.plugin.layers.display import LayerData, image_layers
-from napari_flock.plugin.qt.controls import button, form
+from napari_flock.plugin.qt.controls import button, form, row
 from napari_flock.plugin.qt.dialogs import MODEL_FILES
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 from napari_flock.workflows.inputs.discovery import passed_over_lines
 from napari_flock.workflows.inputs.finding import Inputs, find_inputs
 from napari_flock.workflows.inputs.masking import masks_from
+from napari_flock.workflows.outputs.extras import CONFIDENCE, POLYGONS, PROBABILITIES
 
 if TYPE_CHECKING:
     from napari_flock.workflows.batch.run import BatchReport
 
-_PREVIEW_MILLISECONDS = 300
-_MOST_LISTED = 200
+_PREVIEW_MILLISECONDS = 300  # A pause in typing.
+_MOST_LISTED = 200  # More than anyone reads, and quick to lay out.
 _MASKS = (
     "Each is a raster or polygon file, a pattern, or a band's name such as SCL or clouds, with ; between them. "
     "The values that mark a pixel, in place of all but 0, may follow: SCL=3,8-10."
@@ -115,6 +116,9 @@ class FolderDialog(QDialog):
         self.model.line_edit.native.setPlaceholderText("none")
         self.output: Any = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label="Output folder")
         self.overwrite = CheckBox(text="Overwrite earlier results")
+        self.objects = _field("Objects", "none; or a class, such as Nuclei", "Count and measure this class's objects.")
+        self.by = _field("Count by", "image; or such as {plate}/{well}_*", "Parts of the images' paths to count by.")
+        self.also = {kind: CheckBox(text=kind.capitalize()) for kind in (CONFIDENCE, PROBABILITIES, POLYGONS)}
         self._fields = [
             self.images,
             self.contrasts,
@@ -138,13 +142,14 @@ class FolderDialog(QDialog):
         layout.addWidget(self.listing, 1)
         layout.addWidget(self.fit_button)
         layout.addWidget(self.classes)
-        targets = [(field.label, field.native) for field in (self.model, self.output)]
+        targets = [(field.label, field.native) for field in (self.model, self.objects, self.by)]
+        targets += [("Also save", row(*self.also.values())), (self.output.label, self.output.native)]
         layout.addWidget(form([*targets, ("", self.overwrite.native)]))
         layout.addWidget(self.run_button)
         layout.addWidget(self.status)
         for each in self.findChildren(QPushButton):
             each.setAutoDefault(False)  # Enter ends a pattern, and must press nothing.
-        self.resize(520, 600)
+        self.resize(520, 660)
 
         self._timer = QTimer(self)
         self._timer.setSingleShot(True)
@@ -185,6 +190,9 @@ class FolderDialog(QDialog):
             return
         files, session, overwrite = self._files(), self._session(), self.overwrite.value
         saved, settings = Path(self.model.value).expanduser(), Settings(**self._settings())
+        named = [name.strip() for name in self.objects.value.split(",") if name.strip()]
+        also = [kind for kind, box in self.also.items() if box.value]
+        wishes: dict[str, Any] = {"objects": named or None, "by": self.by.value.strip() or None, "also": also}
         shown = session.classes.model if session else None
 
         def work(progress: Progress, cancel: Event) -> BatchReport:
@@ -198,6 +206,7 @@ class FolderDialog(QDialog):
                 model=model,
                 settings=settings,
                 overwrite=overwrite,
+                **wishes,
                 progress=progress,
                 cancel=cancel,
             )

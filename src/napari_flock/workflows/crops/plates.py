@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from napari_flock.annotation.annotator import Annotator
+from napari_flock.annotation.folder.patterns import SUBFOLDER, guess_pattern
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.features.archive import reading
@@ -124,6 +125,17 @@ def return_to_batch(
         report = refreshed(receipts, Wishes(by=by), job.part(0.9, 1))
     report.failures |= failures
     return report
+
+
+def proposed_pattern(folder: Path) -> str:
+    """Return the pattern by which the batch of a folder of crops is counted, or else one that fits its wells."""
+    earlier = _batch(batch_of(folder)).read()
+    labels = [each.facts for each in earlier.values() if each.is_labels and "origin" in each.facts]
+    if not labels:
+        return ""
+    top = os.path.commonpath([Path(facts["origin"]).parent for facts in labels])
+    guess = guess_pattern(Path(labels[0]["origin"]).relative_to(top).as_posix())
+    return Wishes.remembered(earlier, labels[0]["rule"]).by or ("" if guess == SUBFOLDER else guess)
 
 
 def batch_of(folder: Path) -> Path:

@@ -1,0 +1,1 @@
+"""The measuring stage: objects, accuracy and change."""

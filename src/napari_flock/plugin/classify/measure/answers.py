@@ -1,0 +1,152 @@
+"""What the measuring stage works out, off the GUI thread: a few sentences, a table and a layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_flock.execution import Job
+from napari_flock.io.image.record import ImageRecord
+from napari_flock.io.sources import opened_for
+from napari_flock.pixels.classes.legend import default_color
+from napari_flock.plugin.classify.class_layer import ClassLayer, colormap
+from napari_flock.plugin.classify.opened import OpenedLabels
+from napari_flock.plugin.classify.session import LayerSession
+from napari_flock.plugin.classify.teach.importing import from_layer
+from napari_flock.plugin.layers.display import levels_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from napari_flock.analysis.class_map import ClassMap
+    from napari_flock.analysis.objects.finding import Objects
+    from napari_flock.workflows.outputs.extras import ObjectRule
+
+Other = Callable[["ClassMap"], Any]
+"""Given the classes that are measured, it returns the labels to compare them with. It belongs in a worker."""
+
+_LEAST_PALETTE = 255  # A shorter cycle of colours would not fill napari's texture of 8 bits.
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """One measurement.
+
+    Attributes
+    ----------
+    kind : {"objects", "accuracy", "change"}
+    headline, notes : str
+    shown, saved : DataFrame
+        The table for the panel, and the whole one for a file.
+    source : Objects or ClassMap
+        What its layer shows.
+    layer : (data, options)
+    """
+
+    kind: str
+    headline: str
+    notes: str
+    shown: pd.DataFrame
+    saved: pd.DataFrame
+    source: Objects | ClassMap
+    layer: tuple[Any, dict[str, Any]]
+
+
+def classes_of(layer: Any) -> Callable[[], ClassMap]:
+    """Return a function, for a worker, that gives a layer of classes as it is now, with painting and names."""
+    shown = ClassLayer.of(layer)
+    assert shown is not None
+    labels, legend, codes, source = shown.shown(layer), shown.classes, set(shown.table["class"].tolist()), shown.source
+    result = shown.result if isinstance(shown, LayerSession) else None
+    stored = shown.stored if isinstance(shown, OpenedLabels) else None
+
+    def classes() -> ClassMap:
+        from napari_flock.analysis.class_map import ClassMap
+
+        record = source.record if result is None else result.record
+        data = labels.copy() if isinstance(labels, np.ndarray) else labels  # Painting may go on.
+        path, files = stored and stored.path, [*opened_for(record), *source.files]
+        grid = ImageRecord(data, record.pixel_axes, geometry=record.geometry, path=path, sources=files)
+        known = ClassMap(grid, image=record if stored and stored.has_image else None) if result is None else result.class_map
+        names, colors = ({code: part(code) for code in sorted(codes)} for part in (legend.name, legend.color))
+        return replace(known, record=grid, names=names, colors=colors)
+
+    return classes
+
+
+def other_labels(given: Any, shown: ClassLayer) -> Other:
+    """Return the reader of a file, or of a layer as it is now."""
+    if isinstance(given, Path):
+        return lambda _: given
+    if (twin := ClassLayer.of(given)) is not None:
+        ours, theirs = shown.source.record, twin.source.record
+        is_placed = all(each.geometry.map or each.geometry.scanner for each in (ours, theirs))
+        if is_placed or ours.shape == theirs.shape:
+            classes = classes_of(given)
+            return lambda _: classes()
+    return partial(_imported, from_layer(given, 1), shown.source)
+
+
+def _imported(read: Any, source: Any, own: ClassMap) -> ClassMap:
+    from napari_flock.analysis.class_map import as_class_map
+
+    found = read(source, own.names)
+    return replace(as_class_map(found.labels, own), names=dict(found.names), notes=found.notes)
+
+
+def objects_answer(classes: ClassMap, rule: ObjectRule, job: Job) -> Answer:
+    """Find and measure objects."""
+    objects = rule.find(classes, job.part(0, 0.9))
+    table = objects.table
+    first = [name for name in table if name in ("object", "frame") or name.startswith(("area_", "volume_", "mean_"))]
+    shown = table[[*first, *(name for name in table if name not in first and not name.endswith(("_start", "_stop")))]]
+    headline = objects.summary().removesuffix(" ".join(objects.notes))
+    layer = _data(objects.record, job.part(0.9, 1)), {"features": table.rename(columns={"object": "index"})}
+    return Answer("objects", headline, " ".join(objects.notes), shown, table.round(6), objects, layer)
+
+
+def accuracy_answer(classes: ClassMap, other: Other, job: Job) -> Answer:
+    """Score the classes against a reference."""
+    from napari_flock.analysis.accuracy import assess
+
+    report = assess(classes, other(classes), **job.part(0, 0.7).keywords())
+    confusion = report.confusion.set_axis([f"mapped as\n{name}" for name in report.names.values()], axis=1)
+    shown = report.table[["name", "precision", "recall", "dice", "iou"]].join(confusion.reset_index(drop=True))
+    notes, wrong = " ".join(report.notes), report.disagreement
+    layer = _named_layer(wrong, job.part(0.7, 1))
+    return Answer("accuracy", report.summary().removesuffix(notes), notes, shown, report.full_table, wrong, layer)
+
+
+def change_answer(classes: ClassMap, other: Other, job: Job) -> Answer:
+    """Say what changed from an earlier date to these classes, on their grid."""
+    from napari_flock.analysis.changes import change
+    from napari_flock.analysis.class_map import as_class_map
+    from napari_flock.workflows.single import without_float_noise
+
+    moved = change(as_class_map(other(classes), classes), classes, **job.part(0, 0.7).keywords())
+    table = moved.table[moved.table["pixels"] > 0].sort_values(["changed", "pixels"], ascending=False)
+    sizes = [name for name in table if name.startswith(("area_", "volume_"))] or ["pixels"]
+    shown = table[["from_name", "to_name", *sizes, "share_of_compared", "code"]]
+    shown = shown.rename(columns={"from_name": "from", "to_name": "to", "share_of_compared": "share"})
+    notes, saved = " ".join(moved.notes), without_float_noise(moved.table)
+    layer = _named_layer(moved.class_map, job.part(0.7, 1))
+    return Answer("change", moved.summary().removesuffix(notes), notes, shown, saved, moved.class_map, layer)
+
+
+def _data(record: ImageRecord, job: Job) -> Any:
+    levels = levels_of(record, job)
+    return levels if levels[1:] else levels[0]
+
+
+def _named_layer(classes: ClassMap, job: Job) -> tuple[Any, dict[str, Any]]:
+    import pandas as pd
+
+    codes = range(1, max(*classes.names, _LEAST_PALETTE) + 1)
+    palette = [classes.colors.get(code, default_color(code)) + "ff" for code in codes]
+    features = pd.DataFrame({"index": list(classes.names), "name": list(classes.names.values())})
+    return _data(classes.record, job), {"features": features, "colormap": colormap(palette), "opacity": 0.9}
