@@ -9,11 +9,12 @@ nav:
   - Walk-throughs:
       - A cohort of brains: cohort.md
       - A satellite scene: scene.md
-      - Cell crops: cell-crops.md
+      - A plate of cells: cell-crops.md
   - Reference:
       - Classify pixels: classify-widget.md
       - Annotate folder: annotate-widget.md
       - Sorting a folder: sorting.md
+      - Objects, accuracy and change: analysis.md
       - Command line: command-line.md
       - Python: api.md
       - File formats: formats.md

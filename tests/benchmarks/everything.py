@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ON_MADE_DATA = ("classify_speed", "classify_widget", "formats", "scene", "cohort", "annotating")
+ON_MADE_DATA = ("classify_speed", "classify_widget", "formats", "scene", "cohort", "annotating", "measuring_at_size")
 ON_REAL_DATA = ("rounds", "deep_features", "shared_classes", "quality_control", "objects")
 
 if __name__ == "__main__":

@@ -1,0 +1,74 @@
+"""Objects on generated volumes, and every measurement on a map too large to hold: python measuring_at_size.py
+
+The volumes hold ellipsoids of varied size and brightness that press on each other, blurred and noisy, at 1 and at 3
+pixels between slices. `script` is a watershed on the distance with a least distance of the nuclei's true radius.
+The large map repeats one tile of touching discs, so its true count is known.
+"""
+
+import resource
+import time
+
+import dask.array as da
+import numpy as np
+from objects import compare
+from scipy import ndimage
+from skimage import feature, filters, segmentation
+
+from napari_flock import ImageRecord, assess, change, classify, find_objects
+from napari_flock.io.image.geometry import Geometry
+
+RADIUS, SHAPE, TILE, REPEATS = 9, (54, 120, 120), 500, 24
+
+
+def nuclei(step, seed):
+    rng, centres = np.random.default_rng(seed), []
+    for centre in rng.uniform(4, np.array(SHAPE) - 4, (160, 3)):
+        if all(np.linalg.norm(centre - other) > 1.7 * RADIUS for other in centres):
+            centres.append(centre)
+    places = np.moveaxis(np.indices(SHAPE, np.float32)[:, ::step], 0, -1)
+    nearest, truth = np.ones(places.shape[:3]), np.zeros(places.shape[:3], int)
+    for number, centre in enumerate(centres, 1):
+        axes = np.linalg.qr(rng.normal(size=(3, 3)))[0] / (RADIUS * rng.uniform(0.75, 1.3, 3))
+        reach = np.linalg.norm((places - centre).astype(np.float32) @ axes.astype(np.float32), axis=-1)
+        truth[reach < nearest], nearest = number, np.minimum(reach, nearest)
+    image = ndimage.gaussian_filter(np.append(0, rng.uniform(70, 130, len(centres)))[truth], (1.5 / step, 1, 1))
+    return rng.poisson(image + 20).astype(np.uint16), truth
+
+
+def script(image, step):
+    blurred = filters.gaussian(image, (1 / step, 1, 1))
+    inside = blurred > filters.threshold_otsu(blurred)
+    depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(inside, (step, 1, 1)), (1.5 / step, 1.5, 1.5))
+    footprint, seeds = np.ones((RADIUS // step | 1, RADIUS, RADIUS)), np.zeros(image.shape, int)
+    peaks = feature.peak_local_max(depth, footprint=footprint, labels=inside, exclude_border=False)
+    seeds[tuple(peaks.T)] = np.arange(1, len(peaks) + 1)
+    return segmentation.watershed(-depth, seeds, mask=inside)
+
+
+def volumes():
+    for step in (1, 3):
+        image, truth = nuclei(step, step)
+        result = classify(ImageRecord(image, "ZYX", geometry=Geometry((step, 1, 1), "µm")), n_clusters=2)
+        for name, labels in (("flock", result.objects(2).labels), ("script", script(image, step))):
+            _, f1, error = compare(labels, truth)
+            print(f"{truth.max()} nuclei, slices {step} apart, {name}: F1 {f1:.3f}, count error {error:.3f}")
+
+
+def large_map():
+    y, x = np.indices((TILE, TILE)) % 50
+    tile = 1 + ((np.hypot(y - 25, x - 17) < 10) | (np.hypot(y - 25, x - 33) < 10)).astype(np.uint8)
+    labels, other = (da.tile(da.from_array(each, TILE), (REPEATS, REPEATS)) for each in (tile, tile.T))
+    steps = {
+        f"objects (of {200 * REPEATS**2:,})": lambda: len(find_objects(labels, 2).table),
+        "assess": lambda: assess(labels, other).overall,
+        "change": lambda: change(labels, other).summary(),
+    }
+    for name, step in steps.items():
+        start, outcome = time.process_time(), step()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        print(f"{labels.size:,} pixels, {name}: {outcome}; {time.process_time() - start:.1f} s, peak {peak:.2f} GB")
+
+
+if __name__ == "__main__":
+    volumes()
+    large_map()
