@@ -13,6 +13,7 @@ from napari_flock.plugin.classify.class_table import ClassTable
 from napari_flock.plugin.classify.count import CountPage
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.keeping import WorkRow
+from napari_flock.plugin.classify.measure.stage import MeasureStage
 from napari_flock.plugin.classify.outputs import Outputs
 from napari_flock.plugin.classify.stages import CLASSES, CORRECT, HAND_ON, MEASURE, Stages
 from napari_flock.plugin.classify.teach.page import CorrectPage
@@ -43,8 +44,8 @@ class ResultPanel(QWidget):
         self.outputs = Outputs(viewer, self.editor, worker, status, self.work.save_as)
         stages.add(CLASSES, self.count)
         stages.add(CORRECT, self.correct)
-        if (measuring := self._measuring()) is not None:
-            stages.add(MEASURE, measuring)
+        self.measure = MeasureStage(viewer, self.editor, worker, status)
+        stages.add(MEASURE, self.measure)
         stages.add(HAND_ON, self.outputs)
 
         self.table = ClassTable()
@@ -101,10 +102,6 @@ class ResultPanel(QWidget):
         """Show every class again."""
         self.table.clearSelection()
         self.editor.pick_out(())
-
-    def _measuring(self) -> QWidget | None:
-        """Return the page of the measuring stage."""
-        return None
 
     def recolor(self, label: int, color: str) -> None:
         """Give a class another colour, as #rrggbb."""

@@ -2,28 +2,28 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from magicgui.widgets import ComboBox, FileEdit, LineEdit, Select, SpinBox
 from magicgui.types import FileDialogMode
-from functools import partial
+from magicgui.widgets import ComboBox, FileEdit, LineEdit, Select, SpinBox
 from napari.layers import Image, Labels
 from qtpy.QtWidgets import QDialog, QVBoxLayout, QWidget
 
 from napari_flock.errors import InputError
-from napari_flock.plugin.annotate.menus.forms import Form
-from napari_flock.plugin.annotate.menus.transfer import new_folder
-from napari_flock.plugin.annotate.state.session import FolderSession
-from napari_flock.plugin.annotate.views.follower import Follower, is_preview
-from napari_flock.plugin.layers.sources import LayerState, Source, read_layers
-from napari_flock.plugin.qt import dialogs
 from napari_flock.execution import Job
 from napari_flock.io.labels.lookup_tables import read_lookup
 from napari_flock.io.sources import opened_for, refuse_replacing
 from napari_flock.io.writing import suffix_for
+from napari_flock.plugin.annotate.menus.forms import Form
+from napari_flock.plugin.annotate.menus.transfer import new_folder
+from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.annotate.views.follower import Follower, is_preview
 from napari_flock.plugin.layers.display import levels_of
+from napari_flock.plugin.layers.sources import LayerState, Source, read_layers
+from napari_flock.plugin.qt import dialogs
 from napari_flock.plugin.qt.controls import button
 from napari_flock.plugin.qt.rows import RowTable
 from napari_flock.plugin.qt.worker import plain_label
@@ -85,7 +85,9 @@ class Cropping:
                 self.cut(chosen, objects, place, size=size.value, value=which.value, min_pixels=least.value)
 
         text = "Each piece becomes a TIFF with all its channels. The labels that you give them can come back."
-        form = Form(self._parent, "Cut into a folder", text, [kind, layers, batch, which, least, size], "Cut…", accepted)
+        form = Form(
+            self._parent, "Cut into a folder", text, [kind, layers, batch, which, least, size], "Cut…", accepted
+        )
         kind.changed.connect(on_source_changed)
         batch.changed.connect(on_source_changed)
         form.open()

@@ -66,15 +66,20 @@ def classes_of(layer: Any) -> Callable[[], ClassMap]:
     stored = shown.stored if isinstance(shown, OpenedLabels) else None
 
     def classes() -> ClassMap:
-        from napari_flock.analysis.class_map import ClassMap
+        from napari_flock.analysis.class_map import ClassMap, of_file
 
         record = source.record if result is None else result.record
         data = labels.copy() if isinstance(labels, np.ndarray) else labels  # Painting may go on.
-        path, files = stored and stored.path, [*opened_for(record), *source.files]
+        path, files = stored.path if stored else None, [*opened_for(record), *source.files]
         grid = ImageRecord(data, record.pixel_axes, geometry=record.geometry, path=path, sources=files)
-        known = ClassMap(grid, image=record if stored and stored.has_image else None) if result is None else result.class_map
+        known = (
+            ClassMap(grid, image=record if stored and stored.has_image else None)
+            if result is None
+            else result.class_map
+        )
         names, colors = ({code: part(code) for code in sorted(codes)} for part in (legend.name, legend.color))
-        return replace(known, record=grid, names=names, colors=colors)
+        known = replace(known, record=grid, names=names, colors=colors)
+        return known if path is None else of_file(known, path)
 
     return classes
 

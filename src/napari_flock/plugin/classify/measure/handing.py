@@ -58,7 +58,9 @@ class SaveMenu(QMenu):
             self._offer(f"Table of {kind}…", kind, _TABLES, ".csv", lambda path, _: write_csv(answer.saved, path))
             self._offer(f"Map of {made}…", made, _MAPS, raster, lambda path, job: _write_map(path, answer, job))
             if is_scene:
-                self._offer(f"Polygons of {made}…", made, _POLYGONS, ".gpkg", _extra(extras.POLYGONS, lambda: answer.source))
+                self._offer(
+                    f"Polygons of {made}…", made, _POLYGONS, ".gpkg", _extra(extras.POLYGONS, lambda: answer.source)
+                )
             self.addSeparator()
         if is_scene:
             self._offer("Polygons of the classes…", "classes", _POLYGONS, ".gpkg", _extra(extras.POLYGONS, classes))

@@ -15,11 +15,11 @@ from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.measure import answers
 from napari_flock.plugin.classify.measure.answers import Answer
 from napari_flock.plugin.classify.measure.handing import SaveMenu
-from napari_flock.plugin.qt.rows import RowTable
 from napari_flock.plugin.layers.looking import go_to
 from napari_flock.plugin.qt import dialogs
 from napari_flock.plugin.qt.canvas import remove_layers
 from napari_flock.plugin.qt.controls import button, column, let_shrink, row
+from napari_flock.plugin.qt.rows import RowTable
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 from napari_flock.workflows.outputs.extras import ObjectRule
 
@@ -177,7 +177,11 @@ class MeasureStage(QWidget):
         self.other.clear()
         self.other.addItem(_FILE, None)
         for layer in reversed(self._viewer.layers):
-            if isinstance(layer, Labels | Points | Shapes) and layer != self._editor.layer and _KEY not in layer.metadata:
+            if (
+                isinstance(layer, Labels | Points | Shapes)
+                and layer != self._editor.layer
+                and _KEY not in layer.metadata
+            ):
                 self.other.addItem(layer.name, str(layer.unique_id))
         self.other.setCurrentIndex(max(self.other.findData(before), 0))
 
