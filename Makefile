@@ -24,7 +24,7 @@ docs: install
 	$(BIN)/mkdocs serve
 
 screenshots: install
-	for script in classify annotate; do $(XVFB) $(BIN)/python docs/scripts/$$script.py || exit 1; done
+	for script in classify annotate measuring; do $(XVFB) $(BIN)/python docs/scripts/$$script.py || exit 1; done
 
 benchmark: install
 	$(XVFB) $(BIN)/python tests/benchmarks/everything.py $(DATA)

@@ -161,7 +161,9 @@ def assess(
     for code in overlaps.index:
         if code not in to:  # The reference does not have this class.
             to[code] = 0 if background else max(*codes, *other_codes, *truth.names, *to.values()) + 1
-        names.setdefault(to[code], truth.names.get(to[code], own.name(code)))
+        is_alone = to[code] > 0 and list(to.values()).count(to[code]) == 1
+        if to[code] not in names or (is_alone and code in own.given_names and to[code] not in truth.given_names):
+            names[to[code]] = truth.names[to[code]] if to[code] in truth.given_names else own.name(code)
     scored = scored.assign(first=scored["first"].map(to))
     classes = sorted({*scored["first"], *scored["second"]})
     confusion = overlaps_of(scored, "second", "first").reindex(index=classes, columns=classes, fill_value=0)

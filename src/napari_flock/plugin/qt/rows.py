@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from numbers import Integral, Real
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt, Signal
+from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QAbstractItemView, QTableView
 
 from napari_flock.plugin.qt.worker import plain_tooltip
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_HEIGHT = 100  # The header and four rows.
+_MOST_ROWS_ASKED = 7  # On a screen 768 pixels high, the class table then keeps four.
 _WIDEST_COLUMN = 110  # So that a long name leaves room for two figures in the dock.
 _ROWS_FITTED = 30  # Qt would measure a thousand.
 _SHARES = ("precision", "recall", "dice", "iou", "share", "rate")
@@ -33,6 +37,7 @@ def _text(column: str, value: Any) -> str:
 
 class _Rows(QAbstractTableModel):
     table: pd.DataFrame | None = None
+    colors: Mapping[Any, str] = MappingProxyType({})
 
     def rowCount(self, parent: Any = None) -> int:
         return 0 if self.table is None else len(self.table)
@@ -48,6 +53,9 @@ class _Rows(QAbstractTableModel):
         return title if role == _Role.DisplayRole else plain_tooltip(title) if role == _Role.ToolTipRole else None
 
     def data(self, index: QModelIndex, role: int = _Role.DisplayRole) -> Any:
+        if self.table is not None and role == _Role.DecorationRole and index.column() == 0:
+            color = self.colors.get(self.table.index[index.row()])
+            return None if color is None else QColor(color)
         if self.table is None or role not in (_Role.DisplayRole, _Role.ToolTipRole, _Role.TextAlignmentRole):
             return None
         value = self.table.iloc[index.row(), index.column()]
@@ -97,14 +105,17 @@ class RowTable(QTableView):
         self.clicked.connect(self._on_row)  # Again on the same row, after the view has moved.
 
     def sizeHint(self) -> QSize:
-        """Ask for few rows, so that on a small screen the table scrolls and not the panel."""
-        return self.minimumSize()
+        """Ask for the rows that there are, up to what a small screen can spare."""
+        rows = min(self._rows.rowCount(), _MOST_ROWS_ASKED) + 1  # One for the scroll bar.
+        return QSize(1, self.horizontalHeader().sizeHint().height() + rows * self.verticalHeader().defaultSectionSize())
 
-    def show_table(self, table: pd.DataFrame | None) -> None:
-        """Show a table in its own order, or nothing."""
+    def show_table(self, table: pd.DataFrame | None, colors: Mapping[Any, str] | None = None) -> None:
+        """Show a table in its own order, or nothing. Rows whose index is in ``colors`` get a swatch."""
+        self._rows.colors = colors or {}
         self.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         self._rows.show(table)
         self.setVisible(table is not None)
+        self.updateGeometry()
         self.horizontalHeader().setSortIndicatorShown(False)  # It would widen every column.
         for column in range(min(self._rows.columnCount(), _ROWS_FITTED)):
             self.resizeColumnToContents(column)

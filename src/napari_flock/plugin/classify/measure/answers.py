@@ -46,6 +46,8 @@ class Answer:
     source : Objects or ClassMap
         What its layer shows.
     layer : (data, options)
+    colors : dict, optional
+        The layer's colour for rows of ``shown``, by their index.
     """
 
     kind: str
@@ -55,6 +57,7 @@ class Answer:
     saved: pd.DataFrame
     source: Objects | ClassMap
     layer: tuple[Any, dict[str, Any]]
+    colors: dict[Any, str] | None = None
 
 
 def classes_of(layer: Any) -> Callable[[], ClassMap]:
@@ -123,24 +126,28 @@ def accuracy_answer(classes: ClassMap, other: Other, job: Job) -> Answer:
     confusion = report.confusion.set_axis([f"mapped as\n{name}" for name in report.names.values()], axis=1)
     shown = report.table[["name", "precision", "recall", "dice", "iou"]].join(confusion.reset_index(drop=True))
     notes, wrong = " ".join(report.notes), report.disagreement
+    colors = {at: default_color(code or max(wrong.names)) for at, code in enumerate(report.names)}
     layer = _named_layer(wrong, job.part(0.7, 1))
-    return Answer("accuracy", report.summary().removesuffix(notes), notes, shown, report.full_table, wrong, layer)
+    return Answer(
+        "accuracy", report.summary().removesuffix(notes), notes, shown, report.full_table, wrong, layer, colors
+    )
 
 
 def change_answer(classes: ClassMap, other: Other, job: Job) -> Answer:
     """Say what changed from an earlier date to these classes, on their grid."""
-    from napari_flock.analysis.changes import change
+    from napari_flock.analysis.changes import UNCHANGED, change
     from napari_flock.analysis.class_map import as_class_map
     from napari_flock.workflows.single import without_float_noise
 
     moved = change(as_class_map(other(classes), classes), classes, **job.part(0, 0.7).keywords())
     table = moved.table[moved.table["pixels"] > 0].sort_values(["changed", "pixels"], ascending=False)
     sizes = [name for name in table if name.startswith(("area_", "volume_"))] or ["pixels"]
-    shown = table[["from_name", "to_name", *sizes, "share_of_compared", "code"]]
+    shown = table[["from_name", "to_name", *sizes, "share_of_compared"]]
     shown = shown.rename(columns={"from_name": "from", "to_name": "to", "share_of_compared": "share"})
     notes, saved = " ".join(moved.notes), without_float_noise(moved.table)
-    layer = _named_layer(moved.class_map, job.part(0.7, 1))
-    return Answer("change", moved.summary().removesuffix(notes), notes, shown, saved, moved.class_map, layer)
+    layer = _named_layer(moved.class_map, job.part(0.7, 1), clear=UNCHANGED)
+    colors = {at: default_color(code) for at, code in table["code"].items() if code != UNCHANGED}
+    return Answer("change", moved.summary().removesuffix(notes), notes, shown, saved, moved.class_map, layer, colors)
 
 
 def _data(record: ImageRecord, job: Job) -> Any:
@@ -148,10 +155,10 @@ def _data(record: ImageRecord, job: Job) -> Any:
     return levels if levels[1:] else levels[0]
 
 
-def _named_layer(classes: ClassMap, job: Job) -> tuple[Any, dict[str, Any]]:
+def _named_layer(classes: ClassMap, job: Job, clear: int = 0) -> tuple[Any, dict[str, Any]]:
     import pandas as pd
 
     codes = range(1, max(*classes.names, _LEAST_PALETTE) + 1)
-    palette = [classes.colors.get(code, default_color(code)) + "ff" for code in codes]
+    palette = [default_color(code) + ("00" if code == clear else "ff") for code in codes]
     features = pd.DataFrame({"index": list(classes.names), "name": list(classes.names.values())})
     return _data(classes.record, job), {"features": features, "colormap": colormap(palette), "opacity": 0.9}

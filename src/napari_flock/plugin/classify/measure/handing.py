@@ -76,7 +76,7 @@ class SaveMenu(QMenu):
             return None
         text, *works = session.result.methods.split("\n\n")
         text += " Some pixels were then corrected by hand." * _is_painted(session)
-        text += f" {answer.headline}{answer.notes}" if (answer := self._answer()) else ""
+        text += f"\n\n{answer.headline}{answer.notes}" if (answer := self._answer()) else ""
         dialog, page = QDialog(self._parent), QPlainTextEdit()
         page.setPlainText("\n\n".join([text, *works]))
 

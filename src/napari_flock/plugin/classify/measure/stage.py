@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from napari.layers import Labels, Points, Shapes
+from qtpy.QtGui import QHideEvent
 from qtpy.QtWidgets import QCheckBox, QComboBox, QSpinBox, QWidget
 
 from napari_flock.errors import FlockError
@@ -115,8 +116,9 @@ class MeasureStage(QWidget):
 
     def _start(self, work: Callable[[ClassMap, Job], Answer], step: str) -> None:
         shown, layer = self._editor.shown, self._editor.layer
-        if shown is None or (problem := shown.problem(layer)):
-            self._status.show_error(problem if shown else "Classify an image first.")
+        problem = None if shown is None else shown.problem(layer)
+        if shown is None or problem:
+            self._status.show_error(problem or "Classify an image first.")
             return
         classes, done = answers.classes_of(layer), partial(self._show, layer, shown, self._state())
         self._worker.start(lambda progress, cancel: work(classes(), Job(progress, cancel)), done, step=step)
@@ -131,10 +133,24 @@ class MeasureStage(QWidget):
         remove_layers(self._viewer, [each for each in self._viewer.layers if each.metadata.get(_KEY) == mark], self)
         name = f"{shown.source.name} {'disagreement' if answer.kind == 'accuracy' else answer.kind}"
         added = shown.source.add_labels(self._viewer, data, name=name, metadata={_KEY: mark}, **options)
-        added.editable, layer.visible = False, False  # Its colours would mix with the classes'.
-        self._latest = state, answer
+        added.editable, self._latest = False, (state, answer)
+        self._show_only(mark, layer)
         self._refresh()
         self._status.show_message(answer.notes)
+
+    def _show_only(self, mark: object, classes: Any) -> None:
+        """Show one answer's layer, or else the classes, since their colours would mix."""
+        measured = [each for each in self._viewer.layers if _KEY in each.metadata]
+        for each in measured:
+            each.visible = each.metadata[_KEY] == mark
+        if classes is not None and measured:
+            classes.visible = mark is None
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        """Give the view back to the classes, for the other stages work on them."""
+        if self.isHidden():
+            self._show_only(None, self._editor.layer)
+        super().hideEvent(event)
 
     def _go_to(self, at: int) -> None:
         answer, shown = self.answer, self._editor.shown
@@ -143,19 +159,22 @@ class MeasureStage(QWidget):
         found, axes = answer.saved.loc[at], shown.source.record.pixel_axes
         pixel = [round(found.get("frame", 0) if axis == "T" else found[axis.lower()]) for axis in axes]
         go_to(self._viewer, shown.source, self._editor.layer, pixel)
+        self._show_only((shown.key, "objects"), self._editor.layer)
         for layer in self._viewer.layers:
             if layer.metadata.get(_KEY) == (shown.key, "objects"):
                 layer.selected_label = int(found["object"])
                 side = max(found[f"{axis}_stop"] - found[f"{axis}_start"] for axis in axes.lower() if axis in "yx")
-                world = side * abs(layer.extent.step[-1]) * _OBJECTS_ACROSS
+                world = min(side * _OBJECTS_ACROSS, max(shown.source.record.shape[-2:])) * abs(layer.extent.step[-1])
                 self._viewer.camera.zoom = min(self.window().height(), self.window().width()) / world
 
     def _refresh(self) -> None:
         self._list_classes()
         self._list_layers()
         if (answer := self.answer) is not self._listed:
+            if answer is None and self._listed is not None:
+                self._show_only(None, self._editor.layer)
             self._listed = answer
-            self.table.show_table(None if answer is None else answer.shown)
+            self.table.show_table(*((None,) if answer is None else (answer.shown, answer.colors)))
             self.headline.setText("" if answer is None else answer.headline)
             self.headline.setToolTip("" if answer is None else plain_tooltip(answer.notes))
 

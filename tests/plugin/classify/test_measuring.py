@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from qtpy.QtWidgets import QPlainTextEdit
+
+from napari_flock.plugin.qt import dialogs
+
+
+@pytest.fixture
+def stage(classified):
+    return classified.results.measure
+
+
+def save(panel, monkeypatch, entry, path):
+    menu = panel.results.measure.menu
+    menu.fill()
+    monkeypatch.setattr(dialogs, "ask_target", lambda *_: path)
+    next(action for action in menu.actions() if action.text().startswith(entry)).trigger()
+    panel.wait()
+
+
+def test_objects_follow_painting_and_a_row_goes_to_its_object(classified, stage, monkeypatch, tmp_path):
+    classified.layer.data_setitem(tuple(np.mgrid[5:11, 3:9].reshape(2, -1)), 3)
+    classified.select(3)
+    classified.press("Count objects")
+    assert sorted(stage.answer.saved["area_µm2"]) == [9, 240]
+    stage.table.sortByColumn(1, stage.table.horizontalHeader().sortIndicatorOrder())
+    stage.table.selectRow(0)
+    assert classified.viewer.camera.center[1:] == (4, 3)
+    save(classified, monkeypatch, "Table of objects", tmp_path / "a.csv")
+    save(classified, monkeypatch, "Map of objects", tmp_path / "a.tif")
+    assert len(pd.read_csv(tmp_path / "a.csv")) == tifffile.imread(tmp_path / "a.tif").max() == 2
+    assert "corrected by hand" in stage.menu.show_methods().findChild(QPlainTextEdit).toPlainText()
+
+    classified.press("Count objects")
+    assert [layer.name for layer in classified.viewer.layers].count("stripes objects") == 1
+    classified.layer.data_setitem((np.array([0]), np.array([0])), 2)
+    classified.counted()
+    assert stage.answer is None
+    assert classified.layer.visible
+
+
+def test_accuracy_and_change_against_a_layer(classified, stage):
+    reference = np.array(classified.layer.data)
+    reference[:12, :10] = 2
+    classified.viewer.add_labels(reference, name="truth", scale=(0.5, 0.5), units="um")
+    stage.other.setCurrentText("truth")
+    classified.press("Accuracy")
+    assert "95.8%" in stage.headline.text()
+    assert "by overlap" in classified.message
+    assert np.count_nonzero(classified.viewer.layers["stripes disagreement"].data) == 120
+    classified.press("Change since")
+    assert stage.answer.shown.iloc[0].tolist()[:3] == ["Class 2", "Class 1", 30]
+
+
+def test_points_with_a_class_are_a_reference(classified, stage):
+    for code, name in enumerate(("a", "b", "c"), 1):
+        classified.rename(code, name)
+    features = {"class": ["c", "a", "b", "b"]}
+    classified.viewer.add_points([(5, 25), (5, 2), (5, 15), (9, 2)], name="points", features=features, units="um")
+    stage.other.setCurrentText("points")
+    classified.press("Accuracy")
+    assert "75.0%" in stage.headline.text()
+
+
+def test_a_reference_of_another_shape_is_refused(classified, monkeypatch, tmp_path):
+    tifffile.imwrite(tmp_path / "other.tif", np.ones((9, 9), np.uint8))
+    monkeypatch.setattr(dialogs, "ask_file", lambda *_: tmp_path / "other.tif")
+    classified.press("Accuracy", error=True)
+    assert "9 x 9" in classified.message
