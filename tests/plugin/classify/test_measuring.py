@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QPlainTextEdit
 
 from napari_flock.plugin.qt import dialogs
@@ -21,13 +22,14 @@ def save(panel, monkeypatch, entry, path):
 
 
 def test_objects_follow_painting_and_a_row_goes_to_its_object(classified, stage, monkeypatch, tmp_path):
+    classified.fix_pixels()
     classified.layer.data_setitem(tuple(np.mgrid[5:11, 3:9].reshape(2, -1)), 3)
     classified.select(3)
     classified.press("Count objects")
     assert sorted(stage.answer.saved["area_µm2"]) == [9, 240]
-    stage.table.sortByColumn(1, stage.table.horizontalHeader().sortIndicatorOrder())
-    stage.table.selectRow(0)
-    assert classified.viewer.camera.center[1:] == (4, 3)
+    stage.table.sortByColumn(1, Qt.SortOrder.AscendingOrder)
+    stage.table.clicked.emit(stage.table.model().index(0, 0))
+    assert classified.viewer.scene.camera.center[1:] == (4, 3)
     save(classified, monkeypatch, "Table of objects", tmp_path / "a.csv")
     save(classified, monkeypatch, "Map of objects", tmp_path / "a.tif")
     assert len(pd.read_csv(tmp_path / "a.csv")) == tifffile.imread(tmp_path / "a.tif").max() == 2

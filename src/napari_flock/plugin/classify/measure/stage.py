@@ -158,14 +158,12 @@ class MeasureStage(QWidget):
             return
         found, axes = answer.saved.loc[at], shown.source.record.pixel_axes
         pixel = [round(found.get("frame", 0) if axis == "T" else found[axis.lower()]) for axis in axes]
-        go_to(self._viewer, shown.source, self._editor.layer, pixel)
+        side = max(found[f"{axis}_stop"] - found[f"{axis}_start"] for axis in axes.lower() if axis in "yx")
+        go_to(self._viewer, shown.source, self._editor.layer, pixel, across=int(side) * _OBJECTS_ACROSS)
         self._show_only((shown.key, "objects"), self._editor.layer)
         for layer in self._viewer.layers:
             if layer.metadata.get(_KEY) == (shown.key, "objects"):
                 layer.selected_label = int(found["object"])
-                side = max(found[f"{axis}_stop"] - found[f"{axis}_start"] for axis in axes.lower() if axis in "yx")
-                world = min(side * _OBJECTS_ACROSS, max(shown.source.record.shape[-2:])) * abs(layer.extent.step[-1])
-                self._viewer.camera.zoom = min(self.window().height(), self.window().width()) / world
 
     def _refresh(self) -> None:
         self._list_classes()
