@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist
 
 from napari_flock.errors import InputError
 from napari_flock.features import archive, words
-from napari_flock.features.extractor import KINDS, Extractor
+from napari_flock.features.extractor import KINDS, Extractor, _fine_detail
+from napari_flock.features.scale import IntensityScale
 from napari_flock.ranking.ranker import Ranker
 from napari_flock.ranking.space import Space
 
@@ -93,12 +94,14 @@ def test_bad_requests_are_named():
         Extractor.fit([], "classic")
 
 
-def test_newer_and_foreign_data_are_refused_by_name():
+def test_newer_and_foreign_data_are_refused_by_name(monkeypatch):
     extractor = Extractor.fit(pictures(), "classic")
     with pytest.raises(InputError, match="saved intensity scale, not a saved feature extractor"):
         Extractor.from_bytes(extractor.scale.to_bytes())
-    newer = archive.pack("feature extractor", {}, {}, archive.VERSION + 1)
-    with pytest.raises(InputError, match=f"format version {archive.VERSION + 1}"):
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "VERSION", 2)
+        newer = extractor.to_bytes()
+    with pytest.raises(InputError, match="format version 2"):
         Extractor.from_bytes(newer)
 
 
@@ -114,3 +117,11 @@ def test_damaged_extractors_are_refused_or_work():
         except InputError:
             refused += 1
     assert refused > 150
+
+
+def test_small_sharp_things_count_as_fine_detail_and_a_large_soft_one_does_not():
+    soft = 200 * np.exp(-np.add.outer(*[np.linspace(-3, 3, 240) ** 2] * 2))
+    specks = 200 * (np.random.default_rng(0).random((240, 240)) < 0.01)
+    soft, specks = ([picture[None].astype(np.uint8)] for picture in (soft, specks))
+    assert _fine_detail(IntensityScale.fit(soft), soft) < 0.01
+    assert _fine_detail(IntensityScale.fit(specks), specks) > 0.2

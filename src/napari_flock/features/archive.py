@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from napari_flock.errors import InputError
 
-VERSION = 2
-"""The newest that is read. Each file states the oldest version that reads it rightly."""
+VERSION = 1
 _HEADER = "__header__"
 
 
-def pack(kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]], version: int = 1) -> bytes:
+def pack(kind: str, header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> bytes:
     """Return safetensors bytes that hold ``arrays``, and ``header`` under the name of its ``kind``."""
-    text = json.dumps({"kind": kind, "version": version, "header": header}, sort_keys=True)
+    text = json.dumps({"kind": kind, "version": VERSION, "header": header}, sort_keys=True)
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     return safetensors.numpy.save({**tensors, _HEADER: np.frombuffer(text.encode(), np.uint8)})
 

@@ -35,7 +35,9 @@ _SMALL_PICTURE = 100
 _SIDES = {False: (224, 224), True: (128, 154)}
 # A JPEG of a cell decodes at a quarter of its size for this, and four scales of texture still fit.
 _QUICK_SIDE = 64
-_NETWORK_SIDE = 154
+# Of a picture's variance, the most that may lie in fine detail for it to count as smooth. Blood cells under a
+# microscope have 0.03 and lose little at the smaller side; photos have 0.08 or more, and small things in them.
+_SMOOTH = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +53,9 @@ class Extractor:
     scale : IntensityScale
         The folder's intensity scale.
     small : bool
-        Whether the folder's pictures are tiles of at most 100 pixels, which take half the work.
-    side : int, optional
-        The side at which the network sees a picture, or classic features measure it, in place of the usual one.
+        Whether the folder's pictures are tiles of at most 100 pixels, or for "deep" smooth. They take half the work.
+    is_quick : bool
+        Whether classic features are measured on a very small copy; see `quick`.
     blocks : tuple of int
         The lengths of the parts of a vector. Ranking starts by giving each part the same weight.
     """
@@ -65,7 +67,7 @@ class Extractor:
     vocabulary: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
     weights_digest: str | None = None
     weights: str | None = None
-    side: int | None = None
+    is_quick: bool = False
 
     @classmethod
     def fit(
@@ -101,6 +103,7 @@ class Extractor:
         scale = IntensityScale.fit(sample)
         sample = [picture for picture in sample if scale.accepts(picture)]
         small = bool(np.quantile(sides, 0.9) <= _SMALL_PICTURE)
+        small = small or (kind == "deep" and _fine_detail(scale, sample) <= _SMOOTH)
         digest = load_network(folder, _SIDES[small][1], job)[1] if kind == "deep" else None
         extractor = cls(kind, scale, small, weights_digest=digest, weights=folder)
         if kind == "words":
@@ -116,16 +119,16 @@ class Extractor:
     @property
     def network_side(self) -> int:
         """The side, in pixels, at which the network sees each picture."""
-        return self.side or _SIDES[self.small][1]
+        return _SIDES[self.small][1]
 
     @property
     def working_side(self) -> int:
         """The least side that a decoder should deliver."""
-        return self.side if self.side and self.kind == "classic" else WORKING_SIDE
+        return _QUICK_SIDE if self.is_quick else WORKING_SIDE
 
     def quick(self) -> "Extractor":
         """Return a rough extractor on the same scale that takes a small part of the time."""
-        rough = Extractor("classic", self.scale, self.small, side=_QUICK_SIDE)
+        rough = Extractor("classic", self.scale, self.small, is_quick=True)
         blank = np.zeros((self.scale.n_channels, _QUICK_SIDE, _QUICK_SIDE), np.float32)
         return replace(rough, blocks=tuple(map(len, classic_blocks(blank))))
 
@@ -150,7 +153,7 @@ class Extractor:
         """Return the extractor in its stored form, which leaves out the network's weights and their place."""
         header = {"kind": self.kind, "small": self.small, "blocks": self.blocks, "weights": self.weights_digest}
         arrays = {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary}
-        return pack(_KIND, header | {"side": self.side}, arrays, 2) if self.side else pack(_KIND, header, arrays)
+        return pack(_KIND, header | ({"quick": True} if self.is_quick else {}), arrays)
 
     @classmethod
     def from_bytes(cls, data: bytes, *, weights: str | os.PathLike[str] | None = None) -> "Extractor":
@@ -164,10 +167,8 @@ class Extractor:
             if kind == "words" and arrays["words"].shape != (*blocks, *arrays["spread"].shape):
                 raise ValueError("its vocabulary has the wrong shape")
             digest = str(header["weights"]) if kind == "deep" else None
-            if (side := header.get("side")) not in (None, _QUICK_SIDE if kind == "classic" else _NETWORK_SIDE):
-                raise ValueError(f"its side is {side!r}")
             folder = os.fspath(weights) if weights else None
-            return cls(kind, scale, bool(header["small"]), blocks, arrays, digest, folder, side)
+            return cls(kind, scale, bool(header["small"]), blocks, arrays, digest, folder, bool(header.get("quick")))
 
     def _network(self, job: Job) -> Network:
         return load_network(self.weights, self.network_side, job, self.weights_digest)[0]
@@ -178,8 +179,7 @@ class Extractor:
     def _parts(self, picture: NDArray[Any]) -> list[NDArray[np.float32]]:
         if self.kind == "words":
             return [words.count_words(self._regions(picture), self.vocabulary)]
-        measured, shown = _SIDES[self.small][0], self.network_side
-        measured = self.side if self.side and self.kind == "classic" else measured
+        measured, shown = (_QUICK_SIDE, _QUICK_SIDE) if self.is_quick else _SIDES[self.small]
         unit = self.scale.to_unit(picture, (measured, measured))
         classic = classic_blocks(unit)
         if self.kind == "classic":
@@ -187,3 +187,13 @@ class Extractor:
         if shown != measured:
             unit = self.scale.to_unit(picture, (shown, shown))
         return [*deep_blocks(self._network(Job()), unit), np.concatenate(classic[:3]), *classic[3:]]
+
+
+def _fine_detail(scale: IntensityScale, sample: list[NDArray[Any]]) -> float:
+    """Return the share of variance that the more detailed pictures lose if the smaller network side is halved again."""
+    side, shares = _SIDES[True][1], []
+    for picture in sample:
+        unit = scale.to_unit(picture, (side, side))
+        within = unit.reshape(len(unit), side // 2, 2, side // 2, 2).var(axis=(2, 4)).mean(axis=(1, 2))
+        shares.append(within.sum() / max(float(unit.var(axis=(1, 2)).sum()), 1e-12))
+    return float(np.quantile(shares, 0.9))

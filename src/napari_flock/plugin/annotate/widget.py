@@ -175,7 +175,11 @@ class AnnotateWidget(QWidget):
         self.features = ComboBox(choices=kinds, tooltip="No image leaves this computer, whichever you choose.")
         caption = plain_label("Features")
         caption.setMinimumWidth(0)
-        cut = button("Cut a layer into a folder…", "Tiles of an image, or its objects.", self.cropping.ask_and_cut)
+        cut = button(
+            "Cut a layer into a folder…",
+            "Tiles of an image, or the objects of a layer or a whole batch.",
+            self.cropping.ask_and_cut,
+        )
         welcome = QWidget()
         layout = _column(
             welcome, self.choose_button, plain_label(_WELCOME), row(caption, self.features, stretch=self.features), cut
@@ -191,7 +195,7 @@ class AnnotateWidget(QWidget):
         self.folder_button.setMenu(self.folder_menu)
         self.export_menu = QMenu(self)
         self.transfer.fill_export_menu(self.export_menu)
-        self.export_menu.addAction("A Labels layer on the image that was cut", self.cropping.return_labels)
+        self.export_menu.addAction("A Labels layer, or back into the batch", self.cropping.return_labels)
         self.export_button = button("Export ", "Tables, counts, copies, or the trained label.")
         self.export_button.setMenu(self.export_menu)
         self.submit_button = button("Submit", "Save this page and show the next (Enter).", self.submit)
