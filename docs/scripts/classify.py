@@ -1,4 +1,4 @@
-"""Take the screenshots of the widget "Classify pixels (DCPSO)": classify.png, scene.png and cohort.png."""
+"""Take the screenshots of the widget "Classify pixels (DCPSO)": classify, correct, loop, scene and cohort.png."""
 
 import contextlib
 import tempfile
@@ -6,11 +6,17 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
-from screenshots import open_viewer, pause, save, wait_until
+from PIL import Image, ImageDraw, ImageFont
+from screenshots import IMAGES, open_viewer, pause, save, wait_until
 
 from napari_flock.samples import sample_path
 
 TISSUES = ("CSF", "Grey matter", "White matter")
+STROKES = {  # Of the sample colon: each from a row and column to another.
+    "Gland": [((130, 70), (190, 160)), ((345, 290), (365, 350)), ((230, 15), (290, 80))],
+    "Stroma": [((300, 170), (260, 275)), ((300, 470), (380, 440))],
+    "Lumen": [((310, 10), (380, 22)), ((100, 328), (175, 366))],
+}
 
 
 def finish(widget):
@@ -33,6 +39,45 @@ def brain(viewer, widget):
     finish(widget)
     name(widget, TISSUES)
     save(viewer, "classify.png")
+
+
+def loop(viewer, widget):
+    """Show the sample colon's found classes, a few strokes, and the map that they teach."""
+
+    def picture():
+        pause()
+        return Image.fromarray(viewer.export_figure(flash=False)).convert("RGB").resize((440, 440))
+
+    viewer.open_sample("napari-flock", "microscopy")
+    widget.classify()
+    finish(widget)
+    results, classes = widget.results, widget.results.editor.layer
+    found = picture()
+    results.go_correcting()
+    results.correct.only_painted.click()
+    for label, lines in enumerate(STROKES.values(), 1):
+        results.brush.paint(label)
+        examples = results.teaching.layer
+        examples.brush_size = 7
+        for ends in lines:
+            for point in np.linspace(*ends, 60):
+                examples.paint(point, label)
+    finish(widget)
+    name(widget, STROKES)
+    for label, color in enumerate(("#cc2f8f", "#009e73", "#f0e442"), 1):
+        results.recolor(label, color)
+    save(viewer, "correct.png")
+    examples.mode, classes.visible = "pan_zoom", False
+    strokes = picture()
+    classes.visible, classes.opacity, examples.visible = True, 0.55, False
+    titles = ("1. Classify finds classes", "2. Seven strokes say what is meant", "3. The whole map follows")
+    sheet = Image.new("RGB", (3 * 448 - 8, 474), "white")
+    for at, (part, title) in enumerate(zip((found, strokes, picture()), titles, strict=True)):
+        sheet.paste(part, (448 * at, 34))
+        ImageDraw.Draw(sheet).text((448 * at + 2, 4), title, "black", ImageFont.load_default(21))
+    sheet.quantize(256, kmeans=2).save(IMAGES / "loop.png", optimize=True)
+    results.work.save(Path("colon.flock"))  # Or a copy of the strokes would be left among the user's own.
+    finish(widget)
 
 
 def scene(viewer, widget):
@@ -84,11 +129,10 @@ def cohort(viewer, widget):
 
 if __name__ == "__main__":
     viewer, widget = open_viewer("Classify pixels (DCPSO)")
-    brain(viewer, widget)
-    viewer.layers.clear()
-    scene(viewer, widget)
-    viewer.layers.clear()
-    widget.results.count.plots.setCurrentIndex(0)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        cohort(viewer, widget)
+        for show in (brain, loop, scene, cohort):
+            widget.results.count.plots.setCurrentIndex(0)
+            show(viewer, widget)
+            viewer.layers.clear()
+            pause()
     viewer.close()

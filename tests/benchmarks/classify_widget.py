@@ -129,9 +129,34 @@ def session(start):
         results.editor.relabel("merge", lambda model: model.merged([1, 2]))
         finish()
     pause()
-    with stalls.watch("From a brush stroke to the new table"):
+    results.teaching.is_fixing = True
+    with stalls.watch("From a fix of pixels to the new table"):
         results.editor.layer.paint((1000, 1000), 9)
         wait_until(lambda: not results.editor.is_counting)
+    results.teaching.is_fixing = False
+
+    for side in (1024, 3072):
+        viewer.layers.clear()
+        pause()
+        viewer.add_image(np.moveaxis(scene(side, 3) // 20, 0, -1).astype(np.uint8))
+        widget.classify()
+        finish()
+        viewer.scene.camera.zoom *= side / 1024
+        with stalls.watch(f"Take up the brush on {side} x {side} x 3, until it is ready to learn"):
+            results.brush.paint_new()
+            finish()
+        for number, offset in enumerate((32, 160, 288), 1):
+            pause(0.5)
+            shown = []
+            results.editor.layer.events.data.connect(note := lambda shown=shown: shown.append(True))
+            with stalls.watch(f"From stroke {number} to the new map in view, {side} x {side} x 3"):
+                results.teaching.layer.paint((side // 2 + offset,) * 2, results.brush.label)
+                wait_until(lambda shown=shown: shown)
+                pause(0.001)  # In which the canvas is drawn.
+            results.editor.layer.events.data.disconnect(note)
+            finish()
+        results.work.save(Path(tempfile.mkdtemp(), "work.flock"))  # Or a copy would be left among the user's own.
+        finish()
 
     viewer.layers.clear()
     viewer.add_image(scene(4096, 6))

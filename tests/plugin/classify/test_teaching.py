@@ -209,3 +209,23 @@ def test_lazy_labels_are_taught_through_a_window_of_examples(panel, spotted, mon
     panel.examples.paint(panel.examples.world_to_data((36, 10)), 4)
     assert panel.examples.data.shape == (20, 20)
     assert np.asarray(panel.wait().data)[10, 10] == 4
+
+
+def test_without_dinov2_it_still_learns_and_says_so(panel, stripes):
+    panel.viewer.add_image(stripes((96, 120))[0])
+    panel.widget.inputs.settings["n_clusters"].value = 2
+    panel.press("Classify")
+    assert panel.stroke(3, (48, 60)).data[10, 60] == 3
+    assert "DINOv2 could not be loaded" in panel.results.note.text()
+
+
+def test_a_stroke_on_a_series_with_a_channel_slider_is_learnt_in_its_frame(panel, stripes):
+    frames = np.moveaxis(stripes((3, 48, 60), n_channels=2)[0], -1, 1)
+    panel.viewer.add_image(frames, axis_labels=["t", "c", "y", "x"], scale=(1, 1, 2, 2), translate=(0, 0, 7, 9))
+    panel.widget.inputs.settings["n_clusters"].value = 2
+    panel.press("Classify")
+    assert panel.stroke(3, (2, 1, 24, 30)).data[0, 0, 5, 30] == 3
+    assert np.asarray(panel.widget.session.work.examples).any(axis=(1, 2)).tolist() == [False, False, True]
+    panel.press("Where next?")
+    assert panel.press("Undo").data.max() == 2
+    assert not panel.examples.data.any()

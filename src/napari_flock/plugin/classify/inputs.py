@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from magicgui.widgets import ComboBox, Select
@@ -16,6 +16,7 @@ from napari_flock.errors import FlockError, InputError
 from napari_flock.io.bands.quality import CLOUDS, layer_named
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.masks.mask_reading import named_band
+from napari_flock.pixels.settings import Settings
 from napari_flock.plugin.classify.colours import ColourRow
 from napari_flock.plugin.classify.mask_rows import MaskRows, Offer
 from napari_flock.plugin.classify.settings_form import setting_widgets
@@ -26,8 +27,8 @@ from napari_flock.plugin.layers.sources import CHANNEL_MARK, LayerState, Source,
 from napari_flock.plugin.qt.controls import form, let_shrink
 from napari_flock.plugin.qt.worker import Worker, plain_label, plain_tooltip
 
-_MOST_ROWS = 3
-_LETTERS_IN_A_THIRD = 10
+_MOST_ROWS = 3  # Of the list of images; more scroll.
+_LETTERS_IN_A_THIRD = 10  # Of the row of axes.
 _MOST_NOTE_LETTERS = 100  # Two lines; the tooltip has the rest.
 
 
@@ -86,22 +87,21 @@ class InputForm(QWidget):
         self.colours.worker.failed.connect(self.failed)
         self.colours.setStyleSheet(self._axes_row.styleSheet())
         self.settings = setting_widgets()
-        # Only the count is in plain sight: the result has its own button for the background.
-        count = self.settings["n_clusters"]
+        # The result has its own button for the background.
+        plain = [each.name for each in fields(Settings) if not each.metadata["advanced"] and each.name != "background"]
+        rows = {name: (each.label, each.native) for name, each in self.settings.items()}
 
         self.advanced = QCollapsible("Advanced", expandedIcon="▼", collapsedIcon="►")
         self.advanced.setDuration(0)
         self.advanced.layout().setContentsMargins(0, 0, 0, 0)
-        self.advanced.addWidget(
-            form([(each.label, each.native) for each in self.settings.values() if each is not count])
-        )
+        self.advanced.addWidget(form([row for name, row in rows.items() if name not in plain]))
         self._form = form(
             [
                 ("Image", self.images.native),
                 ("Axes", self._axes_row),
                 ("Colours", self.colours),
                 ("Mask", self.masks),
-                (count.label, count.native),
+                *(rows[name] for name in plain),
             ]
         )
         layout = QVBoxLayout(self)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QSizePolicy, QWidget
 
 from napari_flock.errors import FlockError
 from napari_flock.plugin.classify.class_layer import ClassLayer
@@ -146,6 +146,7 @@ class Recovery(QWidget):
             ),
             inside=self,
         )
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
         self.hide()
 
     def look(self) -> None:

@@ -28,7 +28,7 @@ MOST_CHANNEL_LAYERS = 13
 
 _COARSEST_SIDE = 1500  # About a canvas, so that the whole image is first shown from the coarsest level.
 _CONTRAST_SIDE = 256  # 65,000 pixels of a plane, of which 65 lie above the highest percentile that is used.
-_DARK = 0.2  # Of white: the least at which shades of ground can be told apart on a screen.
+_DARK = 0.25  # Of white: the least at which shades of ground can be told apart on a screen.
 _LEAST_GAMMA = 0.4  # About that of a screen; below it, the noise of dark water shows.
 _STAINS = ("green", "magenta", "cyan", "yellow", "red", "blue")
 

@@ -146,7 +146,7 @@ def read_layers(layers: Sequence[LayerState], roles: Sequence[str] | None = None
             problem = f"shape {layer.shape}, not {first.shape}" if layer.shape != first.shape else "another position"
             raise InputError(
                 f"“{layer.name}” cannot be a channel beside “{first.name}”: it has {problem}. Deselect one of them, "
-                "or open their files together with Open image, which puts bands on one grid."
+                "or open their files together with Open…, which puts bands on one grid."
             )
     roles = tuple(roles or detect_roles(first, is_one_channel=len(layers) > 1))
     axes = letters_of(roles)

@@ -120,6 +120,7 @@ class CorrectPage(QWidget):
 
         def taken() -> None:
             session.note_stroke()
+            self.teaching.stroked.emit()
             self._status.show_message(" ".join(dict.fromkeys(notes)))
             if not is_file:
                 origin.visible = False  # The layer of examples now shows the same.
