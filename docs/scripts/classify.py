@@ -14,7 +14,7 @@ from napari_flock.samples import sample_path
 TISSUES = ("CSF", "Grey matter", "White matter")
 STROKES = {  # Of the sample colon: each from a row and column to another.
     "Gland": [((130, 70), (190, 160)), ((345, 290), (365, 350)), ((230, 15), (290, 80))],
-    "Stroma": [((300, 170), (260, 275)), ((300, 470), (380, 440))],
+    "Stroma": [((300, 170), (260, 275)), ((300, 470), (380, 440)), ((365, 246), (435, 252))],
     "Lumen": [((310, 10), (380, 22)), ((100, 328), (175, 366))],
 }
 
@@ -22,6 +22,7 @@ STROKES = {  # Of the sample colon: each from a row and column to another.
 def finish(widget):
     """Wait for the widget, and stop if it reports an error."""
     wait_until(lambda: not widget.busy)
+    wait_until(lambda: not widget.results.count.redrawer.busy)
     if widget.status.is_error:
         raise SystemExit(widget.status.message.text())
 
@@ -70,7 +71,7 @@ def loop(viewer, widget):
     examples.mode, classes.visible = "pan_zoom", False
     strokes = picture()
     classes.visible, classes.opacity, examples.visible = True, 0.55, False
-    titles = ("1. Classify finds classes", "2. Seven strokes say what is meant", "3. The whole map follows")
+    titles = ("1. Classify finds classes", "2. Eight strokes say what is meant", "3. The whole map follows")
     sheet = Image.new("RGB", (3 * 448 - 8, 474), "white")
     for at, (part, title) in enumerate(zip((found, strokes, picture()), titles, strict=True)):
         sheet.paste(part, (448 * at, 34))

@@ -106,6 +106,7 @@ def session(start):
     wait_until(lambda: not widget.warmer.busy)
 
     viewer.layers.clear()
+    pause()
     viewer.open_sample("napari-flock", "brain")
     pause()
     with stalls.watch("Classify the sample brain, 1 mm"):
@@ -113,6 +114,7 @@ def session(start):
         finish()
 
     viewer.layers.clear()
+    pause()
     viewer.add_image(scene(2048, 6))
     pause()
     with stalls.watch("Classify 2048 x 2048 x 6"):
@@ -155,10 +157,9 @@ def session(start):
                 pause(0.001)  # In which the canvas is drawn.
             results.editor.layer.events.data.disconnect(note)
             finish()
-        results.work.save(Path(tempfile.mkdtemp(), "work.flock"))  # Or a copy would be left among the user's own.
-        finish()
 
     viewer.layers.clear()
+    pause()
     viewer.add_image(scene(4096, 6))
     for delay in (0.05, 0.2, 0.4):
         pause()
@@ -169,6 +170,7 @@ def session(start):
             wait_until(lambda: not any(thread.name == "napari-flock worker" for thread in threading.enumerate()))
 
     viewer.layers.clear()
+    pause()
     viewer.add_image(huge_pyramid(), multiscale=True, contrast_limits=(0, 4200))
     pause()
     with stalls.watch("First view of lazy labels, 65,536 x 65,536 x 3 (26 GB)"):
@@ -196,7 +198,11 @@ def rows():
         for start in ("fresh install", "later process"):
             command = [*display, sys.executable, __file__, "--session", start]
             done = subprocess.run(
-                command, env={**os.environ, "NUMBA_CACHE_DIR": cache}, stdout=subprocess.PIPE, text=True, check=True
+                command,
+                env={**os.environ, "NUMBA_CACHE_DIR": cache, "XDG_DATA_HOME": cache},
+                stdout=subprocess.PIPE,
+                text=True,
+                check=True,
             )
             yield from map(json.loads, done.stdout.splitlines())
 

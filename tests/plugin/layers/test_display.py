@@ -59,4 +59,4 @@ def test_the_ground_of_a_cloudy_scene_is_not_black(viewer_model, cloudy_rows, is
     for layer in shown(viewer_model, ImageRecord(bands, "CYX", ("B02", "B03", "B04"), kind="scene")):
         low, high = layer.contrast_limits
         assert ((750 - low) / (high - low)) ** layer.gamma > 0.18
-        assert (layer.gamma < 1) == is_lifted
+        assert (layer.gamma < 0.9) == is_lifted
