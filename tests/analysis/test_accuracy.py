@@ -27,7 +27,7 @@ def test_the_figures_are_scikit_learns(codes):
     np.testing.assert_allclose(report.table[["precision", "recall", "dice", "reference_pixels"]].T, expected)
     np.testing.assert_allclose(report.table[["users_accuracy", "producers_accuracy"]].T, expected[:2])
     np.testing.assert_allclose(report.table["iou"], metrics.jaccard_score(true, mapped, average=None))
-    np.testing.assert_array_equal(report.disagreement.record.data, reference * (labels != reference))
+    np.testing.assert_array_equal(report.disagreement, reference * (labels != reference))
 
 
 def test_names_go_before_codes():
@@ -50,7 +50,7 @@ def test_found_classes_are_matched_by_overlap_and_arrays_are_not():
 def test_a_mask_of_lesions_is_scored_against_its_background():
     report = assess(np.array([[0, 1, 1, 1, 0]]), np.array([[0, 0, 1, 1, 1]], bool))
     assert report.table["dice"].tolist() == pytest.approx([0.5, 2 / 3])
-    assert report.disagreement.record.data.tolist() == [[0, 2, 0, 0, 1]]
+    assert report.disagreement.labels.tolist() == [[0, 2, 0, 0, 1]]
     assert assess(np.array([[1, 1, 2, 3, 3]]), np.array([[0, 0, 0, 1, 1]])).overall == 1
 
 
@@ -60,7 +60,7 @@ def test_taught_and_unlabelled_pixels_are_left_out():
     assert (report.pixels, report.overall) == (3, 2 / 3)
     assert "1 pixels that taught" in report.summary()
     assert "would give 50.0%" in report.summary()
-    assert report.disagreement.record.data.tolist() == [[0, 0, 0, 1, 0]]
+    assert report.disagreement.labels.tolist() == [[0, 0, 0, 1, 0]]
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,14 @@ class ClassMap:
     notes: tuple[str, ...] = ()
     seem_found: bool = False
 
+    @property
+    def labels(self) -> Any:
+        """The labels: a NumPy array, or a lazy one that is sliced like it. NumPy takes the map itself as this."""
+        return self.record.data
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.labels, dtype) if copy else np.asarray(self.labels, dtype)
+
     def name(self, code: int) -> str:
         """Return what a class is called."""
         return self.names.get(code, f"Class {code}")
@@ -163,4 +171,9 @@ def pixel_sizes(record: ImageRecord, window: Window) -> float | np.ndarray:
 
 def held_if_small(array: Any) -> Any:
     """Return a lazy array as a NumPy array if it is at most `MOST_BYTES_HELD`."""
-    return np.asarray(array) if math.prod(array.shape) * array.dtype.itemsize <= MOST_BYTES_HELD else array
+    if math.prod(array.shape) * array.dtype.itemsize > MOST_BYTES_HELD:
+        return array
+    held = np.empty(array.shape, array.dtype)
+    for window in windows(ImageRecord(array, "TZYX"[-held.ndim :])):  # Working it out takes far more than it holds.
+        held[window] = array[window]
+    return held

@@ -24,7 +24,7 @@ def check_scene(record: ImageRecord) -> None:
     """Refuse an image of which no polygons can be made."""
     grid = record.geometry.map
     if grid is None or not grid.is_rectified or record.pixel_axes != "YX":
-        raise InputError(f"Polygons need one plane that lies on a map, and {record.path or 'this image'} is none.")
+        raise InputError("Polygons need one plane that lies on a map, which this image is not.")
 
 
 def write_polygons(

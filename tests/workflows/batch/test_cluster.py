@@ -1,8 +1,10 @@
 import os
 
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
+from napari_flock import assess, find_objects, run_batch
 from napari_flock.cli.main import main
 from napari_flock.execution import Job
 from napari_flock.io import reading
@@ -78,3 +80,14 @@ def test_files_survive_a_killed_worker_of_the_active_client(client, tmp_path):
         {path.name: path.read_bytes() for path in (tmp_path / name).glob("[!.]*")} for name in ("here", "there")
     )
     assert here == there
+
+
+def test_objects_and_scores_are_the_same_on_a_cluster(client, save):
+    y, x = np.indices((40, 1700))
+    cells = np.hypot(y - 20, x % 17 - 8) < 7
+    for name in "ab":
+        save(f"plate/{name}.tif", (20 + 99 * cells + np.random.default_rng(0).normal(0, 2, y.shape)).astype(np.uint8))
+    report = run_batch(find_inputs("plate"), "out", settings=Settings(n_clusters=2), objects=2, scheduler=client)
+    assert report.counts["objects"].tolist() == [100, 100]
+    assert len(find_objects("out/a_classes.tif", 2, scheduler=client)) == 100
+    assert assess("out/a_classes.tif", 1 + cells, scheduler=client).overall == 1

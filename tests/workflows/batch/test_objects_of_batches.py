@@ -24,7 +24,7 @@ CELLS = {"A01_s1": 3, "A01_s2": 2, "B02_s1": 4}
 
 def field(count):
     y, x = np.indices((40, 90))
-    discs = np.any([np.hypot(y - 20, x - 15 - 14 * at) < 8 for at in range(count)], axis=0)  # They touch.
+    discs = sum(np.hypot(y - 20, x - 15 - 14 * at) < 8 for at in range(count)) > 0  # They touch.
     return (20 + 150 * discs + np.random.default_rng(count).normal(0, 2, y.shape)).astype(np.uint8)
 
 
@@ -99,6 +99,20 @@ def test_what_cannot_be_done_is_refused_before_labelling(options, cause):
     with pytest.raises(FlockError, match=cause):
         run(**options)
     assert not list(Path().glob("out/*.tif"))
+
+
+def test_a_wish_that_cannot_be_met_is_not_remembered():
+    assert "lies on a map" in run(also=["polygons"]).failures["A01_s1"]
+    assert not run().failures
+
+
+def test_an_empty_field_counts_none_and_one_without_a_pixel_size_has_no_area(save):
+    save("plate_1/C01_s1.tif", field(0))
+    tifffile.imwrite("plate_1/C02_s1.tif", field(2))
+    counts = run(objects=2).counts.set_index("image")
+    np.testing.assert_equal(
+        counts.loc[["C01_s1", "C02_s1"], ["objects", "total_area_µm2"]].to_numpy(), [[0, 0], [2, np.nan]]
+    )
 
 
 def test_a_file_of_the_users_is_not_replaced_by_objects():

@@ -86,8 +86,10 @@ def _counts(rows: pd.DataFrame, objects: pd.DataFrame, keys: list[str]) -> pd.Da
     sizes = [name for name in objects if name.startswith(("area_", "volume_"))] or ["pixels"]
     sums = {f"{word}_{size}": (size, how) for size in sizes for word, how in (("total", "sum"), ("median", "median"))}
     counts = rows.merge(objects.groupby(keys, as_index=False).agg(objects=("object", "size"), **sums), "left", keys)
-    counts = counts.fillna({name: 0 for name in ("objects", *sums) if not name.startswith("median")})
-    return counts.astype({"objects": int})
+    for size in sizes:  # An image whose pixels have no size has no total, unless it has no objects.
+        total = counts[f"total_{size}"]
+        counts[f"total_{size}"] = total.where(counts[f"median_{size}"].notna()).where(counts["objects"].notna(), 0)
+    return counts.fillna({"objects": 0}).astype({"objects": int})
 
 
 def _rates(groups: pd.DataFrame, objects: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Keeping the objects, maps and polygons of a batch true to its label files, also after those are corrected."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -59,6 +59,12 @@ class Wishes:
         """Return these wishes, and the earlier ones where these say nothing."""
         also = tuple(dict.fromkeys((*earlier.also, *self.also)))
         return Wishes(self.objects or earlier.objects, self.by or earlier.by, also)
+
+    def met_by(self, receipts: Iterable[Receipt]) -> "Wishes":
+        """Return the wishes that gave any file. One that cannot be met must not fail every later run."""
+        made = {each.facts.get("kind") for each in receipts}
+        also = tuple(kind for kind in self.also if kind in made)
+        return replace(self, also=also) if extras.OBJECTS in made else Wishes(also=also)
 
     @property
     def kinds(self) -> list[str]:

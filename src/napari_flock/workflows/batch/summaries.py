@@ -89,8 +89,9 @@ def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], k
     if counting.COUNTS in tables:
         report.objects, report.counts = tables[counting.EVERY_OBJECT], tables[counting.COUNTS]
         report.rates = tables.get(counting.RATES, report.rates)
+    met = asdict(wishes.met_by(earlier.values()))
     for name, table in tables.items():
-        with receipts.writing(name, {"rule": key, "wishes": asdict(wishes)}) as path:
+        with receipts.writing(name, {"rule": key, "wishes": met}) as path:
             write_csv(table, path)
         report.summaries.append(report.folder / name)
     with receipts.writing(METHODS, {"rule": key}) as path:
