@@ -9,7 +9,6 @@ from napari_flock.cli.main import main
 from napari_flock.execution import Job
 from napari_flock.io import reading
 from napari_flock.pixels.settings import Settings
-from napari_flock.workflows.batch.run import run_batch
 from napari_flock.workflows.inputs.finding import find_inputs
 from napari_flock.workflows.single import label_image
 from tests.benchmarks.generated import write_cohort, write_scene

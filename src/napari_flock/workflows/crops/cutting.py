@@ -4,23 +4,26 @@ import itertools
 import math
 import os
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from napari_flock.analysis.class_map import as_class_map, grid_of
-from napari_flock.analysis.objects.finding import find_objects
+from napari_flock.analysis.class_map import as_class_map, grid_of, windows
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.io.image.record import UNSET, ImageRecord, Unset, as_record, load
+from napari_flock.io.image.record import UNSET, ImageRecord, Unset, Window, as_record, load
 from napari_flock.workflows.crops import writing
 from napari_flock.workflows.crops.lists import IMAGE_LIST, MAX_PIXELS, geometry_text, save_list
 from napari_flock.workflows.crops.writing import Crop
+from napari_flock.workflows.outputs.extras import ObjectRule
 
 MAX_OBJECT_PIXELS = 2**29
-"""The objects of a label image are numbered in memory, in 2 GB. A batch's are not."""
+"""The pieces of all values are numbered a whole frame at once, in 4 GB. The objects of one class are not."""
+
+_FEWER = "Raise the least size, or smooth the labels."
 
 
 def cut_tiles(
@@ -90,54 +93,53 @@ def crop_objects(
     """
     record = _checked(as_record(image, channel_axis=channel_axis, time_axis=time_axis), size)
     job, axes = Job(progress, cancel, "threads"), record.pixel_axes
-    if math.prod(record.shape) > MAX_OBJECT_PIXELS:
-        raise InputError(
-            f"Objects are cut from at most {MAX_OBJECT_PIXELS:,} pixels. Cut tiles instead, or classify into a folder "
-            "and cut that batch."
-        )
-    classes = as_class_map(objects, grid_of(record))
-    values = load(classes.record.data[(slice(None),) * len(axes)])
+    classes, numbers = as_class_map(objects, grid_of(record)), None
     if value is None:
-        numbers = _pieces(values, axes, min_pixels)
+        found = _pieces(classes.record, min_pixels, job.part(0, 0.2))
     else:
-        found = find_objects(
-            classes, value, image=record, split=split, min_pixels=min_pixels, **job.part(0, 0.2).keywords()
-        )
-        numbers = np.asarray(found.labels)
-    boxes = ndimage.find_objects(numbers)
-    if not boxes:
+        rule = ObjectRule((value,), split, min_pixels).numbered(classes.names)
+        whole = rule.find(replace(classes, image=record), job.part(0, 0.2))
+        numbers = whole.labels
+        found = [(rule.classes[0], writing.box_of(row, axes), None) for row in whole.table.to_dict("records")]
+    if not found:
         raise InputError(
             f"The labels hold no object of {min_pixels} pixels or more{f' in class {value}' * bool(value)}."
         )
-    writing.check_count(len(boxes), "Raise the least size, or smooth the labels.")
-    size = size or writing.fitting_side(
-        [max(box[axes.index(a)].stop - box[axes.index(a)].start for a in "YX") for box in boxes]
-    )
-    owns = (values[box].flat[(numbers[box] == number).argmax()] for number, box in enumerate(boxes, 1))
+    writing.check_count(len(found), _FEWER)
+    size = size or writing.fitting_side([writing.extent(box, axes) for _, box, _ in found])
     crops = [
-        writing.around(f"object_{number:06d}_value{int(own)}.tif", box, axes, size, number)
-        for number, (box, own) in enumerate(zip(boxes, owns, strict=True), 1)
+        replace(writing.around(f"object_{number:06d}_value{own}.tif", box, axes, size, number), mask=mask)
+        for number, (own, box, mask) in enumerate(found, 1)
     ]
     return _write(record, numbers, crops, Path(folder), name, job.part(0.2, 1))
 
 
-def _pieces(values: np.ndarray, axes: str, min_pixels: int) -> np.ndarray:
-    """Return a number for each connected piece of a value, frame by frame, but the small and the background's."""
+def _pieces(labels: ImageRecord, min_pixels: int, job: Job) -> list[tuple[Any, Window, np.ndarray | None]]:
+    """Return the value, box and mask of each connected piece, but for small ones and those of the background."""
     from skimage.measure import label
 
-    numbers, count = np.zeros(values.shape, np.int32), 0
-    views = (np.moveaxis(each, axes.index("T"), 0) if "T" in axes else each[None] for each in (values, numbers))
-    plane = [axes.replace("T", "").index(axis) for axis in "YX"]
-    for frame, out in zip(*views, strict=True):
-        pieces = label(frame)
-        own = np.zeros(pieces.max() + 1, frame.dtype)
-        own[pieces] = frame
-        boxes = enumerate(ndimage.find_objects(pieces), 1)
-        ground = [at for at, box in boxes if all(box[a].stop - box[a].start == frame.shape[a] for a in plane)]
-        kept = (np.bincount(pieces.ravel()) >= min_pixels) & ~np.isin(own, [0, *own[ground]])
-        out[...] = ((count + kept.cumsum()) * kept)[pieces]
-        count += int(kept.sum())
-    return numbers
+    axes, found = labels.axes, list[tuple[Any, Window, np.ndarray | None]]()
+    edges = [1 if axis == "T" else size for axis, size in zip(axes, labels.shape, strict=True)]
+    if math.prod(edges) > MAX_OBJECT_PIXELS:
+        raise InputError(
+            f"Pieces of every value are found in at most {MAX_OBJECT_PIXELS:,} pixels at a time. Cut tiles instead, "
+            "or choose one class."
+        )
+    for at, window in enumerate(frames := windows(labels, edges)):
+        job.report(at / len(frames), "Finding objects")
+        values = load(labels.data[window])
+        pieces = label(values.squeeze(axes.index("T")) if "T" in axes else values).reshape(values.shape)
+        boxes, own = ndimage.find_objects(pieces), np.zeros(pieces.max() + 1, values.dtype)
+        own[pieces] = values
+        spans = [all(box[axes.index(a)] == window[axes.index(a)] for a in "YX") for box in boxes]
+        kept = np.flatnonzero((np.bincount(pieces.ravel()) >= min_pixels) & ~np.isin(own, [0, *own[1:][spans]]))
+        writing.check_count(len(found) + len(kept), _FEWER)
+        for piece in kept.tolist():
+            box = tuple(
+                frame if a == "T" else part for a, frame, part in zip(axes, window, boxes[piece - 1], strict=True)
+            )
+            found.append((int(own[piece]), box, pieces[boxes[piece - 1]] == piece))
+    return found
 
 
 def _checked(record: ImageRecord, size: int | None) -> ImageRecord:

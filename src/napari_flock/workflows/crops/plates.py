@@ -180,8 +180,7 @@ def _numbers(receipts: Receipts, made: Receipt, like: ImageRecord) -> Any:
 
 
 def _crop(row: dict[Any, Any], record: ImageRecord, size: int) -> writing.Crop:
-    row |= {"t_start": row.get("frame", 0), "t_stop": row.get("frame", 0) + 1}
-    box = tuple(slice(int(row[f"{axis}_start"]), int(row[f"{axis}_stop"])) for axis in record.pixel_axes.lower())
+    box = writing.box_of(row, record.pixel_axes)
     return writing.around(f"{row['image']}_{row['object']:06d}.tif", box, record.pixel_axes, size, row["object"])
 
 

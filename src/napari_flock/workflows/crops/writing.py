@@ -27,12 +27,16 @@ _AROUND = 1.3  # Of an object's extent: enough of its surroundings to judge it b
 
 @dataclass(frozen=True)
 class Crop:
-    """A file's name, the box that its label will fill, and the box that it shows; and its object's ``number``."""
+    """A file's name, the box that its label will fill, and the box that it shows.
+
+    An object has its ``number`` in an image of objects, or else its ``mask`` in its box.
+    """
 
     name: str
     box: Window
     shown: Window
     number: int | None = None
+    mask: np.ndarray | None = None
 
 
 class WrittenCrop(NamedTuple):
@@ -60,9 +64,20 @@ def fitting_side(extents: Sequence[int] | np.ndarray) -> int:
     return 8 * math.ceil(max(16, _AROUND * np.percentile(extents, 90)) / 8)
 
 
+def extent(box: Window, axes: str) -> int:
+    """Return the longer of a box's height and width."""
+    return int(max(part.stop - part.start for part, axis in zip(box, axes, strict=True) if axis in "YX"))
+
+
+def box_of(row: dict[Any, Any], axes: str) -> Window:
+    """Return the box of a row of an object table."""
+    row = row | {"t_start": row.get("frame", 0), "t_stop": row.get("frame", 0) + 1}
+    return tuple(slice(int(row[f"{axis}_start"]), int(row[f"{axis}_stop"])) for axis in axes.lower())
+
+
 def around(name: str, box: Window, axes: str, size: int, number: int) -> Crop:
     """Return the crop that is centred on an object. A larger object gets a larger crop."""
-    side = max(size, *(part.stop - part.start for part, axis in zip(box, axes, strict=True) if axis in "YX"))
+    side = max(size, extent(box, axes))
     shown = (
         slice(start := (part.start + part.stop - side) // 2, start + side) if axis in "YX" else part
         for axis, part in zip(axes, box, strict=True)
@@ -95,7 +110,11 @@ def _write_one(record: ImageRecord, objects: Any, crop: Crop, folder: Path) -> W
     values = values.astype(np.uint8 if values.dtype == bool else values.dtype)
     pairs = zip(crop.box, window, strict=True)
     box = tuple(slice(part.start - outer.start, part.stop - outer.start) for part, outer in pairs)
-    own = valid if crop.number is None else load(objects[window]) == crop.number
+    if crop.mask is None:
+        own = valid if crop.number is None else load(objects[window]) == crop.number
+    else:
+        own = np.zeros(values.shape[1:], bool)
+        own[box] = crop.mask
     if valid is not None:
         if not valid[box].any():
             return None
