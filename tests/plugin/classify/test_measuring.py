@@ -43,6 +43,14 @@ def test_objects_follow_painting_and_a_row_goes_to_its_object(classified, stage,
     assert classified.layer.visible
 
 
+def test_the_class_chosen_on_one_layer_is_not_taken_for_another(classified, stage):
+    stage.which.setCurrentIndex(0)
+    classified.rename(1, "ground")
+    assert stage.which.currentText() == "ground"
+    classified.press("Classify")
+    assert stage.which.currentText() == "Class 3"
+
+
 def test_accuracy_and_change_against_a_layer(classified, stage):
     reference = np.array(classified.layer.data)
     reference[:12, :10] = 2

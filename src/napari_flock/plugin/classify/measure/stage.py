@@ -40,6 +40,7 @@ class MeasureStage(QWidget):
         self._viewer, self._editor, self._worker, self._status = viewer, editor, worker, status
         self._latest: tuple[object, Answer] | None = None
         self._listed: Answer | None = None
+        self._classes_key: str | None = None
         self.which, self.other = QComboBox(), QComboBox()
         self.which.setToolTip(plain_tooltip("The class of the objects. Select several rows below to join classes."))
         self.other.setToolTip(plain_tooltip("A layer, or a file of labels, polygons or points. 0 is unknown."))
@@ -181,6 +182,8 @@ class MeasureStage(QWidget):
         if self._editor.shown is None:
             return
         table, picked, before = self._editor.table, list(self._editor.picked), self.which.currentData()
+        if self._classes_key != self._editor.shown.key:  # A number means another class on another layer.
+            self._classes_key, before = self._editor.shown.key, None
         names = dict(zip(table["class"].tolist(), table["name"], strict=True))
         choices = [[code] for code in names] + [picked] * (len(picked) > 1)
         self.which.clear()
