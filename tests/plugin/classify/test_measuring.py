@@ -5,6 +5,8 @@ import tifffile
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QPlainTextEdit
 
+from napari_flock.analysis import class_map
+from napari_flock.analysis.objects import blockwise
 from napari_flock.plugin.qt import dialogs
 
 
@@ -79,3 +81,16 @@ def test_a_reference_of_another_shape_is_refused(classified, monkeypatch, tmp_pa
     monkeypatch.setattr(dialogs, "ask_file", lambda *_: tmp_path / "other.tif")
     classified.press("Accuracy", error=True)
     assert "9 x 9" in classified.message
+
+
+def test_maps_too_large_to_hold_are_shown_and_saved(classified, stage, monkeypatch, tmp_path):
+    for module in (class_map, blockwise):
+        monkeypatch.setattr(module, "MOST_BYTES_HELD", 0)
+    tifffile.imwrite(tmp_path / "before.tif", np.ones(classified.layer.data.shape, np.uint8))
+    monkeypatch.setattr(dialogs, "ask_file", lambda *_: tmp_path / "before.tif")
+    for text, kind, pixels in (("Count objects", "objects", 960), ("Change since", "change", 2880)):
+        classified.press(text)
+        assert not isinstance(stage.answer.source.labels, np.ndarray)
+        assert np.count_nonzero(classified.viewer.layers[f"stripes {kind}"].data[:, :]) == pixels
+        save(classified, monkeypatch, f"Map of {kind}", tmp_path / f"{kind}.tif")
+        assert np.count_nonzero(tifffile.imread(tmp_path / f"{kind}.tif")) == pixels
