@@ -104,3 +104,13 @@ def test_labels_without_a_model_or_image_are_kept_with_their_legend(tmp_path):
     )
     table = open_work(tmp_path / "w.flock").session.table(Job())
     assert table[["class", "name", "pixels"]].to_numpy().tolist() == [[17, "hippocampus", 3], [2035, "Class 2035", 2]]
+
+
+def test_the_map_is_the_saved_one_where_the_model_now_gives_another(tmp_path):
+    result = classify(stripes())
+    result.labels[:4] = 0
+    save_work(tmp_path / "work.flock", Session(result))
+    work = open_work(tmp_path / "work.flock")
+    np.testing.assert_array_equal(work.session.labels, result.labels)
+    assert work.session.measure()["pixels"].tolist() == [720] * 3
+    assert "10.0% of its pixels" in work.notes[0]

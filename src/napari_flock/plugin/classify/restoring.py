@@ -80,5 +80,7 @@ def session_on(layers: Sequence[Any], view: View, work: Work | None = None) -> L
     states = {layer.unique_id: LayerState.of(layer) for layer in layers}
     states = {key: state for key, state in states.items() if state.origin and not state.origin.is_result}
     source, record = read_layers(list(states.values())), view.canvas.result.record
-    source = replace(source, record=record, files=(*source.files, *opened_for(record)))
+    source = replace(
+        source, record=record, files=(*source.files, *opened_for(record)), notes=work.notes if work else ()
+    )
     return LayerSession(source, list(states), view, is_applied=True, work=work.session if work else None)

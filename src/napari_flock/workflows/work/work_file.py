@@ -53,6 +53,8 @@ class Work:
         Whether the found classes are to be dropped as soon as two classes have examples.
     place : tuple of int
         The pixel that the person was looking at, if that is known.
+    notes : tuple of str
+        What the person should know on opening it, in plain sentences.
     """
 
     session: Any
@@ -60,6 +62,7 @@ class Work:
     waiting: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.int64))
     only_painted: bool = False
     place: tuple[int, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def record(self) -> ImageRecord:
@@ -106,10 +109,11 @@ def save_work(
     members: dict[str, Any] = {"waiting.npy": work.waiting}
     if is_stored:
         names, colors = session.legend.names, session.legend.colors
-        members["labels.npy"] = image_part.pixels_of(ImageRecord(session.labels, record.pixel_axes))
+        members["labels.npy"] = _unsigned(image_part.pixels_of(ImageRecord(session.labels, record.pixel_axes)))
     else:
         names, colors = session.classes.own_names, session.classes.own_colors
         members |= {"model.json": session.model.to_json(), "painted.npy": _painted(session.canvas)}
+        members["map.npy"] = None if session.canvas.is_lazy else session.canvas.result.labels
     link = Link.to(session.path, path.parent) if is_stored and session.path else None
     part = part.seen_from(path.parent)
     contents = _Contents(work.name, part, has_image, dict(names), dict(colors), link, work.only_painted, work.place)
@@ -147,6 +151,10 @@ def _painted(canvas: Canvas) -> np.ndarray:
     return np.hstack([np.empty((2, 0), np.int64), *parts])
 
 
+def _unsigned(labels: np.ndarray) -> np.ndarray:
+    return labels if labels.dtype.kind == "u" else labels.astype(np.uint32)
+
+
 def _plain(value: Any) -> Any:
     return value.hex() if isinstance(value, bytes) else value.tolist()
 
@@ -158,10 +166,10 @@ def open_work(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Work:
-    """Read what `save_work` wrote, and label the image again. Carry on with the ``session`` of what it returns.
+    """Read what `save_work` wrote, with the map exactly as it was. Carry on with the ``session`` of what it returns.
 
     The image's files are looked for as they lay to the work file, where they were, and beside the work file.
-    ``lazy`` is as for `classify`, or a function that says so for the image.
+    ``lazy`` is for work whose labels were lazy: as for `classify`, or a function that says so for the image.
     """
     from napari_flock.pixels.classification import PixelModel
 
@@ -176,7 +184,10 @@ def open_work(
             if labels is None:
                 model = PixelModel.from_json(_member(archive, "model.json").read())
                 indices, painted = _pixels(archive, "painted.npy", record)
-            elif labels.shape != record.shape or labels.dtype.kind not in "ui":
+            saved_map = _array(archive, "map.npy")
+            if any(
+                each.shape != record.shape or each.dtype.kind != "u" for each in (labels, saved_map) if each is not None
+            ):
                 raise ValueError("its labels do not fit its image")
     except FlockError as error:
         raise InputError(f"Cannot open {path.name}. {error}") from error
@@ -185,17 +196,24 @@ def open_work(
     except (ValueError, KeyError, TypeError, IndexError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is damaged, or is no work file: {str(error).splitlines()[0]:.120}.") from error
     session: Session | StoredLabels
+    notes: tuple[str, ...] = ()
     if labels is not None:
         places = contents.labels_file.places(path.parent) if contents.labels_file else []
         file = next((place for place in places if place.exists()), None)
         session = StoredLabels(labels, Legend(contents.names, contents.colors), record, contents.has_image, file)
     else:
-        is_lazy = False if indices.size else lazy(record) if callable(lazy) else lazy
+        is_lazy = False if saved_map is not None else lazy(record) if callable(lazy) else lazy
         result = model.apply(record, lazy=is_lazy, progress=progress, cancel=cancel)
+        if saved_map is not None and (share := np.mean(result.labels != saved_map)):
+            result.labels = saved_map
+            notes = (
+                f"The map is as it was saved. Here the model gives {max(share, 0.001):.1%} of its pixels another "
+                "class, which the next stroke or edit will show.",
+            )
         fixes = PaintedPixels(model, indices, painted.astype(np.min_scalar_type(painted.max(initial=0))))
         session = Session(Canvas(result, (fixes,) if indices.size else ()))
         session.history.classes = replace(session.classes, own_names=contents.names, own_colors=contents.colors)
-    return Work(session, contents.name, waiting, contents.only_painted, contents.place)
+    return Work(session, contents.name, waiting, contents.only_painted, contents.place, notes)
 
 
 def name_of_work(path: Path) -> str:
