@@ -152,7 +152,7 @@ class Extractor:
     def to_bytes(self) -> bytes:
         """Return the extractor in its stored form, which leaves out the network's weights and their place."""
         header = {"kind": self.kind, "small": self.small, "blocks": self.blocks, "weights": self.weights_digest}
-        arrays = {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary}
+        arrays: dict[str, NDArray[Any]] = {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary}
         return pack(_KIND, header | ({"quick": True} if self.is_quick else {}), arrays)
 
     @classmethod

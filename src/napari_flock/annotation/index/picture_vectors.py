@@ -112,7 +112,7 @@ class PictureVectors:
             catalogue.save()
         order = catalogue.shuffled
         self.extract(order[np.isin(order, first)], job.part(0, 0), saved)
-        before = np.count_nonzero(self.slots < 0)
+        before = int(np.count_nonzero(self.slots < 0))
         lead(job)
         self.extract(order, job.part(1 - np.count_nonzero(self.slots < 0) / max(before, 1), 1), saved)
         self.depths.complete(np.flatnonzero(self.slots >= 0), job.part(1, 1))

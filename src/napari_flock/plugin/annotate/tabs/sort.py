@@ -1,5 +1,6 @@
 """The tab that sorts the folder into classes."""
 
+import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 # About two screens. Smaller pages learn a little more from each image, and cost more rounds.
 _PAGE = 50
+# The estimate takes every core for a moment, so it lets the page's thumbnails load first.
+_THUMBNAILS_FIRST_SECONDS = 0.3
 _START = (
     "Type the names of the classes in the box at the top, with commas between them. "
     "Or start from the groups that the folder has by itself, and name those."
@@ -224,10 +227,14 @@ class SortTab(Tab):
     def _start_estimate(self, classes: list[str]) -> None:
         annotator = self.session.annotator
         assert annotator is not None
-        if annotator.is_indexed:
-            self.estimator.start(
-                lambda _, cancel: annotator.estimate_mistakes(classes, cancel=cancel), self._show_estimate
+
+        def work(_: object, cancel: threading.Event) -> "SortingEstimate | None":
+            return (
+                None if cancel.wait(_THUMBNAILS_FIRST_SECONDS) else annotator.estimate_mistakes(classes, cancel=cancel)
             )
+
+        if annotator.is_indexed:
+            self.estimator.start(work, self._show_estimate)
         else:
             self.estimate.setText("The estimate of mistakes comes when every image is indexed.")
 

@@ -9,7 +9,7 @@ from napari_flock.plugin.annotate.state.sort_page import SortPage
 from napari_flock.plugin.annotate.views.class_keys import KEYS, ClassKeys, titled
 from napari_flock.plugin.annotate.views.grid import GAP, SHARE_IN_VIEW
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
-from napari_flock.plugin.annotate.views.tile import draw_tile
+from napari_flock.plugin.annotate.views.tile import draw_tile, start_drawing
 from napari_flock.plugin.qt.worker import plain_tooltip
 
 # Headings take room, and a page has more images than one of Find, so tiles are this share of those.
@@ -197,11 +197,7 @@ class Board(QAbstractScrollArea):
         in_view, n_seen = [path for path in self._tiles if self.box(path).intersects(area)], len(page.seen)
         self._loader.want([page.files[path] for path in in_view], list(page.files.values()))
         with QPainter(self.viewport()) as painter:
-            painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
-            painter.setPen(ink)
-            if not len(page):
-                flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
-                painter.drawText(area.adjusted(20, 0, -20, 0), flags, self.empty_text)
+            start_drawing(painter, area, ink, "" if len(page) else self.empty_text)
             targets = [] if self._dragged_to is None else self._blocks_at(self._dragged_to)
             for name, paths in page.sections().items():
                 strip = self._heading(name).translated(-self._scrolled).adjusted(GAP // 2, 2, -GAP // 2, 0)

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QAbstractScrollArea, QFrame, QToolTip, QWidget
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
-from napari_flock.plugin.annotate.views.tile import describe, draw_tile
+from napari_flock.plugin.annotate.views.tile import describe, draw_tile, start_drawing
 from napari_flock.plugin.qt.worker import plain_tooltip
 
 # Ticks are made, and copied for undo, on the GUI thread, which more would stall.
@@ -207,11 +207,7 @@ class Grid(QAbstractScrollArea):
         near = page.files[first : first + 2 * count].tolist()
         self._loader.want(near[:count], near[count:] + page.upcoming)
         with QPainter(self.viewport()) as painter:
-            painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
-            if not len(page):
-                painter.setPen(ink)
-                flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
-                painter.drawText(area.adjusted(20, 0, -20, 0), flags, page.empty_text)
+            start_drawing(painter, area, ink, "" if len(page) else page.empty_text)
             for tile in range(first, min(len(page), first + count)):
                 box, picture = self.box(tile), self._loader.get(int(page.files[tile]))
                 draw_tile(painter, box, picture, self._state(tile), page.caption(tile), ink)

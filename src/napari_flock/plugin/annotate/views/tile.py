@@ -42,6 +42,13 @@ def describe(state: TileChoice | Status) -> str:
     return _STYLES[state].words if state in _STYLES else "unmarked"
 
 
+def start_drawing(painter: QPainter, area: QRect, ink: QColor, empty_text: str) -> None:
+    """Set a painter up for tiles, and write what there is to say in place of any."""
+    painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
+    painter.setPen(ink)
+    painter.drawText(area.adjusted(20, 0, -20, 0), Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, empty_text)
+
+
 def draw_tile(
     painter: QPainter, box: QRect, picture: QPixmap | str | None, state: TileChoice | Status, caption: str, ink: QColor
 ) -> None:
