@@ -23,6 +23,7 @@ from napari_flock.pixels.apply.preparing import prepare_for
 from napari_flock.pixels.apply.sampled import sampled_blocks
 from napari_flock.pixels.apply.taught import Memory
 from napari_flock.pixels.fit.pooling import Pool, PoolMember, member_at
+from napari_flock.pixels.fit.sharing import MOST_COMPARED, spread
 from napari_flock.pixels.fit.splitting import halves_of
 from napari_flock.pixels.match.standard import Standard
 from napari_flock.pixels.methods import methods_text
@@ -32,6 +33,7 @@ from napari_flock.pixels.prepare.preparation import prepare
 from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.teach.asking import places_to_paint
 from napari_flock.pixels.teach.teaching import Given, Teacher, lies_on_surround, require_two_classes, taught_on_all
+from napari_flock.pixels.teach.textures import by_texture
 
 
 def classify(
@@ -94,6 +96,8 @@ def classify(
     model = pool.fit(PixelModel, job.part(0.15, 0.35))
     if prepared.frames and isinstance(model.standard, Standard):
         prepared = model.standard.matched(prepared, model.found, job.part(0.35, 0.4))
+    if given is None and chosen.classes_by == "texture":
+        return Classification(by_texture(model, [prepared], job.part(0.4, 0.7)), prepared, lazy, job.part(0.7, 1))
     if given is None:
         return Classification(model, prepared, lazy, job.part(0.4, 1))
     teacher, memory = Teacher(model, alone=True), Memory(record)
@@ -138,8 +142,8 @@ class PixelModel(ModelData):
         chosen, job = Settings(**settings), Job(progress, cancel, scheduler)
         axes: dict[str, Any] = {"channel_axis": channel_axis, "time_axis": time_axis}
         read, passed_over = partial(member_at, images, masks, axes, chosen), set()
-        if examples is not None:
-            job, teaching = job.part(0, 0.5), job.part(0.5, 1)
+        if examples is not None or chosen.classes_by == "texture":
+            job, rest = job.part(0, 0.5), job.part(0.5, 1)
         # An image that is in memory already would travel to a cluster whole.
         local = replace(job, scheduler="threads") if isinstance(images, list | tuple) else job
         pool = Pool(chosen)
@@ -152,13 +156,16 @@ class PixelModel(ModelData):
                 on_error(at, error)
                 passed_over.add(at)
         model = pool.fit(cls, job.part(0.7, 1))
-        if examples is None:
-            return model
 
         def record_at(at: int) -> ImageRecord:
             return as_record(images[at], **axes).masked(None if masks is None else masks[at])
 
-        return taught_on_all(model, record_at, examples, passed_over, teaching)
+        if examples is not None:
+            return taught_on_all(model, record_at, examples, passed_over, rest)
+        if chosen.classes_by == "values":
+            return model
+        some = spread([at for at in range(len(images)) if at not in passed_over], MOST_COMPARED)
+        return by_texture(model, (prepare_for(model, record_at(at), rest.part(0, 0)) for at in some), rest)
 
     def apply(
         self,
@@ -236,7 +243,12 @@ class Classification(LabelledImage[PixelModel]):
         model, record = self.model, self.record
         names, colors = (dict(zip(model.codes, each, strict=True)) for each in (model.names, model.colors))
         grid = ImageRecord(self.labels, record.pixel_axes, geometry=record.geometry, sources=opened_for(record))
-        found_by = model.found.partitions[model.count].means.tobytes(), model.n_clusters, len(model.edits)
+        found_by = (
+            model.found.partitions[model.count].means.tobytes(),
+            model.settings.classes_by,
+            model.n_found,
+            len(model.edits),
+        )
         is_own = model.lesson is not None and not model.lesson.kept
         return ClassMap(grid, names, colors, None if is_own else found_by, self.examples, record)
 

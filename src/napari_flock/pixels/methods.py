@@ -42,11 +42,13 @@ def _classes(result: Any) -> list[str]:
         f"Pixels were classified on {channels} with napari-flock {__version__}, by dynamic clustering with particle "
         f"swarm optimization (Omran et al. 2006; Omran 2004){search}, with seed {settings.random_state}."
     ]
-    if settings.n_clusters is not None or model.count != model.chosen_count:
-        sentences.append(f"The number of classes was set to {model.count}.")
+    if settings.n_clusters is not None or model.n_before_edits != model.chosen_count:
+        sentences.append(f"The number of classes was set to {model.n_before_edits}.")
     else:
         judge = "napari-flock's score" if settings.validity == "auto" else f"the {settings.validity} index"
-        sentences.append(f"The number of classes, {model.count}, was chosen by {judge}.")
+        sentences.append(f"The number of classes, {model.n_before_edits}, was chosen by {judge}.")
+    if model.textures is not None:
+        sentences.append("Classes were found on the texture around each pixel, at several scales.")
     if model.edits:
         sentences.append(f"Classes were then merged or split by hand, into {model.n_found}.")
     return sentences

@@ -25,6 +25,13 @@ class Settings:
     n_clusters: int | None = _setting(
         None, "Classes", "The number of classes. Left out, it is chosen from the image.", least=1, most=MOST_CLASSES
     )
+    classes_by: str = _setting(
+        "values",
+        "Classes by",
+        "What the pixels of a found class have in common: their own values, or the texture of a patch of some 30 "
+        "pixels around them, as with brick, grass and gravel. Examples always use both.",
+        choices=("values", "texture"),
+    )
     background: str = _setting(
         "auto",
         "Surround",

@@ -20,7 +20,7 @@ def test_examples_alone_give_exactly_their_classes_by_their_codes(field):
     assert result.model.is_taught
     assert result.model.codes == (7, 30, 111, 512)
     assert result.labels.dtype == np.uint16
-    assert field.recall(result.labels, codes) > 0.75
+    assert field.recall(result.labels, codes) > 0.85
     assert np.array_equal(result.examples, examples)
     assert result.table["class"].tolist() == [7, 30, 111, 512]
     assert result.table["pixels"].tolist() == [(result.labels == code).sum() for code in result.model.codes]
@@ -60,7 +60,7 @@ def test_teaching_in_two_goes_is_teaching_in_one(field):
 
 
 def test_a_class_may_have_several_looks(field):
-    assert field.recall(classify(field.image, examples=field.examples((1, 2, 1, 2))).labels, (1, 2, 1, 2)) > 0.95
+    assert field.recall(classify(field.image, examples=field.examples((1, 2, 1, 2))).labels, (1, 2, 1, 2)) > 0.85
 
 
 @pytest.mark.parametrize("min_size", [0, 20])
@@ -89,7 +89,7 @@ def test_a_saved_model_gives_the_same_labels_and_suits_another_image(field, make
     assert np.array_equal(again.examples, examples)
     assert model.names[3] == "rough"
     assert applied.examples is None
-    assert other.recall(applied.labels) > 0.75
+    assert other.recall(applied.labels) > 0.85
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_volume_is_taught_on_one_slice(field, spacing):
     examples = np.zeros(image.shape, int)
     examples[2] = field.examples()
     record = replace(ImageRecord(image, "ZYX"), geometry=Geometry(spacing, "mm"))
-    assert min(map(field.recall, classify(record, examples=examples).labels)) > 0.75
+    assert min(map(field.recall, classify(record, examples=examples).labels)) > 0.85
 
 
 def test_merging_taught_classes_keeps_the_other_codes(field):

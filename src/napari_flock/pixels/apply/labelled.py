@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import numpy as np
 
 from napari_flock.execution import Job, Progress
+from napari_flock.io.image.pyramids import shrunk_to
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.apply.labelling import Labeller, assemble
 from napari_flock.pixels.apply.lazy import coarser_records, lazily
@@ -225,6 +226,8 @@ class LabelledImage(Generic[_Model]):
 
     def pyramid(self) -> list[Any]:
         """Return the labels at full and ever lower resolution; the lower ones are computed where they are read."""
+        if self.model.textures is not None:  # A coarse level has other textures, so the labels themselves are thinned.
+            return [self.labels, *(shrunk_to(self.labels, level.shape) for level in coarser_records(self.record))]
         labellers = ((level, self._labeller(level, Job())) for level in coarser_records(self.record))
         return [
             self.labels,
@@ -276,7 +279,7 @@ class LabelledImage(Generic[_Model]):
 
     @property
     def _needs_surroundings(self) -> bool:
-        return self.model.is_taught
+        return self.model.is_taught or self.model.textures is not None
 
     @cached_property
     def _labelled_sample(self) -> tuple[Sample, np.ndarray]:

@@ -16,6 +16,7 @@ from napari_flock.pixels.classes.smoothing import contest
 from napari_flock.pixels.describe.described import DescribedBlock, DescribedImage
 from napari_flock.pixels.describe.tokens import TokenMap
 from napari_flock.pixels.lesson.examples import Examples
+from napari_flock.pixels.lesson.grid import scores_of
 from napari_flock.pixels.lesson.lesson import Lesson, Source, fingerprint
 from napari_flock.pixels.lesson.weighing import VIEWS
 from napari_flock.pixels.model.data import ModelData
@@ -24,6 +25,7 @@ from napari_flock.pixels.prepare.preparation import PreparedImage
 from napari_flock.pixels.prepare.reader import BlockReader
 
 _NATS = 4.0  # For a difference of 1 between two scores.
+_GENTLER = 12  # Features are averages already, and the pull that suits found classes would wipe out thin ones.
 
 
 @dataclass(eq=False)
@@ -135,7 +137,8 @@ class TaughtLabeller:
         if self.lesson.classifier is None or not (described := self.described.of(block)).valid.any():
             return labels, chances
         costs, judge, inner = self._costs(described), _Costs(len(self.lesson.gives)), described.near.inner
-        outcome = contest(judge, costs, described.valid.shape, described.valid, self.found.pulls)
+        pulls = {axis: gentle for axis, pull in self.found.pulls.items() if (gentle := round(pull / _GENTLER))}
+        outcome = contest(judge, costs, described.valid.shape, described.valid, pulls)
         given = np.array([0, *self.lesson.gives], kind)[outcome.winners[inner]]
         if with_chances:
             own = chances_of(judge, costs, outcome)[:, *inner]
@@ -147,11 +150,10 @@ class TaughtLabeller:
 
     def _costs(self, described: DescribedBlock) -> np.ndarray:
         assert self.lesson.classifier is not None
-        features, pixels = described.features.reshape(len(described.features), -1), np.flatnonzero(described.valid)
-        costs = np.zeros((len(self.lesson.gives), features.shape[1]), np.float32)
+        filters, long = self.lesson.description.filters, list(self.described.reader.grid)
         with one_blas_thread:
-            costs[:, pixels] = self.lesson.classifier.scores(features, pixels) * np.float32(-_NATS)
-        return costs
+            scores = scores_of(self.lesson.classifier, described, long, len(filters.variances), filters.edge)
+        return np.multiply(scores, np.float32(-_NATS), out=scores)
 
 
 def described_for(

@@ -21,7 +21,7 @@ from napari_flock.pixels.prepare.space import FeatureSpace
 KINDS = filters.KINDS | tokens.KINDS
 MARGIN = 5
 """Features are kept this far around a block's core: three steps of smoothing, and two of the grid of scores."""
-_STEPS_PER_UNIT = 1024  # Features are int16, and so reach 32 standard deviations.
+STEPS_PER_UNIT = 1024  # Features are int16, and so reach 32 standard deviations.
 _MOST_BYTES_KEPT = 600 * 2**20  # Five megapixels, which leaves a whole Sentinel-2 tile within 2 GB.
 
 
@@ -140,5 +140,5 @@ def _store(planes: np.ndarray, top: int, upper: int, left: int, out: np.ndarray)
             for y in range(out.shape[2]):
                 source, target = planes[c, top + z, upper + y, left:], out[c, z, y]
                 for x in range(len(target)):
-                    steps = np.floor(source[x] * np.float32(_STEPS_PER_UNIT) + np.float32(0.5))
+                    steps = np.floor(source[x] * np.float32(STEPS_PER_UNIT) + np.float32(0.5))
                     target[x] = np.int32(min(max(steps, np.float32(-32767)), np.float32(32767)))

@@ -61,18 +61,18 @@ class FilterBank:
         return [(kind, float(share)) for kind, variances in kept for share in variances / variances.sum()]
 
     @property
-    def _far(self) -> int:
+    def far(self) -> int:
+        """The level of the widest blur."""
         return 5 if self.ruler.is_flat else 4  # In a volume the wider margin would double the work.
 
     def halo(self, lags: tuple[int, ...]) -> int:
         """Return how many pixels away a value still changes a feature."""
-        return reach_of(self._far, lags)
+        return reach_of(self.far, lags)
 
     def planes(self, in_space: np.ndarray, valid: np.ndarray, lags: tuple[int, ...]) -> Iterator[np.ndarray]:
         """Yield the (n, Z, Y, X) features of each of the `KINDS` in turn, from values of that shape."""
-        scales, far, floor = Scales(valid, lags), self._far, np.float32(_FLOOR * self.edge**0.5)
-        finite = np.where(valid, in_space, 0).clip(-_MOST_VALUE, _MOST_VALUE)
-        levels = scales.levels(np.tensordot(self.rotation.astype(np.float32), finite, 1), far)
+        scales, far = Scales(valid, lags), self.far
+        levels = self._levels(in_space, valid, scales)
         yield from levels[:3]
         steps = [reach for level in range(1, far) for reach in scales.steps(level)]
         yield blurred_within_edges(levels[1], scales.counts, steps, self.edge)
@@ -80,10 +80,34 @@ class FilterBank:
         yield from (levels[1][:2] - levels[level][:2] for level in (2, far - 1, far))
         for level in (1, 2, 3):
             yield from _shape(levels[level][:3], scales, level)
-        yield from textures(levels, scales, floor, [(0, 2), (1, 3), (2, far - 1), (0, far)], far - 1)
+        yield from _textures(levels, scales, self._floor, [(0, 2), (1, 3), (2, far - 1), (0, far)], far - 1)
+
+    @property
+    def n_textures(self) -> int:
+        """The number of `textures`."""
+        return self.far + min(len(self.variances), 3)
+
+    def texture_halo(self, lags: tuple[int, ...]) -> int:
+        """Return how many pixels away a value still changes the `textures`."""
+        return reach_of(self.far, lags) + reach_of(self.far - 1, lags)
+
+    def textures(self, in_space: np.ndarray, valid: np.ndarray, lags: tuple[int, ...]) -> np.ndarray:
+        """Return the detail at each level, the grain and the values, all averaged over the widest blur."""
+        scales, far = Scales(valid, lags), self.far
+        levels = self._levels(in_space, valid, scales)
+        pairs = [(level, far) for level in range(far - 1)]
+        return np.concatenate([*_textures(levels, scales, self._floor, pairs, far), levels[far][:3]])
+
+    @property
+    def _floor(self) -> np.float32:
+        return np.float32(_FLOOR * self.edge**0.5)
+
+    def _levels(self, in_space: np.ndarray, valid: np.ndarray, scales: Scales) -> list[np.ndarray]:
+        finite = np.where(valid, in_space, 0).clip(-_MOST_VALUE, _MOST_VALUE)
+        return scales.levels(np.einsum("dc,c...->d...", self.rotation.astype(np.float32), finite), self.far)
 
 
-def textures(
+def _textures(
     levels: list[np.ndarray], scales: Scales, floor: np.float32, pairs: list[tuple[int, int]], wide: int
 ) -> Iterator[np.ndarray]:
     """Yield the logarithm of the detail at one level, averaged at another, for each of the ``pairs``.

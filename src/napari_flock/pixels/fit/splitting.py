@@ -10,6 +10,8 @@ from napari_flock.pixels.prepare.preparation import PreparedImage
 
 def halves_of(model: ModelData, number: int, image: PreparedImage) -> Mixture:
     """Return the two Gaussians into which a class's pixels in an image divide best, the darker first."""
+    if model.textures is not None and not model.is_taught:
+        raise InputError("A class of texture cannot be split. Take more classes, or paint an example with a new label.")
     number, sample, match = model.untaught("split").checked(number), image.corrected, image.match
     members = sample.take(model.rule(match).of_sample(sample, denoised=True) == number)
     halves = fit_halves(members, model.found.space, model.settings) if len(members) > 1 else None

@@ -7,6 +7,7 @@ class that look like the stroke are wrong as well, and must not speak against it
 import numpy as np
 
 from napari_flock.pixels.lesson.rows import Rows, evenly
+from napari_flock.pixels.lesson.weighing import squared_distances
 
 _MOST_STANDING = 112  # Unpainted pixels for each found class: as many as four dabs have.
 _MOST_CLAIMED = 28  # And for each correction, as many as one has.
@@ -14,15 +15,18 @@ _MOST_CORRECTIONS = 64  # Beyond this, the strokes that make the same change are
 _LEAST_SHARE = 0.2  # Less of a stroke than this in a class is the brush running over an edge.
 _RIDGE = 0.01  # Of the squared length that places have on average.
 _STEPS = 3
+_CLEAR = 3.0  # In standard deviations of a class. Nearer to its middle, a pixel is as likely its own as a stroke's.
+_FARTHEST = 1.5  # Times the way to the stroke. What lies this far out goes with it, however wide the class is.
 
 
 def with_found_classes(
     painted: Rows, unpainted: Rows, kept: np.ndarray, places: np.ndarray, unpainted_places: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the rows to learn from, as positions among the painted and then the unpainted, their groups and targets.
 
-    A target is a class's code, or minus the number of a found class that stays as it is. ``kept`` gives the code
-    of each found class, after a leading 0. The places are those of the rows, with features weighed beforehand.
+    Last come the targets of all the unpainted. A target is a class's code, or minus the number of a found class that
+    stays as it is. ``kept`` gives the code of each found class, after a leading 0.
+    The places are those of the rows, with features weighed beforehand.
     """
     is_change = kept[painted.found] != painted.codes
     targets = np.where(is_change, painted.codes, -painted.found.astype(int))
@@ -31,14 +35,23 @@ def with_found_classes(
     for number, rows in enumerate(_corrections(painted, is_change), 1):
         (members,) = np.nonzero(unpainted.found == painted.found[rows[0]])
         gain = _toward(places[rows].mean(axis=0), unpainted_places[members])
-        wins = members[gain > np.maximum(gains[members], 0.5)]
+        wins = members[gain > np.maximum(gains[members], 1)]
         gains[members] = np.maximum(gains[members], gain)
         others[wins], groups[wins] = painted.codes[rows[0]], painted.strokes.max() + number
+    (claimed,) = np.nonzero(others > 0)  # None goes with a stroke if another example is more like it.
+    nearest = squared_distances(unpainted_places[claimed], places).argmin(axis=1)
+    lost = claimed[painted.codes[nearest] != others[claimed]]
+    others[lost] = groups[lost] = -unpainted.found[lost].astype(int)
     (known,) = np.nonzero(others)
     most = np.where(np.unique(groups[known]) < 0, _MOST_STANDING, _MOST_CLAIMED)
     chosen = known[evenly(groups[known], lambda _: most)]
     positions = np.concatenate([np.arange(len(painted)), len(painted) + chosen])
-    return positions, np.concatenate([painted.strokes, groups[chosen]]), np.concatenate([targets, others[chosen]])
+    return (
+        positions,
+        np.concatenate([painted.strokes, groups[chosen]]),
+        np.concatenate([targets, others[chosen]]),
+        others,
+    )
 
 
 def _corrections(painted: Rows, is_change: np.ndarray) -> list[np.ndarray]:
@@ -53,10 +66,10 @@ def _corrections(painted: Rows, is_change: np.ndarray) -> list[np.ndarray]:
 
 
 def _toward(stroke: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Return how far each member of a class lies from the rest of it (0) toward a stroke (1).
+    """Return how far each member of a class lies from the rest of it (0) toward a stroke; past 1 it goes with that.
 
-    The direction is Fisher's. It is found anew from the members that lie past halfway, which rids it of what is
-    peculiar to the one stroke; halfway stays where the stroke puts it, so that a class is not simply cut in two.
+    The border lies halfway if the stroke stands clear of the class, and else farther out. The direction is Fisher's.
+    It is found anew from the members past halfway, which rids it of what is peculiar to the one stroke.
     """
     gain = np.zeros(len(members))
     if len(members) < 2:
@@ -69,4 +82,6 @@ def _toward(stroke: np.ndarray, members: np.ndarray) -> np.ndarray:
         rest = members[gain <= 0.5].mean(axis=0)
         direction = inverse @ (np.vstack([np.tile(stroke, (3, 1)), members[gain > 0.5]]).mean(axis=0) - rest)
         gain = (members - rest) @ direction / max((stroke - rest) @ direction, 1e-9)
-    return gain
+    # The far side of the class shows its spread, untouched by what belongs with the stroke.
+    spread = np.sqrt(np.mean(gain[gain <= 0] ** 2)) if (gain <= 0).any() else 0
+    return gain / np.clip(_CLEAR * spread, 0.5, _FARTHEST)

@@ -10,12 +10,14 @@ from napari_flock.pixels.lesson import weighing
 from napari_flock.pixels.lesson.claims import with_found_classes
 from napari_flock.pixels.lesson.kernel import KernelClassifier
 from napari_flock.pixels.lesson.rows import Rows, at_most, evenly
-from napari_flock.pixels.lesson.weighing import Metric, Task, likeness, squared_distances
+from napari_flock.pixels.lesson.weighing import Metric, Painted, Task, likeness, squared_distances
 
 MOST_ROWS = 4096
 _MOST_CENTRES = 256  # Labelling takes time in proportion to them.
 _ROWS_FOR_A_CENTRE = 7.5  # Neighbours say much the same: a dab of 29 pixels has four centres.
 _LEAST_CENTRES = 3
+_PRESUMED = 0.05  # Of a centre, for each unpainted pixel in a found class: a large class is not lightly overrun.
+_DAB = 29  # Pixels in a disc of radius 3.
 _MOST_WEIGHED = 1024  # Unpainted pixels. More change no weight.
 _LEAST_SPREAD = 2.0  # In the steps to which features are rounded.
 
@@ -34,23 +36,29 @@ def learn(
     means, factors, shares = standardised(painted, unpainted, columns)
     points, others = ((rows.features[:, : len(columns)] - means) * factors for rows in (painted, unpainted))
     kinds, constants = np.array([list(KINDS).index(kind) for kind, _ in columns]), weighing.learned()
-    task = Task(None, None, others[:_MOST_WEIGHED].astype(float), kinds, shares)
+    task = Task(None, None, None, others[:_MOST_WEIGHED].astype(float), kinds, shares)
     groups, targets = painted.strokes, painted.codes.astype(int)
     with one_blas_thread:
         if kept:
             stretch = weighing.prior_weights(constants, task) ** 0.5
-            chosen, groups, targets = with_found_classes(
+            chosen, groups, targets, presumed = with_found_classes(
                 painted, unpainted, np.array([0, *kept]), points * stretch, others * stretch
             )
             points = np.concatenate([points, others])[chosen]
         outputs, targets = np.unique(targets, return_inverse=True)
         classes = np.eye(len(outputs))[targets]
-        centres, counts = centres_among(groups * len(outputs) + targets, targets)
-        task = task._replace(examples=points[centres].astype(float), classes=classes[centres])
+        centres, counts, sizes = centres_among(groups * len(outputs) + targets, targets)
+        task = task._replace(examples=points[centres].astype(float), classes=classes[centres], sizes=sizes[centres])
         metric = weighing.metric_for(constants, task)
-        places = metric.place(task.examples)
-        coefficients = _regressed(constants, places, metric.place(points), weighing.targets_of(classes), counts)
-        alike = likeness(squared_distances(metric.place(task.unpainted), places))
+        rows, sample = Painted(metric.place(points), classes, sizes), metric.place(task.unpainted)
+        places = rows.places[centres]
+        goals, trust = weighing.goals_for(constants, 1, Painted(places, task.classes, task.sizes), sample, rows)
+        fitted = [rows.places, goals, counts * trust]
+        if kept:
+            more = metric.place(others), (presumed[:, None] == outputs) - 1 / len(outputs), _PRESUMED * (presumed != 0)
+            fitted = [np.concatenate(pair) for pair in zip(fitted, more, strict=True)]
+        coefficients = _regressed(constants, places, *fitted)
+        alike = likeness(squared_distances(sample, places))
         offsets = weighing.offsets_for(constants, task.classes, coefficients, alike)
     single = [np.asarray(each, np.float32) for each in (*metric, places, coefficients, offsets)]
     return KernelClassifier(means, factors, Metric(*single[:4]), *single[4:]), tuple(outputs.clip(0).tolist())
@@ -68,12 +76,12 @@ def standardised(
     return means.astype(np.float32), factors.astype(np.float32), varies * np.array([share for _, share in columns])
 
 
-def centres_among(groups: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows that stand for their groups, and what each row counts for beside such a centre."""
+def centres_among(groups: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows that stand for their groups, what each row counts for beside one, and its group's size."""
     centres = evenly(groups, lambda sizes: np.maximum(sizes / _ROWS_FOR_A_CENTRE, _LEAST_CENTRES))
     _, of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     counts = (np.bincount(of_row[centres]) / sizes)[of_row]
-    return centres[at_most(targets[centres], _MOST_CENTRES)], counts
+    return centres[at_most(targets[centres], _MOST_CENTRES)], counts, sizes[of_row] / _DAB
 
 
 def _regressed(

@@ -22,18 +22,22 @@ Constants = Mapping[str, Any]
 VIEWS = list(dict.fromkeys(view for view, _ in KINDS.values()))
 _VIEW_OF_KIND = np.eye(len(VIEWS), dtype=np.float32)[[VIEWS.index(view) for view, _ in KINDS.values()]]
 _SETTLING_STEPS = 3
+# With more freedom the fit learns to ignore typical strokes, and a map then flips whole after one correction.
+_MOST_LIFT, _MOST_TRUST = 0.5, 4.0
 _ABSENT = 50.0  # Taken off the scores of a class that has no examples.
 
 
 class Task(NamedTuple):
     """Standardised ``examples`` (M, D) with their one-hot ``classes`` (M, K), and ``unpainted`` pixels (n, D).
 
+    ``sizes`` are as in `Painted`.
     ``kinds`` (D,) are positions in `KINDS`, and ``shares`` are each feature's share of its kind. A feature whose
     share is 0, and a row or column of ``classes`` that is all 0, take no part.
     """
 
     examples: Any
     classes: Any
+    sizes: Any
     unpainted: Any
     kinds: Any
     shares: Any
@@ -81,12 +85,6 @@ def softmax(scores: Any) -> Any:
     return raised / raised.sum(axis=-1, keepdims=True)
 
 
-def targets_of(classes: Any) -> Any:
-    """Return one-hot rows less the mean over the classes that are present."""
-    present = classes.max(axis=0)
-    return (classes - present / present.sum()) * classes.sum(1)[:, None]
-
-
 def prior_weights(constants: Constants, task: Task) -> Any:
     """Return the share that each feature has in squared distances before any example is seen."""
     xp = task.shares.__array_namespace__()
@@ -106,8 +104,9 @@ def metric_for(constants: Constants, task: Task) -> Metric:
     stretch = (prior + 1e-12) ** 0.5 * scales[0]
     examples, unpainted = task.examples * stretch, task.unpainted * stretch
     squares = squared_distances(examples, examples)
-    inverse = xp.linalg.inv(gram(constants, squares, task.classes, 0))
-    coefficients = inverse @ targets_of(task.classes)
+    goals, trust = goals_for(constants, 0, Painted(examples, task.classes, task.sizes), unpainted)
+    inverse = xp.linalg.inv(gram(constants, 0, squares, task.classes, trust))
+    coefficients = inverse @ goals
     scores = (likeness(squared_distances(unpainted, examples)) + xp.exp(constants["level"])) @ coefficients
     chances = softmax(scores * xp.exp(constants["sharpness"][0]) + (present - 1) * _ABSENT)
 
@@ -125,17 +124,61 @@ def metric_for(constants: Constants, task: Task) -> Metric:
     return Metric(roots * scales[1], slopes * roots[:, None], biases, xp.exp(constants["pull"]))
 
 
+class Painted(NamedTuple):
+    """The ``places`` (n, E) of painted pixels, their one-hot ``classes``, and their strokes' ``sizes`` in dabs."""
+
+    places: Any
+    classes: Any
+    sizes: Any
+
+
+def goals_for(constants: Constants, stage: int, centres: Painted, unpainted: Any, rows: Painted | None = None) -> Any:
+    """Return the (n, K) scores at which a classifier aims for some ``rows``, or for the ``centres``, and their weights.
+
+    A correction is painted where a class looks least like itself. If it were given the full score, the border would
+    leap halfway to the typical examples of the other class. So a second small network rates how typical each is.
+    """
+    xp, present, counts = unpainted.__array_namespace__(), centres.classes.max(axis=0), centres.classes.sum(0)
+    members, even = centres.classes / (counts + 1e-6), present / present.sum()
+    means = members.T @ centres.places
+    apart = even @ squared_distances(means, means) @ even + 1e-4
+    width = 2 * unpainted.var(axis=0).sum() + 1e-4
+
+    def standing(some: Painted) -> Any:
+        def lead(scores: Any) -> Any:
+            return (scores * some.classes).sum(1) - (scores + (present * (1 - some.classes) - 1) * 1e4).max(axis=1)
+
+        to_others = squared_distances(some.places, unpainted) / width
+        crowds = (xp.log(likeness(to_others * narrowing).mean(axis=1) + 1e-3) / 2 for narrowing in (16, 256))
+        by_means = xp.tanh(lead(-squared_distances(some.places, means) / apart) / 3)
+        by_neighbours = lead(likeness(squared_distances(some.places, centres.places) / width * 16) @ members)
+        return xp.stack([by_means, by_neighbours, *crowds, xp.log(some.sizes.clip(0.1, 1))], axis=1)
+
+    usual = standing(centres)
+    rows, own = (centres, usual) if rows is None else (rows, standing(rows))
+    typical = members.T @ usual
+    best = (usual[:, None] + (centres.classes[..., None] - 1) * 1e4).max(axis=0) * present[:, None]
+    surplus = xp.log((counts + 1e-3) / (even @ counts)).clip(-1.5, 1.5)
+    whole = xp.concat([xp.broadcast_to(plenty_of(centres.classes), (len(counts), 2)), surplus[:, None]], axis=1)
+    inputs = [own - even @ typical, own - rows.classes @ best, own - rows.classes @ typical, rows.classes @ whole]
+    inputs = xp.concat(inputs, axis=1)
+    hidden = xp.tanh(inputs @ constants["goal hidden"][stage] + constants["goal hidden biases"][stage])
+    rating = inputs @ constants["goal direct"][stage] + hidden @ constants["goal output"][stage]
+    height, trust = xp.tanh(rating).T
+    return (rows.classes - even) * (rows.classes.sum(1) * (1 + _MOST_LIFT * height))[:, None], _MOST_TRUST**trust
+
+
 def plenty_of(classes: Any) -> Any:
     """Return the logarithms of the examples for each class and of the number of classes, each near 0 at its usual."""
     xp, count = classes.__array_namespace__(), classes.max(axis=0).sum()
     return xp.log(xp.stack([classes.sum() / count / 11, count / 3])).clip(-1.5, 1.5)
 
 
-def gram(constants: Constants, squares: Any, classes: Any, stage: int) -> Any:
+def gram(constants: Constants, stage: int, squares: Any, classes: Any, trust: Any) -> Any:
     """Return the matrix of kernel ridge regression, for the first classifier (0) or the final one (1)."""
     xp, used = squares.__array_namespace__(), classes.sum(1)
     alike = (likeness(squares) + xp.exp(constants["level"])) * used * used[:, None]
-    return alike + xp.eye(len(used), dtype=squares.dtype) * xp.exp(constants["ridges"][stage])
+    return alike + xp.eye(len(used), dtype=squares.dtype) * xp.exp(constants["ridges"][stage]) / trust
 
 
 def offsets_for(constants: Constants, classes: Any, coefficients: Any, alike: Any) -> Any:

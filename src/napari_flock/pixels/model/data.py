@@ -34,7 +34,8 @@ class ModelData:
 
     It never changes: each edit returns a new one. The classes are those of ``found`` for ``count``, unless other
     ``parts`` stand in for them; ``edits`` act on either, a ``lesson`` of examples corrects or
-    replaces what they leave, and ``legend`` describes the outcome.
+    replaces what they leave, and ``legend`` describes the outcome. Where classes are by texture, ``textures`` has
+    those of every count.
     """
 
     settings: Settings
@@ -49,6 +50,7 @@ class ModelData:
     version: str = __version__
     parts: Parts | None = None
     lesson: Lesson | None = None
+    textures: FoundClasses | None = None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(names={self.names})"
@@ -69,10 +71,14 @@ class ModelData:
         return tuple(range(1, self.n_clusters + 1)) if self.lesson is None else self.lesson.codes
 
     @property
+    def n_before_edits(self) -> int:
+        """The number of classes before any merge or split."""
+        return self.count if self.parts is None else len(self.parts.classifier)
+
+    @property
     def n_found(self) -> int:
         """The number of classes before any teaching."""
-        start = self.count if self.parts is None else len(self.parts.classifier)
-        return start + sum(1 - len(edit.classes) if isinstance(edit, Merge) else 1 for edit in self.edits)
+        return self.n_before_edits + sum(1 - len(edit.classes) if isinstance(edit, Merge) else 1 for edit in self.edits)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -97,7 +103,7 @@ class ModelData:
     @property
     def choice(self) -> CountChoice:
         """How the count was chosen, with the evidence."""
-        return self.found.choice
+        return (self.textures or self.found).choice
 
     @property
     def scores(self) -> dict[int, float]:
@@ -203,10 +209,13 @@ class ModelData:
 
         Merges and splits are dropped. A class that is still there keeps its name and colour.
         """
-        if count not in self.untaught("counted anew").found.partitions:
+        if count not in self.untaught("counted anew").scores:
             raise InputError(
                 f"This model has no partition into {count} classes; it has {', '.join(map(str, self.scores))}."
             )
+        if self.textures is not None and self.parts is not None:
+            parts = replace(self.parts, classifier=self.textures.partitions[count])
+            return replace(self, legend=completed([None] * count)).with_parts(parts)
         other = replace(self, count=int(count), parts=None, edits=(), legend=completed([None] * count))
         if self.parts is not None:  # Its classes are none of the found ones.
             return other

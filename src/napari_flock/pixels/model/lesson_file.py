@@ -10,29 +10,19 @@ import numpy as np
 from pydantic import Field
 
 from napari_flock.pixels.describe.described import Description
-from napari_flock.pixels.describe.filters import FilterBank
-from napari_flock.pixels.describe.scales import Ruler
 from napari_flock.pixels.describe.tokens import TokenSpace
 from napari_flock.pixels.lesson.examples import MOST_RUNS, Examples, Runs
 from napari_flock.pixels.lesson.kernel import KernelClassifier
 from napari_flock.pixels.lesson.lesson import Lesson, Source
 from napari_flock.pixels.lesson.rows import Rows
 from napari_flock.pixels.lesson.weighing import Metric
+from napari_flock.pixels.model.parts_file import StoredFilters, filters_from
 from napari_flock.pixels.model.stored import Feature, Part, Positive, require, shaped
 from napari_flock.pixels.settings import LARGEST_CODE, MOST_CLASSES
 
 Code = Annotated[int, Field(ge=1, le=LARGEST_CODE)]
 _Count = Annotated[int, Field(ge=0, le=MOST_RUNS)]
 _MOST_ROWS = 2**14
-
-
-class _Filters(Part):
-    rotation: list[list[Feature]]
-    variances: list[Positive]
-    edge: Positive
-    length: Positive
-    unit: str | None
-    is_flat: bool
 
 
 class _Tokens(Part):
@@ -79,7 +69,7 @@ class _Classifier(Part):
 class StoredLesson(Part):
     """The fields of `Lesson`."""
 
-    filters: _Filters
+    filters: StoredFilters
     tokens: _Tokens | None
     sources: list[_Source]
     kept: list[Code]
@@ -93,8 +83,7 @@ def stored_lesson(lesson: Lesson) -> dict[str, Any]:
     """Return the content of `StoredLesson`."""
     filters, tokens, classifier = lesson.description.filters, lesson.description.tokens, lesson.classifier
     content = {name: getattr(lesson, name) for name in ("kept", "gives", "merges", "note")}
-    content["filters"] = {name: getattr(filters, name) for name in ("rotation", "variances", "edge")}
-    content["filters"] |= asdict(filters.ruler)
+    content["filters"] = asdict(filters)
     content["tokens"] = tokens and asdict(tokens) | {
         "width": tokens.means.shape[1],
         **{name: _packed(getattr(tokens, name), "f4") for name in ("means", "bases")},
@@ -129,13 +118,7 @@ _ROW_TYPES = {"features": "i2", "codes": "u2", "strokes": "u4", "found": "u1"}
 
 def lesson_from(stored: StoredLesson, n_channels: int, n_values: int, n_found: int) -> Lesson:
     """Return the lesson of a model with so many channels, features of values, and classes before teaching."""
-    bank, tokens = stored.filters, None
-    filters = FilterBank(
-        shaped("rotation", bank.rotation, n_values, n_values),
-        shaped("variances", bank.variances, n_values),
-        bank.edge,
-        Ruler(bank.length, bank.unit, bank.is_flat),
-    )
+    filters, tokens = filters_from(stored.filters, n_values), None
     if (part := stored.tokens) is not None:
         layers, count = TokenSpace.SHAPE
         tokens = TokenSpace(

@@ -13,6 +13,7 @@ from napari_flock.pixels.classes.choice import CountChoice, Redraws
 from napari_flock.pixels.classes.edits import Edit, Merge, Split
 from napari_flock.pixels.classes.found import FoundClasses
 from napari_flock.pixels.classes.legend import LegendEntry
+from napari_flock.pixels.describe.texture import TextureFeatures
 from napari_flock.pixels.match.format_1 import Format1Rule
 from napari_flock.pixels.match.standard import Standard
 from napari_flock.pixels.model.data import ModelData
@@ -29,6 +30,7 @@ from napari_flock.pixels.model.parts_file import (
 from napari_flock.pixels.model.standard_file import StoredFormat1, StoredStandard, format_1_from, standard_from
 from napari_flock.pixels.model.stored import Part, require
 from napari_flock.pixels.prepare.channels import Channels
+from napari_flock.pixels.prepare.space import FeatureSpace
 from napari_flock.pixels.settings import MOST_CLASSES, Settings
 
 FORMAT = "napari-flock pixel model"
@@ -61,6 +63,11 @@ class _Choice(Part):
     redraws: list[_Number]
 
 
+class _Textures(Part):
+    choice: _Choice
+    partitions: list[StoredMixture]
+
+
 class _File(Part):
     format: str
     format_version: int
@@ -76,6 +83,7 @@ class _File(Part):
     choice: _Choice
     partitions: list[StoredMixture]
     parts: StoredParts | None = None
+    textures: _Textures | None = None
     lesson: StoredLesson | None = None
     standard: StoredStandard | None = None
     format_1: StoredFormat1 | None = None
@@ -130,14 +138,10 @@ def encode(model: ModelData) -> str:
             else {"split": edit.number, "halves": asdict(edit.halves)}
             for edit in model.edits
         ],
-        "choice": {
-            "scores": {count: score if math.isfinite(score) else None for count, score in model.scores.items()},
-            "count": model.chosen_count,
-            "is_clear": model.has_clear_classes,
-            "redraws": model.choice.redraws.counts,
-        },
-        "partitions": [asdict(item) for item in model.found.partitions.values()],
+        **_stored_found(model.found),
     }
+    if model.textures is not None:
+        content["textures"] = _stored_found(model.textures)
     if model.parts is not None:
         content["parts"] = stored_parts(model.parts)
     if model.lesson is not None:
@@ -148,6 +152,20 @@ def encode(model: ModelData) -> str:
         content["standard"] = asdict(model.standard)
     lines = (f'"{key}": {json.dumps(value, default=_plain, ensure_ascii=False)}' for key, value in content.items())
     return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def _stored_found(found: FoundClasses) -> dict[str, Any]:
+    choice = found.choice
+    scores = {count: score if math.isfinite(score) else None for count, score in choice.scores.items()}
+    return {
+        "choice": {
+            "scores": scores,
+            "count": choice.count,
+            "is_clear": choice.is_clear,
+            "redraws": choice.redraws.counts,
+        },
+        "partitions": [asdict(item) for item in found.partitions.values()],
+    }
 
 
 def text_of_format_1(model: ModelData) -> str | None:
@@ -187,13 +205,22 @@ def decode(text: str | bytes, model_type: type[_Model]) -> _Model:
         raise InputError(f"The model is damaged: {str(error).rstrip('.')}.") from error
 
 
+def _found(stored: _File | _Textures, space: FeatureSpace) -> FoundClasses:
+    choice = stored.choice
+    partitions = {
+        len(item.shares): mixture_from(item, len(item.shares), space.n_features) for item in stored.partitions
+    }
+    require(choice.count in partitions, "it has no partition for its count")
+    require(set(choice.scores) == set(partitions), "its scores and partitions disagree")
+    require(not choice.is_clear or len(partitions) > 1, "it has only one partition")
+    scores = {number: -math.inf if score is None else score for number, score in choice.scores.items()}
+    return FoundClasses(space, partitions, CountChoice(scores, choice.count, choice.is_clear, Redraws(choice.redraws)))
+
+
 def _model(file: _File, model_type: type[_Model], old_text: str | None) -> _Model:
-    space = space_from(file.normalisation)
-    n_channels, n_features = len(space.origin), space.n_features
-    partitions = {len(item.shares): mixture_from(item, len(item.shares), n_features) for item in file.partitions}
-    require({file.count, file.choice.count} <= set(partitions), "it has no partition for its count")
-    require(set(file.choice.scores) == set(partitions), "its scores and partitions disagree")
-    require(not file.choice.is_clear or len(partitions) > 1, "it has only one partition")
+    found = _found(file, space_from(file.normalisation))
+    n_channels, n_features, partitions = len(found.space.origin), found.space.n_features, found.partitions
+    require(file.count in partitions, "it has no partition for its count")
     count, *about = (value for key, value in asdict(file.channels).items() if key != "left_out")
     is_described = count == n_channels and all(each is None or len(each) == count for each in about)
     require(is_described, f"it does not describe {n_channels} channels")
@@ -220,17 +247,16 @@ def _model(file: _File, model_type: type[_Model], old_text: str | None) -> _Mode
         standard = standard_from(file.standard, partitions, n_channels, n_features)
     else:
         raise ValueError("it has no standard")
-    scores = {number: -math.inf if score is None else score for number, score in file.choice.scores.items()}
+    features, textures = parts and parts.features, None
+    if isinstance(features, TextureFeatures) and file.textures is not None:
+        textures = _found(file.textures, features.space)
+    require(isinstance(features, TextureFeatures) == (file.textures is not None), "its textures are incomplete")
     return model_type(
         Settings(**file.settings),  # type: ignore[arg-type]
         file.channels,
         file.zero_is_class,
         file.is_spatial,
-        FoundClasses(
-            space,
-            partitions,
-            CountChoice(scores, file.choice.count, file.choice.is_clear, Redraws(file.choice.redraws)),
-        ),
+        found,
         standard,
         file.count,
         tuple(edits),
@@ -238,4 +264,5 @@ def _model(file: _File, model_type: type[_Model], old_text: str | None) -> _Mode
         file.written_by,
         parts,
         lesson,
+        textures,
     )

@@ -9,6 +9,9 @@ from pydantic import Field
 
 from napari_flock.clustering.mixture import MOST_FEATURES, Mixture
 from napari_flock.pixels.classes.parts import Parts, PixelClassifier, PixelFeatures
+from napari_flock.pixels.describe.filters import FilterBank
+from napari_flock.pixels.describe.scales import Ruler
+from napari_flock.pixels.describe.texture import TextureFeatures
 from napari_flock.pixels.model.stored import Feature, Part, Positive, require, shaped
 from napari_flock.pixels.prepare.preparation import MOST_CHANNELS
 from napari_flock.pixels.prepare.space import FeatureSpace
@@ -32,6 +35,27 @@ class StoredSpace(Part):
     basis: list[list[Feature]]
     shift: list[Feature] = Field(min_length=1, max_length=MOST_FEATURES)
     gaps: list[list[float]] | None
+
+
+class _StoredRuler(Part):
+    length: Positive
+    unit: str | None
+    is_flat: bool
+
+
+class StoredFilters(Part):
+    """The fields of `FilterBank`."""
+
+    rotation: list[list[Feature]]
+    variances: list[Positive]
+    edge: Positive
+    ruler: _StoredRuler
+
+
+class _StoredTextures(Part):
+    values: dict[str, Any]
+    filters: StoredFilters
+    space: dict[str, Any]
 
 
 class StoredParts(Part):
@@ -61,6 +85,19 @@ def mixture_from(part: StoredMixture, count: int, n_features: int) -> Mixture:
     return Mixture(shaped("shares", part.shares, count), shaped("means", part.means, count, n_features), covariances)
 
 
+def filters_from(stored: StoredFilters, n_values: int) -> FilterBank:
+    """Return the filters of a space of so many features."""
+    rotation, ruler = shaped("rotation", stored.rotation, n_values, n_values), Ruler(**stored.ruler.model_dump())
+    return FilterBank(rotation, shaped("variances", stored.variances, n_values), stored.edge, ruler)
+
+
+def _read_textures(fields: dict[str, Any], n_channels: int) -> TextureFeatures:
+    stored = _StoredTextures.model_validate(fields)
+    values = _read_space(stored.values, n_channels)
+    filters = filters_from(stored.filters, values.n_features)
+    return TextureFeatures(values, filters, _read_space(stored.space, filters.n_textures))
+
+
 def _read_space(fields: dict[str, Any], n_channels: int) -> FeatureSpace:
     space = space_from(StoredSpace.model_validate(fields))
     require(len(space.origin) == n_channels, f"its features are not of {n_channels} channels")
@@ -76,6 +113,7 @@ def _read_mixture(fields: dict[str, Any], n_features: int) -> Mixture:
 # By its name in the file: a part's class, and what checks and builds one from its fields and its number of inputs.
 FEATURE_KINDS: dict[str, tuple[type, Callable[[dict[str, Any], int], PixelFeatures]]] = {
     "values": (FeatureSpace, _read_space),
+    "textures": (TextureFeatures, _read_textures),
 }
 CLASSIFIER_KINDS: dict[str, tuple[type, Callable[[dict[str, Any], int], PixelClassifier]]] = {
     "gaussians": (Mixture, _read_mixture),

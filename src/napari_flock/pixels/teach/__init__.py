@@ -1,1 +1,1 @@
-"""From an image and its examples to a taught model, and where the next example would help most."""
+"""From an image and its examples to a taught model, where the next example would help most, and classes by texture."""

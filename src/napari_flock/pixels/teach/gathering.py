@@ -119,6 +119,6 @@ def _rows(
     if len(pixels):
         part = described.of(block)
         where = np.unravel_index(pixels, [each.stop - each.start for each in block.core])
-        features = part.features[:, *part.near.inner][:, *list(where)].T
+        features = part.features[:, *part.near.inner][(slice(None), *where)].T
         classes = classes if found is None else found.labels(block)[where]
     return Rows(features, codes.astype(np.uint16), strokes, classes)
