@@ -4,6 +4,7 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from napari_flock import PixelModel, classify
 from napari_flock.errors import InputError
@@ -210,3 +211,16 @@ def test_examples_under_the_mask_are_refused(field):
         classify(field.image, mask=examples != 3, examples=examples)
     with pytest.raises(InputError, match="All the examples lie under the mask"):
         classify(field.image, mask=examples != 1).taught(examples == 1)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.85])
+def test_a_new_class_may_be_any_share_of_the_found_class_that_hid_it(share):
+    rng = np.random.default_rng(0)
+    blobs = ndimage.gaussian_filter(rng.normal(size=(160, 160)), 7)
+    truth = np.hstack([np.where(blobs < np.quantile(blobs, share), 3, 1), np.full((160, 80), 2)])
+    examples = np.zeros_like(truth)
+    y, x = np.unravel_index(ndimage.distance_transform_edt(np.pad(truth == 3, 1))[1:-1, 1:-1].argmax(), truth.shape)
+    examples[y - 2 : y + 3, x - 2 : x + 3] = 3
+    image = np.choose(truth - 1, [50, 200, 70]) + rng.normal(0, 3, truth.shape)
+    labels = classify(image, n_clusters=2, shading="off").taught(examples).labels
+    assert min((labels[truth == code] == code).mean() for code in (1, 2, 3)) > 0.85

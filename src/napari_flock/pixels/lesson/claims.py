@@ -15,18 +15,24 @@ _MOST_CORRECTIONS = 64  # Beyond this, the strokes that make the same change are
 _LEAST_SHARE = 0.2  # Less of a stroke than this in a class is the brush running over an edge.
 _RIDGE = 0.01  # Of the squared length that places have on average.
 _STEPS = 3
+_MOST_BETWEEN = 0.06  # Of a class, in the middle third between two things. One thing cut in two has over twice that.
 _CLEAR = 3.0  # In standard deviations of a class. Nearer to its middle, a pixel is as likely its own as a stroke's.
 _FARTHEST = 1.5  # Times the way to the stroke. What lies this far out goes with it, however wide the class is.
 
 
 def with_found_classes(
-    painted: Rows, unpainted: Rows, kept: np.ndarray, places: np.ndarray, unpainted_places: np.ndarray
+    painted: Rows,
+    unpainted: Rows,
+    kept: np.ndarray,
+    places: np.ndarray,
+    unpainted_places: np.ndarray,
+    is_value: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the rows to learn from, as positions among the painted and then the unpainted, their groups and targets.
 
     Last come the targets of all the unpainted. A target is a class's code, or minus the number of a found class that
     stays as it is. ``kept`` gives the code of each found class, after a leading 0.
-    The places are those of the rows, with features weighed beforehand.
+    The places are those of the rows, with features weighed beforehand; ``is_value`` marks the plain values.
     """
     is_change = kept[painted.found] != painted.codes
     targets = np.where(is_change, painted.codes, -painted.found.astype(int))
@@ -34,7 +40,7 @@ def with_found_classes(
     groups, gains = others.copy(), np.zeros(len(others))
     for number, rows in enumerate(_corrections(painted, is_change), 1):
         (members,) = np.nonzero(unpainted.found == painted.found[rows[0]])
-        gain = _toward(places[rows].mean(axis=0), unpainted_places[members])
+        gain = _toward(places[rows].mean(axis=0), unpainted_places[members], is_value)
         wins = members[gain > np.maximum(gains[members], 1)]
         gains[members] = np.maximum(gains[members], gain)
         others[wins], groups[wins] = painted.codes[rows[0]], painted.strokes.max() + number
@@ -65,23 +71,41 @@ def _corrections(painted: Rows, is_change: np.ndarray) -> list[np.ndarray]:
     return [rows[of_row.ravel() == at] for at in large]
 
 
-def _toward(stroke: np.ndarray, members: np.ndarray) -> np.ndarray:
+def _toward(stroke: np.ndarray, members: np.ndarray, is_value: np.ndarray) -> np.ndarray:
     """Return how far each member of a class lies from the rest of it (0) toward a stroke; past 1 it goes with that.
 
-    The border lies halfway if the stroke stands clear of the class, and else farther out. The direction is Fisher's.
-    It is found anew from the members past halfway, which rids it of what is peculiar to the one stroke.
+    The border lies halfway if the stroke stands clear of the class, and else farther out. But a stroke on the larger
+    of two things in a class is near their mean, so it is first asked whether the class falls in two, by its values
+    or by all features.
+    """
+    if len(members) < 2:
+        return np.zeros(len(members))
+    for chosen in (is_value, np.ones_like(is_value)):
+        own, centred = stroke[chosen], members[:, chosen] - members[:, chosen].mean(axis=0)
+        variances, axes = np.linalg.eigh(centred.T @ centred / len(members))
+        inverse = axes / (variances + _RIDGE * variances.sum() + 1e-12) @ axes.T
+        side = (centred @ axes[:, -1]) * ((own - members[:, chosen].mean(axis=0)) @ axes[:, -1]) > 0
+        gain, spread = _parted(own, members[:, chosen], inverse, side)
+        if _CLEAR * spread <= 0.5 and np.mean(np.abs(gain - 0.5) < 0.17) < _MOST_BETWEEN:
+            return gain / 0.5
+    inverse = axes / (variances + _RIDGE) @ axes.T
+    gain, spread = _parted(stroke, members, inverse, np.zeros(len(members), bool))
+    return gain / np.clip(_CLEAR * spread, 0.5, _FARTHEST)
+
+
+def _parted(stroke: np.ndarray, members: np.ndarray, inverse: np.ndarray, goes: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return where members lie between the rest of their class (0) and a stroke (1), and the spread of that rest.
+
+    The direction is Fisher's. It is found anew from the members that lie past halfway, and at first from those for
+    which ``goes`` is true; that rids it of what is peculiar to the one stroke.
     """
     gain = np.zeros(len(members))
-    if len(members) < 2:
-        return gain
-    centred = members - members.mean(axis=0)
-    inverse = np.linalg.inv(centred.T @ centred / len(members) + _RIDGE * np.eye(len(stroke)))
     for _ in range(_STEPS):
-        if (gain > 0.5).all():
+        if goes.all():
             break
-        rest = members[gain <= 0.5].mean(axis=0)
-        direction = inverse @ (np.vstack([np.tile(stroke, (3, 1)), members[gain > 0.5]]).mean(axis=0) - rest)
+        rest = members[~goes].mean(axis=0)
+        direction = inverse @ (np.vstack([np.tile(stroke, (3, 1)), members[goes]]).mean(axis=0) - rest)
         gain = (members - rest) @ direction / max((stroke - rest) @ direction, 1e-9)
+        goes = gain > 0.5
     # The far side of the class shows its spread, untouched by what belongs with the stroke.
-    spread = np.sqrt(np.mean(gain[gain <= 0] ** 2)) if (gain <= 0).any() else 0
-    return gain / np.clip(_CLEAR * spread, 0.5, _FARTHEST)
+    return gain, float(np.sqrt(np.mean(gain[gain <= 0] ** 2))) if (gain <= 0).any() else 0.0

@@ -41,8 +41,9 @@ def learn(
     with one_blas_thread:
         if kept:
             stretch = weighing.prior_weights(constants, task) ** 0.5
+            is_value = np.array([KINDS[kind][0] == "values" for kind, _ in columns])
             chosen, groups, targets, presumed = with_found_classes(
-                painted, unpainted, np.array([0, *kept]), points * stretch, others * stretch
+                painted, unpainted, np.array([0, *kept]), points * stretch, others * stretch, is_value
             )
             points = np.concatenate([points, others])[chosen]
         outputs, targets = np.unique(targets, return_inverse=True)

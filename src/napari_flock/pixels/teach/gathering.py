@@ -119,6 +119,6 @@ def _rows(
     if len(pixels):
         part = described.of(block)
         where = np.unravel_index(pixels, [each.stop - each.start for each in block.core])
-        features = part.features[:, *part.near.inner][(slice(None), *where)].T
+        features = np.moveaxis(part.features, 0, -1)[part.near.inner][where]
         classes = classes if found is None else found.labels(block)[where]
     return Rows(features, codes.astype(np.uint16), strokes, classes)
