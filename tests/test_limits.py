@@ -50,5 +50,5 @@ for attempt in (
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces a cap on address space.")
 def test_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     messages = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=tmp_path, text=True).splitlines()
-    limits = ["274,877,906,944", "1,024", "16 MB", "178", "4,096", "150", "4,096"]
+    limits = ["274,877,906,944", "1,024", "64 MB", "178", "4,096", "150", "4,096"]
     assert [message for message, limit in zip(messages, limits, strict=True) if limit not in message] == []

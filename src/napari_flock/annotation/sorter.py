@@ -17,7 +17,7 @@ from napari_flock.annotation.project.statuses import Status
 from napari_flock.annotation.results import SortingEstimate
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.ranking.examples import UNKNOWN, Examples
+from napari_flock.ranking.examples import UNKNOWN, MarkedRows
 from napari_flock.ranking.linear import best
 
 if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing should not wait for.
@@ -88,20 +88,20 @@ class Sorter:
         passed |= ~catalogue.readable()
         passed[self.project.numbers(exclude)] = True
         # Before any image has a class, what stands predicted is all that is known: the folder's groups.
-        standing = None if found and found.ranker.model else self.classing.class_of_each(names).places
+        predicted = None if found and found.ranker.model else self.classing.class_of_each(names).places
         if images is not None:
             files = (files := self.project.numbers(images))[~passed[files]]
         else:
-            files = np.empty(0, int) if standing is None else np.flatnonzero((standing != NO_CLASS) & ~passed)[:n]
+            files = np.empty(0, int) if predicted is None else np.flatnonzero((predicted != NO_CLASS) & ~passed)[:n]
             if found and not len(files):
                 snapshot = found.basis.snapshot
                 files = snapshot.files[found.ranker.page(n, snapshot.excluded(passed), at_random=at_random)]
                 passed[files] = True
-            if len(files) < n and not passed.all() and (standing is None or (standing[files] == NO_CLASS).all()):
+            if len(files) < n and not passed.all() and (predicted is None or (predicted[files] == NO_CLASS).all()):
                 order = catalogue.shuffled  # The rest has no features, or none yet.
                 files = np.append(files, order[~passed[order]][: n - len(files)])
-        places = np.full(len(files), NO_CLASS) if standing is None else standing[files]
-        if found and standing is None:
+        places = np.full(len(files), NO_CLASS) if predicted is None else predicted[files]
+        if found and predicted is None:
             rows = found.basis.snapshot.rows[files]
             places[rows >= 0] = found.ranker.verdicts(rows[rows >= 0]).first
         return {catalogue.paths[f]: None if p < 0 else names[p] for f, p in zip(files, places, strict=True)}
@@ -246,15 +246,15 @@ class Sorter:
             earlier = self._stand_ins(names, basis, [place for place, start in enumerate(starts) if start])
         return _Sorting(names, ClassRanker(snapshot.space, marks, earlier, model), basis, statuses, starts)
 
-    def _stand_ins(self, names: list[str], basis: Basis, applied: list[int]) -> Examples:
+    def _stand_ins(self, names: list[str], basis: Basis, applied: list[int]) -> MarkedRows:
         """Return examples of classes that were applied from separate files, whose rows cannot be mixed."""
-        standing, snapshot, chosen = self.classing.class_of_each(names), basis.snapshot, []
+        predicted, snapshot, chosen = self.classing.class_of_each(names), basis.snapshot, []
         for place in applied:
-            files = np.flatnonzero((standing.places == place) & (standing.scores > 0) & (snapshot.rows >= 0))
-            chosen.append(files[best(standing.scores[files], _STAND_INS)])
+            files = np.flatnonzero((predicted.places == place) & (predicted.scores > 0) & (snapshot.rows >= 0))
+            chosen.append(files[best(predicted.scores[files], _STAND_INS)])
         files = np.concatenate(chosen)
-        return Examples(
-            snapshot.space.rows[snapshot.rows[files]], np.eye(len(names), dtype=np.int8)[standing.places[files]]
+        return MarkedRows(
+            snapshot.space.rows[snapshot.rows[files]], np.eye(len(names), dtype=np.int8)[predicted.places[files]]
         )
 
     def _verdicts(self, found: _Sorting, job: Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from napari_flock.execution import Job, one_blas_thread
 from napari_flock.ranking.audit import Interval
 from napari_flock.ranking.class_tree import CAPACITY, ClassTree
 from napari_flock.ranking.classifier import CHUNK
-from napari_flock.ranking.examples import UNKNOWN, Examples
+from napari_flock.ranking.examples import UNKNOWN, MarkedRows
 from napari_flock.ranking.linear import Rows, best, in_chunks, some
 from napari_flock.ranking.mistakes import Verdicts, count_mistakes
 from napari_flock.ranking.space import Space
@@ -49,7 +49,7 @@ class ClassRanker:
         Its rows are in a random order, so the first few are a random sample.
     marks : ndarray of shape (n_rows, n_classes)
         1 for yes, 0 for no, or `UNKNOWN`. A row has at most one yes, and is then no for the others.
-    earlier : Examples, optional
+    earlier : MarkedRows, optional
         Marks from another folder, on the same embedding.
     start : ClassTree, optional
         The model that those gave there. It serves as it is until the first mark here.
@@ -63,16 +63,16 @@ class ClassRanker:
     """
 
     def __init__(
-        self, space: Space, marks: NDArray[np.int8], earlier: Examples | None = None, start: ClassTree | None = None
+        self, space: Space, marks: NDArray[np.int8], earlier: MarkedRows | None = None, start: ClassTree | None = None
     ) -> None:
         self.space, self.marks = space, marks
         self.open = (marks == UNKNOWN).any(axis=1)
         is_marked = (marks != UNKNOWN).any(axis=1)
-        self.examples = own = Examples(space.rows[is_marked], marks[is_marked])
+        self.examples = own = MarkedRows(space.rows[is_marked], marks[is_marked])
         self._marked = np.flatnonzero(is_marked)
         if earlier is not None:
             earlier = earlier.apart_from(own.rows)
-            self.examples = Examples(np.vstack([own.rows, earlier.rows]), np.vstack([own.marks, earlier.marks]))
+            self.examples = MarkedRows(np.vstack([own.rows, earlier.rows]), np.vstack([own.marks, earlier.marks]))
         self._unmarked = space.rows[space.in_order(~is_marked)[:_UNMARKED]]
         self.taught = (self.examples.marks == 1).any(axis=0)
         self._start = start
@@ -138,7 +138,7 @@ class ClassRanker:
         np.add.at(pairs, (verdicts.first, verdicts.second), chances * (verdicts.first >= 0))
         return Mistakes(count, np.triu(pairs + pairs.T, 1), len(tried))
 
-    def _fit(self, examples: Examples, unmarked: NDArray[np.float32]) -> ClassTree:
+    def _fit(self, examples: MarkedRows, unmarked: NDArray[np.float32]) -> ClassTree:
         brought = 1 - len(self._marked) / len(self.examples.rows)
         return ClassTree.fit(examples, unmarked, self.space.embedding.views, self._start, brought)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.special import softmax
 
-from napari_flock.ranking.examples import Examples
+from napari_flock.ranking.examples import MarkedRows
 from napari_flock.ranking.expert import Expert, solver, weigh
 from napari_flock.ranking.expert_tree import WEIGHING_MARKS
 from napari_flock.ranking.leaves import OWN_SHARE, branch, fair_sample, leaf_experts, leaf_scores, node_of
@@ -60,7 +60,7 @@ class ClassTree:
     @classmethod
     def fit(
         cls,
-        examples: Examples,
+        examples: MarkedRows,
         unmarked: Floats,
         views: Sequence[int],
         start: "ClassTree | None" = None,

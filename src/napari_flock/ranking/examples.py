@@ -13,14 +13,14 @@ UNKNOWN = -1
 _SAME_ROW = 1e-4
 
 
-class Examples(NamedTuple):
+class MarkedRows(NamedTuple):
     """Rows with their marks, of shape (n_rows, n_classes): 1 for yes, 0 for no, or `UNKNOWN`."""
 
     rows: Floats
     marks: NDArray[np.int8]
 
     @classmethod
-    def of(cls, rows: Floats, yes: NDArray[np.bool_], views: Sequence[int]) -> "Examples":
+    def of(cls, rows: Floats, yes: NDArray[np.bool_], views: Sequence[int]) -> "MarkedRows":
         """Return one label's examples, each once, with every view at length 1 as in a folder's rows."""
         rows, first = np.unique(rows, axis=0, return_index=True)
         parts = np.split(rows, np.cumsum(views)[:-1], axis=1)
@@ -32,17 +32,17 @@ class Examples(NamedTuple):
         """Return the class of each example, or -1 for one that has only noes."""
         return np.where((self.marks == 1).any(axis=1), self.marks.argmax(axis=1), -1)
 
-    def where(self, chosen: NDArray[np.bool_]) -> "Examples":
+    def where(self, chosen: NDArray[np.bool_]) -> "MarkedRows":
         """Return some of the examples."""
-        return Examples(self.rows[chosen], self.marks[chosen])
+        return MarkedRows(self.rows[chosen], self.marks[chosen])
 
-    def about(self, places: Sequence[int | None]) -> "Examples":
+    def about(self, places: Sequence[int | None]) -> "MarkedRows":
         """Return what the examples say of some classes. None stands for a class that they do not have."""
         other = np.where((self.marks == 1).any(axis=1), 0, UNKNOWN)
         marks = np.column_stack([other if place is None else self.marks[:, place] for place in places])
-        return Examples(self.rows, marks.astype(np.int8)).where((marks != UNKNOWN).any(axis=1))
+        return MarkedRows(self.rows, marks.astype(np.int8)).where((marks != UNKNOWN).any(axis=1))
 
-    def apart_from(self, marked: Floats) -> "Examples":
+    def apart_from(self, marked: Floats) -> "MarkedRows":
         """Return those whose image is not among the rows ``marked``: a new answer takes the place of an old one."""
         kept = np.ones(len(self.rows), bool)
         lengths = np.einsum("ij,ij->i", self.rows, self.rows)

@@ -10,7 +10,7 @@ from scipy.special import expit
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress, one_blas_thread
 from napari_flock.ranking.classifier import CHUNK, HierarchicalClassifier
-from napari_flock.ranking.examples import Examples
+from napari_flock.ranking.examples import MarkedRows
 from napari_flock.ranking.expert_tree import ExpertTree
 from napari_flock.ranking.linear import Floats, Rows, best, in_chunks
 from napari_flock.ranking.published import PublishedTree
@@ -53,7 +53,7 @@ class Ranker:
     space : Space
     scoring : {"kernel", "published"}, default "kernel"
     random_state : int, default 0
-    examples : Examples, optional
+    examples : MarkedRows, optional
         Marks from another folder, on the same embedding, that are learned together with this one's.
     start : ExpertTree or PublishedTree, optional
         The model that those gave there. It serves as it is until the first mark here.
@@ -72,13 +72,13 @@ class Ranker:
         *,
         scoring: str = "kernel",
         random_state: int = 0,
-        examples: Examples | None = None,
+        examples: MarkedRows | None = None,
         start: ExpertTree | PublishedTree | None = None,
     ) -> None:
         self.space = space
         self.classifier = HierarchicalClassifier(scoring, random_state=random_state)
         self.classifier.check_parameters()
-        self._examples, self._start = examples or Examples(space.rows[:0], np.empty((0, 1), np.int8)), start
+        self._examples, self._start = examples or MarkedRows(space.rows[:0], np.empty((0, 1), np.int8)), start
         self._yes = self._no = np.empty(0, np.intp)
         self._fitted: ExpertTree | PublishedTree | None = None
         self._estimates: Floats | None = None

@@ -12,7 +12,7 @@ from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.ranking.class_tree import ClassTree
 from napari_flock.ranking.classifier import CHUNK
 from napari_flock.ranking.embedding import Embedding
-from napari_flock.ranking.examples import Examples
+from napari_flock.ranking.examples import MarkedRows
 from napari_flock.ranking.expert_tree import ExpertTree
 from napari_flock.ranking.linear import Floats, in_chunks, some
 from napari_flock.ranking.published import PublishedTree
@@ -51,7 +51,7 @@ class TrainedLabel:
         """The number of columns in its examples' marks."""
         return 1
 
-    def examples(self, here: Floats) -> Examples:
+    def examples(self, here: Floats) -> MarkedRows:
         """Return the marks that the label has learned.
 
         The published tree keeps none, so its leaves with a yes stand in, and its answers on some of the rows ``here``.
@@ -62,7 +62,7 @@ class TrainedLabel:
         else:
             centres, sample = [leaf.centre for leaf in model.root.leaves() if leaf.n_yes], some(here, _STAND_INS)
             rows, yes = np.vstack([*centres, sample]), np.append(np.ones(len(centres), bool), model.decide(sample) > 0)
-        return Examples.of(rows.astype(np.float32), yes, self.embedding.views)
+        return MarkedRows.of(rows.astype(np.float32), yes, self.embedding.views)
 
     def to_bytes(self) -> bytes:
         """Return the label in its stored form."""
@@ -84,14 +84,14 @@ class TrainedClasses:
 
     embedding: Embedding
     model: ClassTree
-    learned: Examples
+    learned: MarkedRows
 
     @property
     def n_classes(self) -> int:
         """The number of classes."""
         return len(self.model.offsets)
 
-    def examples(self, here: Floats) -> Examples:
+    def examples(self, here: Floats) -> MarkedRows:
         """Return the marks that it has learned."""
         return self.learned
 
@@ -110,4 +110,4 @@ class TrainedClasses:
             rows, marks = arrays["rows"].astype(np.float32), arrays["marks"].astype(np.int8)
             if (rows.shape, marks.shape) != ((len(rows), width), (len(rows), len(model.offsets))):
                 raise ValueError("its marks do not fit its model")
-            return cls(embedding, model, Examples(rows, marks))
+            return cls(embedding, model, MarkedRows(rows, marks))

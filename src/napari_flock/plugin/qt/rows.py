@@ -35,7 +35,7 @@ def _text(column: str, value: Any) -> str:
     return f"{value:,.0f}" if isinstance(value, Integral) or abs(float(value)) >= 1000 else f"{value:.4g}"
 
 
-class _Rows(QAbstractTableModel):
+class _TableRows(QAbstractTableModel):
     table: pd.DataFrame | None = None
     colors: Mapping[Any, str] = MappingProxyType({})
 
@@ -88,7 +88,7 @@ class RowTable(QTableView):
 
     def __init__(self) -> None:
         super().__init__()
-        self._rows = _Rows(self)
+        self._rows = _TableRows(self)
         self.setModel(self._rows)
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
