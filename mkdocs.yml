@@ -20,6 +20,7 @@ nav:
       - File formats: formats.md
       - Bands, values and sizes: bands.md
       - Masks: masks.md
+      - Teaching by examples: teaching.md
       - Shared classes: shared-classes.md
       - Quality control: quality-control.md
       - Projects: projects.md

@@ -108,3 +108,10 @@ def patched(window, value):
 )
 def test_what_was_measured_or_drawn_stays_a_class(image):
     assert classify(image).labels.all()
+
+
+def test_a_model_leaves_out_the_surround_that_its_fit_did_despite_stray_zeros():
+    image = np.where(SWATH & (NOISE < 1.8), 500 + LAND[..., 0], 0).astype(np.int16)
+    result = classify(image)
+    assert result.background_left_out
+    assert np.array_equal(result.model.apply(image).labels, result.labels)

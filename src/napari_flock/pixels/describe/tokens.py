@@ -26,7 +26,7 @@ from napari_flock.pixels.prepare.sampling import Sample
 
 KINDS = {"tokens 9": ("DINOv2", 16), "tokens 12": ("DINOv2", 16)}
 _COMPONENTS = 16
-_WIDEST_PATCH = 20  # Pixels. A plane of 640 is then one tile; wider patches would blur nuclei and roads away.
+_WIDEST_PATCH = 32  # Pixels. A megapixel is then one tile, which takes about as long as its filters.
 _OVERLAP = 4  # Patches at least. Those at a tile's rim know little of their surroundings, and fade out.
 _MOST_TILES_KEPT = 256  # 32 MB, and three rows of tiles across 40,000 pixels.
 _MOST_TILES_FITTED = 4

@@ -26,11 +26,15 @@ _Model = TypeVar("_Model", bound=ModelData)
 
 @dataclass(frozen=True, eq=False)
 class PoolMember:
-    """An image's part of a pool: its excerpt, or one for each of its sampled frames."""
+    """An image's part of a pool: its excerpt, or one for each of its sampled frames.
+
+    It ``lacks_zeros`` if a surround of zeros was left out.
+    """
 
     excerpts: list[Excerpt]
     channels: Channels
     path: Path | None
+    lacks_zeros: bool
 
     @classmethod
     def of(cls, image: PreparedImage) -> "PoolMember":
@@ -40,7 +44,8 @@ class PoolMember:
         is_bare_volume = record.kind is None and record.path is None and "Z" in record.axes
         place, kind = Place.of(record), "mri" if is_bare_volume else record.kind
         samples = image.frames.values() or [image.shaded]
-        return cls([Excerpt(sample, place, kind) for sample in samples], Channels.of(record), record.path)
+        lacks_zeros = image.surround is not None and not image.surround.value.any()
+        return cls([Excerpt(sample, place, kind) for sample in samples], Channels.of(record), record.path, lacks_zeros)
 
 
 def member_at(
@@ -66,13 +71,14 @@ class Pool:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._excerpts: list[Excerpt] = []
-        self._n_offered = 0
+        self._n_offered = self._n_lacking_zeros = 0
 
     def add(self, member: PoolMember | FlockError) -> None:
         """Take in an image, or raise the reason why it cannot join."""
         self._n_offered += 1
         if isinstance(member, FlockError):
             raise member
+        self._n_lacking_zeros += member.lacks_zeros
         if not self._excerpts:
             self.channels, self._excerpts = member.channels, list(member.excerpts)
             return
@@ -94,7 +100,8 @@ class Pool:
         return model_type(
             settings=self.settings,
             channels=self.channels,
-            zero_is_class=bool(shared.sample.blank[0].mean() > 0.01),
+            # The stray zeros inside a picture are no reason to keep a surround that the fit left out.
+            zero_is_class=bool(shared.sample.blank[0].mean() > 0.01) and 2 * self._n_lacking_zeros < self._n_offered,
             is_spatial=shared.sample.is_spatial,
             found=shared.found,
             standard=shared.standard,
