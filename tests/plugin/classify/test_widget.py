@@ -209,3 +209,18 @@ def test_a_bad_file_or_model_gets_a_message(classified, tmp_path, monkeypatch):
     classified.widget.apply_model(tmp_path / "bad.tif")
     classified.wait(error=True)
     assert "Unexpected" not in classified.message
+
+
+def test_classes_by_texture_are_chosen_in_plain_sight(panel):
+    rows, columns = np.indices((128, 256))
+    image = np.where(columns < 128, rows // 2 % 2, columns // 8 % 2) + np.random.default_rng(0).normal(
+        0, 0.05, rows.shape
+    )
+    panel.viewer.add_image(image)
+    settings = panel.widget.inputs.settings
+    assert not panel.widget.inputs.advanced.isAncestorOf(settings["classes_by"].native)
+    settings["classes_by"].value, settings["n_clusters"].value = "texture", 2
+    labels = panel.press("Classify").data
+    assert np.mean(labels[:, :100] == labels[64, 50]) > 0.95 > 0.05 > np.mean(labels[:, 156:] == labels[64, 50])
+    panel.select(1)
+    assert not panel.results.split_button.isEnabled()

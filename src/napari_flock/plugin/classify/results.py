@@ -185,7 +185,8 @@ class ResultPanel(QWidget):
         picked = self.table.selected_classes()
         can_edit = is_free and session is not None and set(picked) <= set(session.work.model.codes)
         self.merge_button.setEnabled(can_edit and len(picked) > 1)
-        self.split_button.setEnabled(can_edit and len(picked) == 1 and not (session and session.work.model.is_taught))
+        is_by_values = session is not None and not session.work.model.is_taught and session.work.model.textures is None
+        self.split_button.setEnabled(can_edit and len(picked) == 1 and is_by_values)
         self.show_all_button.setEnabled(bool(self.editor.picked))
         self.outputs.setEnabled(is_free)
         past, future = ([step.action for step in steps] for steps in (shown.history.past, shown.history.future))
