@@ -224,3 +224,14 @@ def test_a_new_class_may_be_any_share_of_the_found_class_that_hid_it(share):
     image = np.choose(truth - 1, [50, 200, 70]) + rng.normal(0, 3, truth.shape)
     labels = classify(image, n_clusters=2, shading="off").taught(examples).labels
     assert min((labels[truth == code] == code).mean() for code in (1, 2, 3)) > 0.85
+
+
+def test_a_stroke_of_the_found_class_takes_back_what_a_new_one_claimed(field):
+    field.image[100:, :60] += 12
+    examples = np.zeros_like(field.truth)
+    examples[field.dab(115, 30)] = 5
+    claimed = classify(field.image, n_clusters=3, shading="off").taught(examples)
+    assert (claimed.labels[105:, :55] == 5).mean() > 0.9
+    back = claimed.taught(field.dab(138, 30).astype(int)).labels
+    assert (back[105:, :55] == 5).mean() < 0.5
+    assert (back[:95] != 5).all()

@@ -17,7 +17,7 @@ from napari_flock.pixels.describe.described import DescribedBlock, DescribedImag
 from napari_flock.pixels.describe.tokens import TokenMap
 from napari_flock.pixels.lesson.examples import Examples
 from napari_flock.pixels.lesson.grid import scores_of
-from napari_flock.pixels.lesson.lesson import Lesson, Source, fingerprint
+from napari_flock.pixels.lesson.lesson import Lesson, TaughtImage, fingerprint
 from napari_flock.pixels.lesson.weighing import VIEWS
 from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.prepare.blocks import Block, spatial_axes
@@ -48,7 +48,7 @@ class Memory:
         self._fingerprint = self._fingerprint or fingerprint(self.record)
         return self._fingerprint
 
-    def source_in(self, lesson: Lesson | None) -> Source | None:
+    def source_in(self, lesson: Lesson | None) -> TaughtImage | None:
         """Return what this image has given to a lesson."""
         alike = (each for each in lesson.sources if each.examples.shape == self.record.shape) if lesson else ()
         return next((each for each in alike if each.fingerprint == self.fingerprint), None)

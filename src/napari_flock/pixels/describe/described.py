@@ -1,5 +1,6 @@
 """All the features of one image, block by block, kept between strokes as far as memory allows."""
 
+import math
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -22,7 +23,8 @@ KINDS = filters.KINDS | tokens.KINDS
 MARGIN = 5
 """Features are kept this far around a block's core: three steps of smoothing, and two of the grid of scores."""
 STEPS_PER_UNIT = 1024  # Features are int16, and so reach 32 standard deviations.
-_MOST_BYTES_KEPT = 600 * 2**20  # Five megapixels, which leaves a whole Sentinel-2 tile within 2 GB.
+_MOST_BYTES_WHOLE = 600 * 2**20  # All of five megapixels, or of a head.
+_MOST_BYTES_OF_PART = 300 * 2**20  # Of a larger image, what is in view. A Sentinel-2 tile then stays within 2 GB.
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +90,11 @@ class DescribedImage:
         if self._kept is None:
             return self._described(self.reader.read(block))
         found = self._kept.get(key) or self._described(self.reader.read(block))
+        fits = 2 * self.n_features * math.prod(block.record.shape) <= _MOST_BYTES_WHOLE
         with _KEEPING:
             self._kept[key] = found
             self._kept.move_to_end(key)
-            while sum(each.features.nbytes for each in self._kept.values()) > _MOST_BYTES_KEPT:
+            while not fits and sum(each.features.nbytes for each in self._kept.values()) > _MOST_BYTES_OF_PART:
                 self._kept.popitem(last=False)
         return found
 

@@ -14,7 +14,7 @@ from napari_flock.execution import Job, Progress
 from napari_flock.pixels.editing.canvas import Canvas, PaintedPixels
 from napari_flock.pixels.editing.class_list import ClassList
 from napari_flock.pixels.editing.history import History, Step
-from napari_flock.pixels.editing.teaching import Teaching
+from napari_flock.pixels.editing.teaching import TeachingStep
 from napari_flock.pixels.settings import LARGEST_CODE
 
 if TYPE_CHECKING:
@@ -129,9 +129,9 @@ class Session:
         """
         self.take(self.drafter(self.teaching(examples, alone=alone))(Job()))
 
-    def teaching(self, examples: Any, *, alone: bool | None = None) -> Teaching:
+    def teaching(self, examples: Any, *, alone: bool | None = None) -> TeachingStep:
         """Return the step of `set_examples` for `drafter`, or that of `teach` for a list of ``(where, label)``."""
-        return Teaching(self.canvas, examples, alone)
+        return TeachingStep(self.canvas, examples, alone)
 
     def warm_up(self, job: Job | None = None) -> None:
         """Do the slow part of the first stroke beforehand. It changes nothing, and so may run on another thread."""
@@ -171,7 +171,7 @@ class Session:
 
     def drafter(
         self,
-        next_step: Callable[[ClassList], Step] | Teaching,
+        next_step: Callable[[ClassList], Step] | TeachingStep,
         earlier: Draft | None = None,
         *,
         view: tuple[slice, ...] | None = None,
@@ -185,7 +185,7 @@ class Session:
         classes, canvas, revision = self.classes, self.canvas, self.revision
 
         def draft(job: Job) -> Draft:
-            if isinstance(next_step, Teaching):
+            if isinstance(next_step, TeachingStep):
                 step, job = next_step.step(classes, job.part(0, 0.3)), job.part(0.3, 1)
             else:
                 step = next_step(classes)

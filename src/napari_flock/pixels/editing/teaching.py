@@ -12,7 +12,7 @@ from napari_flock.pixels.editing.history import Step
 
 
 @dataclass(frozen=True, eq=False)
-class Teaching:
+class TeachingStep:
     """``examples`` that replace those of a canvas's image, or a list of strokes ``(where, label)`` to add to them."""
 
     canvas: Canvas

@@ -15,6 +15,8 @@ _MOST_CORRECTIONS = 64  # Beyond this, the strokes that make the same change are
 _LEAST_SHARE = 0.2  # Less of a stroke than this in a class is the brush running over an edge.
 _RIDGE = 0.01  # Of the squared length that places have on average.
 _STEPS = 3
+_STEEP = 4  # Where pixels thin out this much toward a stroke, it lies in a tail of the class and not in a group.
+_BEYOND = 1.3  # A rival stroke is painted amid a mistake, which reaches somewhat past it.
 _MOST_BETWEEN = 0.06  # Of a class, in the middle third between two things. One thing cut in two has over twice that.
 _CLEAR = 3.0  # In standard deviations of a class. Nearer to its middle, a pixel is as likely its own as a stroke's.
 _FARTHEST = 1.5  # Times the way to the stroke. What lies this far out goes with it, however wide the class is.
@@ -40,7 +42,14 @@ def with_found_classes(
     groups, gains = others.copy(), np.zeros(len(others))
     for number, rows in enumerate(_corrections(painted, is_change), 1):
         (members,) = np.nonzero(unpainted.found == painted.found[rows[0]])
-        gain = _toward(places[rows].mean(axis=0), unpainted_places[members], is_value)
+        # Another class's stroke on the same found class shows how far this one does not reach.
+        is_rival = (painted.found == painted.found[rows[0]]) & (painted.codes != painted.codes[rows[0]])
+        rivals = [
+            places[is_rival & (painted.strokes == each)].mean(axis=0)
+            for each in np.unique(painted.strokes[is_rival])[:_MOST_CORRECTIONS]
+        ]
+        gain = _toward(places[rows].mean(axis=0), np.vstack([unpainted_places[members], *rivals]), is_value)
+        gain = gain[: len(members)] / max(1, _BEYOND * gain[len(members) :].max(initial=0))
         wins = members[gain > np.maximum(gains[members], 1)]
         gains[members] = np.maximum(gains[members], gain)
         others[wins], groups[wins] = painted.codes[rows[0]], painted.strokes.max() + number
@@ -90,7 +99,9 @@ def _toward(stroke: np.ndarray, members: np.ndarray, is_value: np.ndarray) -> np
             return gain / 0.5
     inverse = axes / (variances + _RIDGE) @ axes.T
     gain, spread = _parted(stroke, members, inverse, np.zeros(len(members), bool))
-    return gain / np.clip(_CLEAR * spread, 0.5, _FARTHEST)
+    before, around = np.histogram(gain, [0.25, 0.75, 1.25])[0]
+    is_tail = before > _STEEP * (around + 1)
+    return gain / np.clip(_CLEAR * spread, 1 if is_tail else 0.5, _FARTHEST)
 
 
 def _parted(stroke: np.ndarray, members: np.ndarray, inverse: np.ndarray, goes: np.ndarray) -> tuple[np.ndarray, float]:

@@ -20,7 +20,7 @@ _MOST_BLOCKS_HASHED = 16  # All of four megapixels, and quick to read of a scene
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class TaughtImage:
     """An image that taught: how to know it again, its examples, and described samples of them and of all its pixels."""
 
     fingerprint: str
@@ -48,7 +48,7 @@ class Lesson:
     """
 
     description: Description
-    sources: tuple[Source, ...]
+    sources: tuple[TaughtImage, ...]
     kept: tuple[int, ...]
     classifier: KernelClassifier | None = None
     gives: tuple[int, ...] = ()
@@ -109,7 +109,7 @@ class Lesson:
         sources = [replace(each, painted=cut(each.painted), unpainted=cut(each.unpainted)) for each in self.sources]
         return replace(self.with_sources(sources), description=Description(self.description.filters, None), note=note)
 
-    def with_sources(self, sources: Sequence[Source]) -> "Lesson":
+    def with_sources(self, sources: Sequence[TaughtImage]) -> "Lesson":
         """Return the lesson, not yet learned, of other images. The more they are, the fewer pixels each keeps."""
         share = max(2 * N_UNPAINTED // max(len(sources), 1), 256)
         cut = (

@@ -13,7 +13,7 @@ from napari_flock.pixels.describe.described import Description
 from napari_flock.pixels.describe.tokens import TokenSpace
 from napari_flock.pixels.lesson.examples import MOST_RUNS, Examples, Runs
 from napari_flock.pixels.lesson.kernel import KernelClassifier
-from napari_flock.pixels.lesson.lesson import Lesson, Source
+from napari_flock.pixels.lesson.lesson import Lesson, TaughtImage
 from napari_flock.pixels.lesson.rows import Rows
 from napari_flock.pixels.lesson.weighing import Metric
 from napari_flock.pixels.model.parts_file import StoredFilters, filters_from
@@ -43,7 +43,7 @@ class _Rows(Part):
     found: str
 
 
-class _Source(Part):
+class _TaughtImage(Part):
     fingerprint: str
     shape: list[Annotated[int, Field(ge=1)]] = Field(min_length=1, max_length=4)
     n_runs: _Count
@@ -71,7 +71,7 @@ class StoredLesson(Part):
 
     filters: StoredFilters
     tokens: _Tokens | None
-    sources: list[_Source]
+    sources: list[_TaughtImage]
     kept: list[Code]
     classifier: _Classifier | None
     gives: list[Annotated[int, Field(ge=0, le=LARGEST_CODE)]] = Field(max_length=2 * MOST_CLASSES)
@@ -97,7 +97,7 @@ def stored_lesson(lesson: Lesson) -> dict[str, Any]:
     return content | {"sources": [_stored_source(source) for source in lesson.sources]}
 
 
-def _stored_source(source: Source) -> dict[str, Any]:
+def _stored_source(source: TaughtImage) -> dict[str, Any]:
     def stored(rows: Rows) -> dict[str, Any]:
         return {"count": len(rows)} | {name: _packed(getattr(rows, name), kind) for name, kind in _ROW_TYPES.items()}
 
@@ -150,7 +150,7 @@ def lesson_from(stored: StoredLesson, n_channels: int, n_values: int, n_found: i
     return lesson
 
 
-def _source_from(stored: _Source, width: int, n_found: int) -> Source:
+def _source_from(stored: _TaughtImage, width: int, n_found: int) -> TaughtImage:
     def rows_from(part: _Rows) -> Rows:
         shapes = {name: (part.count, width) if name == "features" else (part.count,) for name in _ROW_TYPES}
         rows = {name: _unpacked(getattr(part, name), kind, *shapes[name]) for name, kind in _ROW_TYPES.items()}
@@ -162,7 +162,7 @@ def _source_from(stored: _Source, width: int, n_found: int) -> Source:
     is_inside = steps.min(initial=0) >= 0 and steps.sum(dtype=float) <= math.prod(stored.shape) and codes.all()
     require(is_inside, "its examples lie outside their image")
     examples = Examples(tuple(stored.shape), Runs(starts.copy(), stops.copy(), codes))
-    return Source(stored.fingerprint, examples, rows_from(stored.painted), rows_from(stored.unpainted))
+    return TaughtImage(stored.fingerprint, examples, rows_from(stored.painted), rows_from(stored.unpainted))
 
 
 def _packed(array: np.ndarray, kind: str) -> str:

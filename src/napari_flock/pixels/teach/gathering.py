@@ -17,7 +17,7 @@ from napari_flock.pixels.describe.filters import FilterBank
 from napari_flock.pixels.describe.tokens import TokenMap
 from napari_flock.pixels.lesson.examples import Examples
 from napari_flock.pixels.lesson.learning import MOST_ROWS
-from napari_flock.pixels.lesson.lesson import N_UNPAINTED, Source
+from napari_flock.pixels.lesson.lesson import N_UNPAINTED, TaughtImage
 from napari_flock.pixels.lesson.rows import Rows, at_most, evenly
 from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.prepare.blocks import Block, block_in_cell, block_shape, spatial_axes
@@ -69,7 +69,7 @@ def unpainted_rows(image: PreparedImage, memory: Memory, found: Labeller | None,
 
 def source_of(
     image: PreparedImage, memory: Memory, examples: Examples, found: Labeller | None, halo: int, job: Job
-) -> Source:
+) -> TaughtImage:
     """Return what an image has to teach. ``found`` labels it, if the found classes are to stay."""
     assert memory.described is not None
     unpainted, steps = unpainted_rows(image, memory, found, halo, job.part(0, 0.7)), block_shape(image.record, halo)
@@ -79,7 +79,7 @@ def source_of(
         painted = Rows.joined([painted, rows])
         if len(painted) > 64 * MOST_ROWS:
             painted = painted.take(at_most(painted.codes, 32 * MOST_ROWS))
-    return Source(memory.fingerprint, examples, painted.take(at_most(painted.codes, MOST_ROWS)), unpainted)
+    return TaughtImage(memory.fingerprint, examples, painted.take(at_most(painted.codes, MOST_ROWS)), unpainted)
 
 
 def _here(job: Job) -> Job:

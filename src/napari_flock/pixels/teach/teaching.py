@@ -13,7 +13,7 @@ from napari_flock.pixels.apply.labelling import Labeller
 from napari_flock.pixels.apply.preparing import prepare_for
 from napari_flock.pixels.apply.taught import Memory, described_for
 from napari_flock.pixels.lesson.examples import Examples
-from napari_flock.pixels.lesson.lesson import Lesson, Source
+from napari_flock.pixels.lesson.lesson import Lesson, TaughtImage
 from napari_flock.pixels.model.data import ModelData
 from napari_flock.pixels.prepare.blocks import block_in_cell, block_shape
 from napari_flock.pixels.prepare.preparation import PreparedImage
@@ -90,7 +90,7 @@ class Teacher(Generic[_Model]):
         found, halo = self._described(image, memory, job.part(0, 0.4))
         lesson = self._model.lesson
         assert lesson is not None
-        sources: Iterable[Source | None] = lesson.sources
+        sources: Iterable[TaughtImage | None] = lesson.sources
         earlier, source = memory.source_in(lesson), None
         if given.examples.codes:
             source = source_of(image, memory, given.examples, found, halo, job.part(0.4, 1))

@@ -123,12 +123,12 @@ def step_with(read: Reader, source: Source, work: Session, only_painted: bool, n
 
     If they are the first and have several classes, those are the person's own, and take the place of the found ones.
     """
-    from napari_flock.pixels.editing.teaching import Teaching
+    from napari_flock.pixels.editing.teaching import TeachingStep
     from napari_flock.pixels.teach.teaching import Given
 
     model, earlier, canvas = work.model, work.examples, work.canvas
 
-    class Importing(Teaching):
+    class Importing(TeachingStep):
         def step(self, classes: ClassList, job: Job) -> Step:
             job.report(0.0, "Reading examples")
             named = {code: entry.name for code, entry in zip(model.codes, model.legend, strict=True) if entry.name}
@@ -140,6 +140,8 @@ def step_with(read: Reader, source: Source, work: Session, only_painted: bool, n
             notes.extend(imported.notes)
             examples = new if earlier is None else earlier.under(new.runs)
             alone = (only_painted or not model.is_taught) and len(examples.codes) > 1
-            return Teaching(canvas, Given(examples, imported.names, imported.colors), alone or None).step(classes, job)
+            return TeachingStep(canvas, Given(examples, imported.names, imported.colors), alone or None).step(
+                classes, job
+            )
 
     return Importing(canvas, None, None)
