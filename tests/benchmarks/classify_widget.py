@@ -150,7 +150,7 @@ def session(start):
         for number, offset in enumerate((32, 160, 288), 1):
             pause(0.5)
             shown = []
-            results.editor.layer.events.data.connect(note := lambda shown=shown: shown.append(True))
+            results.editor.layer.events.data.connect(note := lambda event, shown=shown: shown.append(event))
             with stalls.watch(f"From stroke {number} to the new map in view, {side} x {side} x 3"):
                 results.teaching.layer.paint((side // 2 + offset,) * 2, results.brush.label)
                 wait_until(lambda shown=shown: shown)
