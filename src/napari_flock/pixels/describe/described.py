@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from napari_flock.compilation import kernel
+from napari_flock.execution import one_blas_thread
 from napari_flock.pixels.describe import filters, tokens
 from napari_flock.pixels.describe.filters import FilterBank
 from napari_flock.pixels.describe.scales import as_volume
@@ -115,9 +116,10 @@ class DescribedImage:
         for planes in self.description.filters.planes(in_space, counts[0], self._lags):
             _store(planes, top, upper, left, out[done : done + len(planes)])
             done += len(planes)
-        for planes in self.token_map.planes(near.padded) if self.token_map else ():
-            _store(planes[:, None], 0, 0, 0, out[done : done + len(planes)])
-            done += len(planes)
+        with one_blas_thread:
+            for planes in self.token_map.planes(near.padded) if self.token_map else ():
+                _store(planes[:, None], 0, 0, 0, out[done : done + len(planes)])
+                done += len(planes)
         return DescribedBlock(near, features, valid[inner])
 
     def __getstate__(self) -> dict[str, Any]:
