@@ -16,8 +16,6 @@ from napari_flock.io.image.lazy import Derived
 from napari_flock.io.image.record import Window, load
 from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES
 
-_BACKGROUND = "Background"
-
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
@@ -157,7 +155,7 @@ def assess(
     is_one_of_many = bool(background) and len(other_codes) == 2 < len(codes)
     overlaps = overlaps_of(scored[scored["first"] > 0], "first", "second")
     matched = matching(own, truth, overlaps, match, by_overlap=are_found or is_one_of_many)
-    to, names = {0: 0} | matched.pairs, {0: _BACKGROUND} | {code: truth.name(code) for code in other_codes[1:]}
+    to, names = {0: 0} | matched.pairs, {code: truth.name(code) for code in other_codes}
     for code in overlaps.index:
         if code not in to:  # The reference does not have this class.
             to[code] = 0 if background else max(*codes, *other_codes, *truth.names, *to.values()) + 1
@@ -204,7 +202,7 @@ def _disagreement(
     lookup[0] *= background
     lookup = lookup.astype(np.min_scalar_type(shown.max()))
     wrong = Derived(own.record.shape, partial(_wrong, own, truth, codes, other_codes, lookup), lookup.dtype)
-    names = {code: truth.name(code) for code in other_codes[1:]} | ({int(shown[0]): _BACKGROUND} if background else {})
+    names = {int(value): truth.name(code) for value, code in zip(shown, other_codes, strict=True) if value}
     record = replace(own.record, data=wrong, levels=(), sources=[*own.record.sources, *truth.record.sources])
     return ClassMap(record, {code: f"Should be {name}" for code, name in names.items()})
 

@@ -65,7 +65,7 @@ class ClassMap:
 
     def name(self, code: int) -> str:
         """Return what a class is called."""
-        return self.names.get(code, f"Class {code}")
+        return self.names.get(code, f"Class {code}" if code else "Background")
 
     @property
     def given_names(self) -> dict[int, str]:
