@@ -9,7 +9,7 @@ import numpy as np
 from napari_flock.pixels.lesson.rows import Rows, evenly
 from napari_flock.pixels.lesson.weighing import squared_distances
 
-_MOST_STANDING = 112  # Unpainted pixels for each found class: as many as four dabs have.
+_MOST_KEPT = 112  # Unpainted pixels for each found class: as many as four dabs have.
 _MOST_CLAIMED = 28  # And for each correction, as many as one has.
 _MOST_CORRECTIONS = 64  # Beyond this, the strokes that make the same change are taken together.
 _LEAST_SHARE = 0.2  # Less of a stroke than this in a class is the brush running over an edge.
@@ -58,7 +58,7 @@ def with_found_classes(
     lost = claimed[painted.codes[nearest] != others[claimed]]
     others[lost] = groups[lost] = -unpainted.found[lost].astype(int)
     (known,) = np.nonzero(others)
-    most = np.where(np.unique(groups[known]) < 0, _MOST_STANDING, _MOST_CLAIMED)
+    most = np.where(np.unique(groups[known]) < 0, _MOST_KEPT, _MOST_CLAIMED)
     chosen = known[evenly(groups[known], lambda _: most)]
     positions = np.concatenate([np.arange(len(painted)), len(painted) + chosen])
     return (

@@ -144,7 +144,7 @@ def goals_for(constants: Constants, stage: int, centres: Painted, unpainted: Any
     apart = even @ squared_distances(means, means) @ even + 1e-4
     width = 2 * unpainted.var(axis=0).sum() + 1e-4
 
-    def standing(some: Painted) -> Any:
+    def traits(some: Painted) -> Any:
         def lead(scores: Any) -> Any:
             return (scores * some.classes).sum(1) - (scores + (present * (1 - some.classes) - 1) * 1e4).max(axis=1)
 
@@ -154,8 +154,8 @@ def goals_for(constants: Constants, stage: int, centres: Painted, unpainted: Any
         by_neighbours = lead(likeness(squared_distances(some.places, centres.places) / width * 16) @ members)
         return xp.stack([by_means, by_neighbours, *crowds, xp.log(some.sizes.clip(0.1, 1))], axis=1)
 
-    usual = standing(centres)
-    rows, own = (centres, usual) if rows is None else (rows, standing(rows))
+    usual = traits(centres)
+    rows, own = (centres, usual) if rows is None else (rows, traits(rows))
     typical = members.T @ usual
     best = (usual[:, None] + (centres.classes[..., None] - 1) * 1e4).max(axis=0) * present[:, None]
     surplus = xp.log((counts + 1e-3) / (even @ counts)).clip(-1.5, 1.5)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
@@ -19,9 +19,6 @@ from napari_flock.plugin.classify.session import LayerSession, View
 from napari_flock.plugin.layers.display import contrast_of_all_channels
 from napari_flock.plugin.layers.sources import LayerState, Source, bring_channels_forward
 from napari_flock.plugin.qt.worker import StatusRow, Worker
-
-if TYPE_CHECKING:
-    pass
 
 Show = Callable[[LayerSession, Sequence[Hashable]], None]
 """Shows a new result, given the layers that are its masks."""

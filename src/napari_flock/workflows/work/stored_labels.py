@@ -15,12 +15,12 @@ from napari_flock.execution import Job
 from napari_flock.io.image.lazy import Derived, Window, load
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.classes.legend import LegendEntry, default_color, default_name
+from napari_flock.pixels.settings import LARGEST_CODE
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_ROWS = 255  # What a palette of 8 bits holds. More labels than that are objects rather than classes.
-LARGEST_CODE = 2**16 - 1  # What a label file holds.
 
 
 @dataclass(frozen=True, eq=False)

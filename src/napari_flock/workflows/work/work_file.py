@@ -29,10 +29,11 @@ from napari_flock.io.sources import opened_for, refuse_replacing
 from napari_flock.pixels.classes.legend import LegendEntry
 from napari_flock.pixels.editing.canvas import Canvas, PaintedPixels
 from napari_flock.pixels.editing.session import Session
+from napari_flock.pixels.settings import LARGEST_CODE
 from napari_flock.workflows.work import image_part
 from napari_flock.workflows.work.image_part import MOST_BYTES_INSIDE, ImagePart, Link
 from napari_flock.workflows.work.naming import WORK_SUFFIX, is_work_file
-from napari_flock.workflows.work.stored_labels import LARGEST_CODE, Legend, StoredLabels
+from napari_flock.workflows.work.stored_labels import Legend, StoredLabels
 
 VERSION = 1
 _KIND = "napari-flock work"
