@@ -75,7 +75,7 @@ def test_a_fix_changes_only_its_own_pixels_and_outlasts_teaching(found):
 
 
 def test_strokes_alone_give_exactly_the_painted_classes(panel, stripes):
-    image = stripes()[0]
+    image, truth = stripes()
     panel.viewer.add_image(image)
     layer = panel.press("Start from strokes instead")
     panel.stroke(1, (24, 30))
@@ -87,7 +87,7 @@ def test_strokes_alone_give_exactly_the_painted_classes(panel, stripes):
     panel.stroke(2, (24, 52))
     assert layer.visible
     assert layer.features["index"].tolist() == [1, 2]
-    assert layer.data[5, [8, 30, 52]].tolist() == [2, 1, 2]
+    assert agreement(layer, np.where(truth == 2, 1, 2)) > 0.9
     assert agreement(layer, classify(image, examples=panel.examples.data).labels) > 0.98
 
 

@@ -121,7 +121,15 @@ def metric_for(constants: Constants, task: Task) -> Metric:
     roots = (weights / weights.sum() + 1e-12) ** 0.5
 
     slopes, biases = _settled(constants, task.unpainted * roots, chances, scores, present)
-    return Metric(roots * scales[1], slopes * roots[:, None], biases, xp.exp(constants["pull"]))
+    pull = xp.exp(constants["pull"]) * _suit_a_linear_rule(examples, task.classes)
+    return Metric(roots * scales[1], slopes * roots[:, None], biases, pull)
+
+
+def _suit_a_linear_rule(examples: Any, classes: Any) -> Any:
+    """Tell whether each class's mean is of that class. One with two looks may have its mean in a class between them."""
+    means = (classes / (classes.sum(0) + 1e-6)).T @ examples
+    nearest = (squared_distances(means, examples) + (1 - classes.sum(1)) * 1e9).argmin(axis=1)
+    return (classes[nearest].diagonal() == classes.max(axis=0)).all()
 
 
 class Painted(NamedTuple):
