@@ -1,8 +1,8 @@
 """Fit the constants by which examples weigh features: python fit_teaching.py DATA CACHE [--held-out]
 
-DATA is as for strokes.py, and CACHE is a folder for the images' features (2 GB). It needs jax. Sessions are simulated
+DATA is as for strokes.py, and CACHE is a folder for the images' features (2 GB). It needs jax. Strokes are simulated
 with the present constants, on a grid of pixels and without smoothing; the constants then follow the gradient of a
-soft IoU on those sessions' examples; and both are done again. `learned.json` is rewritten. With --held-out it is
+soft IoU on those examples; and both are done again. `learned.json` is rewritten. With --held-out it is
 not: each half of the sources is scored with constants that were fitted on the other half.
 """
 

@@ -102,14 +102,14 @@ def test_if_no_image_can_be_read_nothing_is_left(data, out):
     assert not out.exists()
 
 
-def test_a_poor_fit_is_flagged_and_comes_first_on_the_sheet(data, model, out):
+def test_a_poor_fit_is_flagged_and_comes_first_on_the_page(data, model, out):
     shutil.copy(data / "sub-04_T1w.nii.gz", data / "sub-04_FLAIR.nii.gz")
     report = run_batch(subjects(data), out, model=model)
     assert report.poor_fits == ["sub-04"]
     assert model.apply(subjects(data)[3].open()).fit_problem in report.summary()
     assert set(pd.read_csv(out / "volumes.csv").query("poor_fit")["image"]) == {"sub-04"}
-    with Image.open(out / "overlays.png") as sheet:
-        framed = (np.asarray(sheet) == (255, 80, 80)).all(axis=2).any(axis=0)
+    with Image.open(out / "overlays.png") as page:
+        framed = (np.asarray(page) == (255, 80, 80)).all(axis=2).any(axis=0)
     assert framed[:496].any()
     assert not framed[496:].any()
 
