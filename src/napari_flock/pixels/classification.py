@@ -8,10 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from napari_flock.analysis.class_map import ClassMap
-from napari_flock.analysis.objects.finding import Objects, find_objects
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
@@ -34,6 +32,10 @@ from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.teach.asking import places_to_paint
 from napari_flock.pixels.teach.teaching import Given, Teacher, lies_on_surround, require_two_classes, taught_on_all
 from napari_flock.pixels.teach.textures import by_texture
+
+if TYPE_CHECKING:  # These bring pandas and SciPy, for which loading or applying a model should not wait.
+    from napari_flock.analysis.class_map import ClassMap
+    from napari_flock.analysis.objects.finding import Objects
 
 
 def classify(
@@ -240,6 +242,8 @@ class Classification(LabelledImage[PixelModel]):
     @property
     def class_map(self) -> ClassMap:
         """The labels with their names and grid, as `assess`, `change` and `find_objects` take them."""
+        from napari_flock.analysis.class_map import ClassMap
+
         model, record = self.model, self.record
         names, colors = (dict(zip(model.codes, each, strict=True)) for each in (model.names, model.colors))
         grid = ImageRecord(self.labels, record.pixel_axes, geometry=record.geometry, sources=opened_for(record))
@@ -298,4 +302,6 @@ class Classification(LabelledImage[PixelModel]):
 
     def objects(self, classes: int | str | Sequence[int | str], **options: Any) -> Objects:
         """Return the objects of a class, given by number or name, with touching ones split; see `find_objects`."""
+        from napari_flock.analysis.objects.finding import find_objects
+
         return find_objects(self, classes, **options)

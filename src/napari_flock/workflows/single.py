@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_flock.analysis.objects.finding import Objects
 from napari_flock.analysis.taught import record_teaching
 from napari_flock.execution import Job
 from napari_flock.io import filenames
@@ -22,6 +21,8 @@ from napari_flock.workflows.outputs.extras import OBJECTS, OUTLINES, POLYGONS, O
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from napari_flock.analysis.objects.finding import Objects
 
 _OBJECT_TABLE = "object table"
 
@@ -63,7 +64,7 @@ def extra_paths(target: Path, objects: ObjectRule | None, also: Sequence[str]) -
     return paths | ({_OBJECT_TABLE: target.with_name(f"{filenames.stem(target)}_{OBJECTS}.csv")} if objects else {})
 
 
-def write_extras(result: Classification, paths: dict[str, Path], rule: ObjectRule | None, job: Job) -> Objects | None:
+def write_extras(result: Classification, paths: dict[str, Path], rule: ObjectRule | None, job: Job) -> "Objects | None":
     """Write the `extra_paths` of a result, and return its objects if there is a rule for them."""
     objects = None if rule is None else rule.find(result.class_map, job.part(0, 0.5))
     for at, (kind, path) in enumerate(paths.items()):
