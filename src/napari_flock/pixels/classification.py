@@ -245,7 +245,7 @@ class Classification(LabelledImage[PixelModel]):
         from napari_flock.analysis.class_map import ClassMap
 
         model, record = self.model, self.record
-        names, colors = (dict(zip(model.codes, each, strict=True)) for each in (model.names, model.colors))
+        names, colors = model.by_code()
         grid = ImageRecord(self.labels, record.pixel_axes, geometry=record.geometry, sources=opened_for(record))
         found_by = (
             model.found.partitions[model.count].means.tobytes(),

@@ -80,6 +80,10 @@ class ModelData:
         """The number of classes before any teaching."""
         return self.n_before_edits + sum(1 - len(edit.classes) if isinstance(edit, Merge) else 1 for edit in self.edits)
 
+    def by_code(self) -> tuple[dict[int, str], dict[int, str]]:
+        """Return the names and the colours of the classes, by their codes."""
+        return dict(zip(self.codes, self.names, strict=True)), dict(zip(self.codes, self.colors, strict=True))
+
     @property
     def names(self) -> tuple[str, ...]:
         """The name of each class."""

@@ -48,11 +48,7 @@ def check(wishes: Wishes, model: PixelModel | None, inputs: Sequence[Input]) -> 
         if paths := [each.files[0] for each in inputs if each.files]:
             counting.groups_of(paths, wishes.by)
     if wishes.objects is not None and model is not None:
-        wishes.objects.numbered(_legend(model)[0])
-
-
-def _legend(model: PixelModel) -> tuple[dict[int, str], dict[int, str]]:
-    return dict(zip(model.codes, model.names, strict=True)), dict(zip(model.codes, model.colors, strict=True))
+        wishes.objects.numbered(model.by_code()[0])
 
 
 def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], key: str, wishes: Wishes) -> None:
@@ -83,7 +79,7 @@ def write(report: BatchReport, receipts: Receipts, counted: Sequence[Receipt], k
             facts = earlier[MODEL].facts if MODEL in earlier and earlier[MODEL].facts["rule"] == key else {"rule": key}
             receipts.save(replace(receipts.as_it_is(MODEL), facts=facts))
         report.summaries.append(report.folder / MODEL)
-        tables[LOOKUP] = lookup_table(*_legend(model))
+        tables[LOOKUP] = lookup_table(*model.by_code())
         legend = list(tables[LOOKUP].itertuples(index=False))
     tables |= counting.object_tables(receipts, counted, earlier, wishes.by)
     if counting.COUNTS in tables:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
-from napari_flock.io.image.lazy import Derived, Window, load
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.classes.legend import LegendEntry, default_color, default_name
 from napari_flock.pixels.settings import LARGEST_CODE
@@ -88,12 +86,8 @@ class StoredLabels:
                 f"There are {len(listed):,} labels, up to {listed[-1]:,}. A class table has at most {MOST_ROWS}, "
                 f"up to {LARGEST_CODE:,}."
             )
-        rows = np.zeros(LARGEST_CODE + 1, np.uint8)
-        rows[listed] = range(1, len(listed) + 1)
-        numbered = Derived(self.record.shape, partial(_looked_up, rows, self.labels), np.uint8)
         blank = [""] * len(listed)
-        table = measure(self.record, numbered, blank, blank, job.part(0.3, 1), means=self.has_image)
-        table["class"] = np.take(listed, table["class"] - 1)
+        table = measure(self.record, self.labels, blank, blank, job.part(0.3, 1), means=self.has_image, codes=listed)
         return self.legend.described(table)
 
 
@@ -101,7 +95,3 @@ def _present(block: Any) -> list[int]:
     labels = block.read()[0].ravel()
     changes = labels[1:][labels[1:] != labels[:-1]]  # Sorting only the starts of runs is many times quicker.
     return [int(labels[0]), *np.unique(changes).tolist()]
-
-
-def _looked_up(rows: np.ndarray, labels: Any, window: Window) -> np.ndarray:
-    return np.asarray(rows[load(labels[window])])

@@ -7,9 +7,9 @@ from qtpy.QtWidgets import QAbstractScrollArea, QApplication, QFrame, QToolTip
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.sort_page import SortPage
 from napari_flock.plugin.annotate.views.class_keys import KEYS, ClassKeys, titled
-from napari_flock.plugin.annotate.views.grid import GAP, SHARE_IN_VIEW
+from napari_flock.plugin.annotate.views.grid import GAP
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
-from napari_flock.plugin.annotate.views.tile import draw_tile, start_drawing
+from napari_flock.plugin.annotate.views.tile import draw_tile, is_in_view, start_drawing
 from napari_flock.plugin.qt.worker import plain_tooltip
 
 # Headings take room, and a page has more images than one of Find, so tiles are this share of those.
@@ -208,9 +208,7 @@ class Board(QAbstractScrollArea):
             for path in in_view:
                 box, picture = self.box(path), self._loader.get(page.files[path])
                 draw_tile(painter, box, picture, Status.UNDECIDED, "moved" * page.is_moved(path), ink)
-                if picture is not None and box.intersected(area).height() >= SHARE_IN_VIEW * min(
-                    box.height(), area.height()
-                ):
+                if picture is not None and is_in_view(box, area):
                     page.seen.add(path)
                 if path in self.chosen:
                     painter.setPen(QPen(QColor(_CHOSEN), 4))

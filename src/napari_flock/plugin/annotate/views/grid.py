@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QAbstractScrollArea, QFrame, QToolTip, QWidget
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
-from napari_flock.plugin.annotate.views.tile import describe, draw_tile, start_drawing
+from napari_flock.plugin.annotate.views.tile import describe, draw_tile, is_in_view, start_drawing
 from napari_flock.plugin.qt.worker import plain_tooltip
 
 # Ticks are made, and copied for undo, on the GUI thread, which more would stall.
@@ -15,8 +15,6 @@ MOST_TICKED_AT_ONCE = 20_000
 
 # Pixels: room for the frame of the current tile.
 GAP = 6
-# A seen tile may be recorded as no, so most of it must show. All of it would leave out a row that is barely cut.
-SHARE_IN_VIEW = 0.7
 Key, Modifier, Button = Qt.Key, Qt.KeyboardModifier, Qt.MouseButton
 _CHOICE_KEYS = {
     Key.Key_Y: TileChoice.YES,
@@ -211,8 +209,7 @@ class Grid(QAbstractScrollArea):
             for tile in range(first, min(len(page), first + count)):
                 box, picture = self.box(tile), self._loader.get(int(page.files[tile]))
                 draw_tile(painter, box, picture, self._state(tile), page.caption(tile), ink)
-                in_view = box.intersected(area).height() >= SHARE_IN_VIEW * min(box.height(), area.height())
-                if in_view and isinstance(picture, QPixmap):
+                if is_in_view(box, area) and isinstance(picture, QPixmap):
                     page.seen.add(tile)
                 if tile == self.current:
                     painter.setPen(QPen(ink, 2))

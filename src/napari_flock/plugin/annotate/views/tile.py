@@ -25,6 +25,8 @@ class _Style(NamedTuple):
     hollow: bool = False
 
 
+# A seen tile may be recorded as no, so most of it must show. All of it would leave out a row that is barely cut.
+_SHARE_IN_VIEW = 0.7
 _STYLES: dict[TileChoice | Status, _Style] = {
     TileChoice.YES: _Style("yes, not submitted yet", _GREEN, _TICK, Qt.PenStyle.SolidLine),
     TileChoice.NO: _Style("no, not submitted yet", _RED, _CROSS, Qt.PenStyle.DashLine),
@@ -40,6 +42,11 @@ _STYLES: dict[TileChoice | Status, _Style] = {
 def describe(state: TileChoice | Status) -> str:
     """Return a tile's state in words."""
     return _STYLES[state].words if state in _STYLES else "unmarked"
+
+
+def is_in_view(box: QRect, area: QRect) -> bool:
+    """Tell whether enough of a tile lies in ``area`` for it to count as seen."""
+    return bool(box.intersected(area).height() >= _SHARE_IN_VIEW * min(box.height(), area.height()))
 
 
 def start_drawing(painter: QPainter, area: QRect, ink: QColor, empty_text: str) -> None:

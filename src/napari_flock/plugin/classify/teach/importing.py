@@ -132,7 +132,7 @@ def step_with(read: Reader, source: Source, work: Session, only_painted: bool, n
         def step(self, classes: ClassList, job: Job) -> Step:
             job.report(0.0, "Reading examples")
             named = {code: entry.name for code, entry in zip(model.codes, model.legend, strict=True) if entry.name}
-            known = dict(zip(model.codes, model.names, strict=True)) if model.is_taught else named
+            known = model.by_code()[0] if model.is_taught else named
             imported = read(source, known)
             new = Given.of(imported.labels, source.record).examples
             if not new.codes:
