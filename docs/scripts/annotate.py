@@ -57,7 +57,7 @@ def sort_tiles(viewer, widget, folder):
     """Sort one page of the sample tiles, and show the second."""
     widget.open_folder(folder, features="classic")
     settle(widget)
-    widget.tab_bar.setCurrentIndex(4)
+    widget.workspace.tab_bar.setCurrentIndex(4)
     widget.view.page_size.value = 30
     widget.label_bar.add_classes(",".join(sorted(path.name for path in folder.glob("[a-z]*/"))))
     settle(widget)
@@ -73,7 +73,7 @@ def sort_tiles(viewer, widget, folder):
     settle(widget)
     save(viewer, "annotate-sort.png")
     widget.view.page_size.value = 0
-    widget.tab_bar.setCurrentIndex(0)
+    widget.workspace.tab_bar.setCurrentIndex(0)
 
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -96,7 +96,7 @@ with tempfile.TemporaryDirectory() as scratch:
     save(viewer, "annotate-cells.png")
 
     answer(widget, spotted.__contains__)
-    widget.tab_bar.setCurrentIndex(3)
+    widget.workspace.tab_bar.setCurrentIndex(3)
     settle(widget)
     widget.finish_tab.toggle_audit()
     settle(widget)

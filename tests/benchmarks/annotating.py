@@ -142,7 +142,7 @@ def in_panel(folder, features, spotted):
         widget.view.page_size.value = 50
         screenshots.wait_until(lambda: len(grid.page) == 50)
         times["submit to next page on screen (median)"] = statistics.median(submit() for _ in range(7))
-        times["list every image"] = until_shown(lambda: widget.tab_bar.setCurrentIndex(2))
+        times["list every image"] = until_shown(lambda: widget.workspace.tab_bar.setCurrentIndex(2))
         bar, frames = grid.verticalScrollBar(), []
         for step in range(100):
             bar.setValue(bar.maximum() * step // 100)

@@ -11,6 +11,7 @@ from napari_flock.annotation.forwarding import Attribute, method
 from napari_flock.annotation.index.index import Index, check_features
 from napari_flock.annotation.index.thumbnails import Thumbnails
 from napari_flock.annotation.project.classing import Classing
+from napari_flock.annotation.project.label_editing import LabelEditor
 from napari_flock.annotation.project.labelling import Labelling
 from napari_flock.annotation.project.project import PathLike, Project
 from napari_flock.annotation.sorter import Sorter
@@ -23,6 +24,7 @@ class AnnotatorParts:
 
     project: Project
     labelling: Labelling
+    editor: LabelEditor
     index: Index
     suggester: Suggester
     classing: Classing
@@ -74,10 +76,10 @@ class Annotator:
         check_features(features)  # Before a project is made for nothing.
         opened = Project(folder, project=project, join_channels=join_channels)
         labelling, index = Labelling(opened), Index(opened, features=features, weights=weights)
-        suggester = Suggester(labelling, index, scoring=scoring)
-        sorter = Sorter(classing := Classing(labelling), suggester.bases)
+        editor, suggester = LabelEditor(labelling), Suggester(labelling, index, scoring=scoring)
+        sorter = Sorter(classing := Classing(editor), suggester.bases)
         exporter, importer = Exporter(suggester, sorter), Importer(labelling, index)
-        self.parts = AnnotatorParts(opened, labelling, index, suggester, classing, sorter, exporter, importer)
+        self.parts = AnnotatorParts(opened, labelling, editor, index, suggester, classing, sorter, exporter, importer)
 
     def __enter__(self) -> Self:
         return self
@@ -107,11 +109,11 @@ class Annotator:
 
     # Labels, marks and predictions
     labels = Attribute[list[str]]("labelling.labels")
-    add_label = method("labelling", Labelling.add_label)
-    rename_label = method("labelling", Labelling.rename_label)
-    remove_label = method("labelling", Labelling.remove_label)
-    merge_labels = method("labelling", Labelling.merge_labels)
-    set_exclusive = method("labelling", Labelling.set_exclusive)
+    add_label = method("editor", LabelEditor.add_label)
+    rename_label = method("editor", LabelEditor.rename_label)
+    remove_label = method("editor", LabelEditor.remove_label)
+    merge_labels = method("editor", LabelEditor.merge_labels)
+    set_exclusive = method("editor", LabelEditor.set_exclusive)
     rivals = method("labelling", Labelling.rivals)
     check_known = method("labelling", Labelling.check_known)
     mark = method("labelling", Labelling.mark)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from napari_flock.cli.options import Overwrite
 from napari_flock.cli.reporting import progress_bar, refuse_existing, say, warn
 from napari_flock.errors import InputError
+from napari_flock.execution import Progress
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
@@ -36,7 +38,9 @@ ChannelPattern = Annotated[
 Scheduler = Annotated[str | None, typer.Option(help="The address of a dask scheduler that shares the work.")]
 Threshold = Annotated[float, typer.Option(help="Images that score above this, from 0 to 1, are predicted yes.")]
 Classes = Annotated[list[str] | None, typer.Argument(help="The classes. By default those that were sorted last.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+FolderTable = Annotated[
+    str | None, typer.Option(help="This folder's table of features, if the model learned from one.")
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -63,14 +67,12 @@ def index(
     project: Project = None,
 ) -> None:
     """Compute a folder's features ahead of labelling. Only new and changed files are read."""
-    joining = _joining(join_channels, channel_pattern)
-    with _open(folder, project, features=features, weights=weights, join_channels=joining) as annotator:
-        with progress_bar() as progress:
-            annotator.index(rebuild=rebuild, progress=progress, scheduler=scheduler)
-        _list("Left out", annotator.problems)
-        _list("Marked, but flagged", annotator.flagged())
-        _list("Columns not used", annotator.unused_columns, most=None)
-        say(f"{annotator.n_indexed:,} images have {annotator.features} features. Project: {annotator.project}")
+    with _describing(folder, project, features, weights, join_channels, channel_pattern) as (annotator, progress):
+        annotator.index(rebuild=rebuild, progress=progress, scheduler=scheduler)
+        flagged = annotator.flagged()
+    _list("Marked, but flagged", flagged)
+    _list("Columns not used", annotator.unused_columns, most=None)
+    say(f"{annotator.n_indexed:,} images have {annotator.features} features. Project: {annotator.project}")
 
 
 def export(
@@ -96,17 +98,19 @@ def export(
         refuse_existing(output, overwrite)
     with _open(folder, project, must_exist=True) as annotator, progress_bar() as progress:
         annotator.scan(progress=progress)
+        note = ""
         if copies:
             written = f"{annotator.export_folders(output, labels=label, progress=progress):,} files"
         elif training_set:
             written = f"{annotator.export_training_set(output, classes=label, progress=progress):,} files"
+            note = annotator.class_of_each(label or annotator.classes or annotator.labels).note
         elif counts is not None:
             written = f"{annotator.export_counts(output, by=counts, labels=label):,} rows"
         else:
             written = f"{annotator.export_csv(output, labels=label, full=full, wide=wide):,} rows"
         flagged = annotator.flagged()
     _list("Marked, but flagged", flagged)
-    say(f"Wrote {written} to {output}")
+    say(f"Wrote {written} to {output}\n{note}".strip())
 
 
 def import_labels(
@@ -207,7 +211,7 @@ def apply_label(
     folder: Folder,
     threshold: Threshold = 0.5,
     label: Annotated[str | None, typer.Option(help="Another name for the label in this folder.")] = None,
-    features: Annotated[str | None, typer.Option(help="This folder's table, if the label was trained on one.")] = None,
+    features: FolderTable = None,
     join_channels: JoinChannels = None,
     channel_pattern: ChannelPattern = None,
     weights: Weights = None,
@@ -215,13 +219,10 @@ def apply_label(
     project: Project = None,
 ) -> None:
     """Predict a saved label for a folder's unmarked images."""
-    joining = _joining(join_channels, channel_pattern)
-    with _open(folder, project, features=features, weights=weights, join_channels=joining) as annotator:
-        with progress_bar() as progress:
-            options: dict[str, Any] = {"label": label, "threshold": threshold, "scheduler": scheduler}
-            name, count = annotator.apply_label(saved, progress=progress, **options)
-        _list("Left out", annotator.problems)
-        say(f"{count:,} images are predicted to be “{name}”.")
+    with _describing(folder, project, features, weights, join_channels, channel_pattern) as (annotator, progress):
+        options: dict[str, Any] = {"label": label, "threshold": threshold, "scheduler": scheduler}
+        name, count = annotator.apply_label(saved, progress=progress, **options)
+    say(f"{count:,} images are predicted to be “{name}”.")
 
 
 def sort(
@@ -232,7 +233,8 @@ def sort(
         with progress_bar() as progress:
             counts = annotator.predict_classes(classes or None, progress=progress)
             estimate = annotator.estimate_mistakes(classes or None, progress=progress)
-        _say_counts(counts)
+        _list("Left out", annotator.problems)
+        say(_in_words(counts, annotator))
         say(str(estimate or "Sort a page or two in napari to learn how many of them are wrong."))
 
 
@@ -254,7 +256,7 @@ def save_classes(
 def apply_classes(
     saved: Annotated[Path, typer.Argument(help="A file from save-classes.")],
     folder: Folder,
-    features: Annotated[str | None, typer.Option(help="This folder's table, if they were trained on one.")] = None,
+    features: FolderTable = None,
     join_channels: JoinChannels = None,
     channel_pattern: ChannelPattern = None,
     weights: Weights = None,
@@ -262,17 +264,33 @@ def apply_classes(
     project: Project = None,
 ) -> None:
     """Give each of a folder's unsorted images one of some saved classes."""
-    joining = _joining(join_channels, channel_pattern)
+    with _describing(folder, project, features, weights, join_channels, channel_pattern) as (annotator, progress):
+        counts = annotator.apply_classes(saved, progress=progress, scheduler=scheduler)
+        outcome = _in_words(counts, annotator)
+    say(outcome)
+
+
+def _in_words(counts: dict[str, int], annotator: "Annotator") -> str:
+    lines = [f"  {name}: {count:,}" for name, count in counts.items()]
+    note = annotator.class_of_each(list(counts)).note
+    return "\n".join(filter(None, [f"{sum(counts.values()):,} images have a predicted class:", *lines, note]))
+
+
+@contextmanager
+def _describing(
+    folder: Path,
+    project: Path | None,
+    features: str | None,
+    weights: Path | None,
+    joins: bool | None,
+    pattern: str | None,
+) -> Iterator[tuple["Annotator", Progress]]:
+    """Yield the project and a progress bar for work that reads every image, and then list those that were left out."""
+    joining = _joining(joins, pattern)
     with _open(folder, project, features=features, weights=weights, join_channels=joining) as annotator:
         with progress_bar() as progress:
-            counts = annotator.apply_classes(saved, progress=progress, scheduler=scheduler)
+            yield annotator, progress
         _list("Left out", annotator.problems)
-        _say_counts(counts)
-
-
-def _say_counts(counts: dict[str, int]) -> None:
-    lines = (f"  {name}: {count:,}" for name, count in counts.items())
-    say("\n".join([f"{sum(counts.values()):,} images have a predicted class:", *lines]))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from napari_flock import Annotator, FlockError
-from napari_flock.annotation.project.store import sqlite_uri
+from napari_flock.annotation.project.marks_file import sqlite_uri
 from napari_flock.errors import StorageError
 
 TESTS = Path(__file__).parents[2]

@@ -58,7 +58,7 @@ class Person:
         self.press("Return")
 
     def go_to(self, tab):
-        self.widget.tab_bar.setCurrentIndex(["Find", "Groups", "Review", "Finish", "Sort"].index(tab))
+        self.widget.workspace.tab_bar.setCurrentIndex(["Find", "Groups", "Review", "Finish", "Sort"].index(tab))
         self.wait()
 
     def choose(self, menu, text):

@@ -22,11 +22,11 @@ def test_submit_records_ticks_and_only_the_tiles_that_were_seen(person, cells):
     assert len(page) == 50 > seen > 8
     person.click(0)
     person.click(1, modifier=Modifier.ControlModifier)
-    assert f"1 yes, 1 skip, and the other {seen - 2} seen as no" in person.widget.hint.text()
+    assert f"1 yes, 1 skip, and the other {seen - 2} seen as no" in person.widget.workspace.hint.text()
     person.press("Return")
     assert marks(cells) == {page[0]: True} | dict.fromkeys(page[2:seen], False)
     assert not set(person.page) & set(page[:seen])
-    assert person.widget.hits.pages == [(seen - 1, 1, "likeliest")]
+    assert person.widget.workspace.hits.pages == [(seen - 1, 1, "likeliest")]
 
 
 def test_a_tile_that_did_not_load_is_not_recorded(person, cells):
@@ -112,7 +112,7 @@ def test_ticks_made_before_the_label_is_named_count(newcomer, cells):
     person.press("Return")
     assert "name" in person.message
     person.widget.label_bar.name.setText("<b>A & B")
-    person.widget.submit_button.click()
+    person.widget.workspace.submit_button.click()
     person.wait()
     assert marks(cells, "<b>A & B")[first]
 
@@ -161,7 +161,7 @@ def test_labels_are_renamed_merged_and_deleted_with_undo(person, cells):
     person.choose(bar.menu, "Delete")
     assert bar.name.isVisible()
     for _ in range(4):
-        person.widget.undo_button.click()
+        person.widget.workspace.undo_button.click()
         person.wait()
     assert (bar.choice.currentText(), bar.choice.isVisible(), marks(cells)) == ("bright", True, saved)
 

@@ -20,7 +20,7 @@ def sort_page(person):
         if board.page.class_of(path) != (right := path.split("/")[0]):
             board.chosen = [path]
             person.press(str(1 + board.page.classes.index(right)))
-    while person.widget.submit_button.text() != "Accept":
+    while person.widget.workspace.submit_button.text() != "Accept":
         person.press("Return")
     person.press("Return")
 
@@ -80,7 +80,7 @@ def test_only_a_page_that_was_seen_whole_is_accepted(person):
     person.widget.view.page_size.value = 100
     person.wait()
     sort_page(person)
-    assert person.widget.submit_button.text() == "Next screen"
+    assert person.widget.workspace.submit_button.text() == "Next screen"
     before = person.tab.tally.text()
     person.press("Return")
     assert person.tab.tally.text() == before

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_flock.annotation.project.actions import CLEARED, Action, State
 from napari_flock.annotation.project.history import joined
-from napari_flock.annotation.project.labelling import Labelling, label_name
+from napari_flock.annotation.project.label_editing import LabelEditor
+from napari_flock.annotation.project.labelling import label_name
 from napari_flock.annotation.project.statuses import CurrentAnswers, Status
-from napari_flock.annotation.project.store import CLEARED, Action, State
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 
@@ -22,13 +23,20 @@ class ClassOfEach(NamedTuple):
     places: np.ndarray
     is_marked: np.ndarray
     scores: np.ndarray
+    n_classless: int
+    """How many of the images that can be read have no class."""
+
+    @property
+    def note(self) -> str:
+        """A sentence on the images that have no class, if there are any."""
+        return f"Images with no class: {self.n_classless:,}." if self.n_classless else ""
 
 
 class Classing:
     """A project's sets of classes. Each change is one action, on disk when it returns."""
 
-    def __init__(self, labelling: Labelling) -> None:
-        self.project, self.labelling = labelling.project, labelling
+    def __init__(self, editor: LabelEditor) -> None:
+        self.project, self.labelling, self.editor = editor.project, editor.labelling, editor
 
     @property
     def classes(self) -> list[str]:
@@ -86,13 +94,13 @@ class Classing:
         names = self.classes if classes is None else class_names(classes)
         with self.project.reading() as current:
             count = len(self.project.catalogue)
-            found = ClassOfEach(names, np.full(count, NO_CLASS), np.zeros(count, bool), np.full(count, np.nan))
+            found = ClassOfEach(names, np.full(count, NO_CLASS), np.zeros(count, bool), np.full(count, np.nan), 0)
             for place, name in enumerate(names):
                 yeses = current.yeses(name)
                 slots, statuses, entries = yeses.where((yeses.slots < count) & (yeses.statuses != Status.CHANGED))
                 found.places[slots], found.scores[slots] = place, entries["score"]
                 found.is_marked[slots] = statuses == Status.YES
-        return found
+        return found._replace(n_classless=int(((found.places == NO_CLASS) & self.project.catalogue.readable()).sum()))
 
     def store_classes(
         self,
@@ -130,7 +138,7 @@ class Classing:
         if members and sets != {tuple(members)}:
             for name in names:
                 self.labelling.ensure_label(action, name)
-            self.labelling.make_exclusive(action, current, members)
+            self.editor.make_exclusive(action, current, members)
 
     def _set_of(self, label: str) -> list[str]:
         labels = self.project.history.labels

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_flock.annotation.project.store import ENTRY, Action, State
+from napari_flock.annotation.project.actions import ENTRY, Action, State
 
 
 class PageHits(NamedTuple):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_flock.annotation.folder.scanning import walk
+from napari_flock.annotation.project.actions import State
 from napari_flock.annotation.project.location import PROJECT_NAME, projects_of
-from napari_flock.annotation.project.store import State, Store
+from napari_flock.annotation.project.store import Store
 from napari_flock.errors import FlockError
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from napari_flock.annotation.project.actions import State
 from napari_flock.annotation.project.location import MARKS_NAME, PROJECT_NAME
-from napari_flock.annotation.project.store import ImageRow, State, Store
+from napari_flock.annotation.project.store import ImageRow, Store
 
 _FOLLOWED = "followed_revision"
 

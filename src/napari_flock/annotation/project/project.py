@@ -17,12 +17,13 @@ from napari_flock.annotation.folder.channel_files import check_channel_pattern
 from napari_flock.annotation.folder.remembered import recall, remember
 from napari_flock.annotation.folder.scanning import Listing, scan
 from napari_flock.annotation.project import private_copy
+from napari_flock.annotation.project.actions import ENTRY, Action, State
 from napari_flock.annotation.project.history import ActionHistory
 from napari_flock.annotation.project.identity import Identities
 from napari_flock.annotation.project.location import MARKS_NAME, PROJECT_NAME, is_private, locate_project
 from napari_flock.annotation.project.other_projects import OtherProject, projects_around, with_unseen_marks
 from napari_flock.annotation.project.statuses import CurrentAnswers
-from napari_flock.annotation.project.store import ENTRY, Action, State, Store
+from napari_flock.annotation.project.store import Store
 from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job, Progress
 

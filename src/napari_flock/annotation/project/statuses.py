@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from napari_flock.annotation.folder.catalogue import UNKNOWN
+from napari_flock.annotation.project.actions import CLEARED, ENTRY
 from napari_flock.annotation.project.history import ActionHistory, joined
 from napari_flock.annotation.project.identity import Identities
-from napari_flock.annotation.project.store import CLEARED, ENTRY
 
 
 class Status(enum.IntEnum):

@@ -5,43 +5,22 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from qtpy.QtCore import QObject, Signal
 
-from napari_flock.annotation.project.history import PageHits
-from napari_flock.annotation.project.labelling import Tally
 from napari_flock.annotation.project.project import UndoStep
 from napari_flock.errors import FlockError
 from napari_flock.execution import Progress
-from napari_flock.plugin.annotate.state.page import Page, TileChoice
-from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
+from napari_flock.plugin.annotate.state.page import Actions, Page, TileChoice
+from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.annotate.state.summary import LabelSummary
 from napari_flock.plugin.annotate.tabs.tab import DOUBLE_PRESS_SECONDS, PageRequest, Tab
 from napari_flock.plugin.annotate.views.grid import Grid
 from napari_flock.plugin.qt.worker import Worker, explain
 
 if TYPE_CHECKING:
     from napari_flock.annotation.annotator import Annotator
-
-
-class LabelSummary(NamedTuple):
-    """How the project stands."""
-
-    label: str = UNNAMED
-    labels: tuple[str, ...] = ()
-    rivals: tuple[str, ...] = ()
-    tally: Tally | None = None
-    pages: tuple[PageHits, ...] = ()
-    undo: str | None = None
-    redo: str | None = None
-
-    @classmethod
-    def of(cls, annotator: "Annotator", label: str) -> "LabelSummary":
-        """Read it, for ``label`` or, if that has gone, for the newest label."""
-        labels = annotator.labels
-        label = label if label in labels else labels[-1] if labels else UNNAMED
-        parts = (tuple(annotator.rivals(label)), annotator.tally(label), tuple(annotator.hits(label)))
-        return cls(label, tuple(labels), *parts, annotator.next_undo(), annotator.next_redo())
 
 
 class Marking(QObject):
@@ -154,8 +133,16 @@ class Marking(QObject):
         else:
             self._session.write(lambda annotator: annotator.redo(), lambda step: self._turned(step, undone=False))
 
-    def hint(self) -> str:
-        """Say what Submit will record."""
+    def actions_offered(self) -> Actions:
+        """Return what can be done with the page."""
+        page = self._grid.page
+        hint, can_submit = (
+            self._hint() if len(page) or page.ticks else "",
+            page.ticks or (page.rest_is_no and page.seen),
+        )
+        return Actions("Submit", hint, bool(can_submit), page.can_undo, page.can_redo)
+
+    def _hint(self) -> str:
         page = self._grid.page
         counts = Counter(tick.choice for tick in page.ticks.values())
         parts = [f"{counts[choice]:,} {choice.name.lower()}" for choice in TileChoice if counts[choice]]

@@ -31,7 +31,7 @@ def test_a_batch_is_cut_and_gives_rates_by_well(newcomer, tmp_path, monkeypatch)
         tifffile.imwrite(tmp_path / "plate" / f"{name}.tif", FIELD + (name < "B"))
     run_batch(find_inputs(tmp_path / "plate"), tmp_path / "out", settings=Settings(n_clusters=2))
     monkeypatch.setattr(dialogs, "ask_folder", lambda *_: tmp_path)
-    newcomer.widget.features.value = "classic"
+    newcomer.widget.welcome.features.value = "classic"
     newcomer.widget.cropping.ask_and_cut()
     newcomer.widget.findChild(Form).controls[2].value = tmp_path / "out"
     accept(newcomer)
@@ -48,7 +48,7 @@ def test_a_named_class_is_cut_and_comes_back_with_names_and_areas(newcomer, view
     viewer_model.add_labels(1 + CELLS, features={"index": [1, 2], "name": ["ground", "cells"]}, **place)
     monkeypatch.setattr(dialogs, "ask_folder", lambda *_: tmp_path)
     monkeypatch.setattr(dialogs, "ask_target", lambda *_: tmp_path / "map.ome.tif")
-    newcomer.widget.features.value = "classic"
+    newcomer.widget.welcome.features.value = "classic"
     newcomer.widget.cropping.ask_and_cut()
     accept(newcomer)
     label_first(newcomer)

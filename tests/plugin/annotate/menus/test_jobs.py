@@ -60,7 +60,7 @@ def test_accepting_a_group_is_undone_in_one_step(person):
     after = person.widget.marking.summary.tally
     assert (after.yes - before.yes, after.no - before.no) == (seen - 1, 1)
     assert after.predicted_yes > 0
-    person.widget.undo_button.click()
+    person.widget.workspace.undo_button.click()
     person.wait()
     assert person.widget.marking.summary.tally == before
 
@@ -109,7 +109,7 @@ def test_channel_files_are_offered_to_be_joined(newcomer, tmp_path, qtbot):
 
 def test_an_empty_folder_leaves_the_welcome_with_a_message(newcomer, tmp_path):
     newcomer.open(tmp_path, label=None)
-    assert newcomer.widget.choose_button.isVisible()
+    assert newcomer.widget.welcome.choose_button.isVisible()
     assert "holds no" in newcomer.widget.indexing_status.message.text()
     assert not any(tmp_path.iterdir())
 
@@ -128,7 +128,7 @@ def test_objects_go_to_a_folder_and_their_labels_come_back_on_the_source(newcome
     viewer_model.add_image(np.stack([objects * 100.0, objects * 7.0]), channel_axis=0, name=["a", "b"], **place)
     viewer_model.add_labels(objects, **place)
     chooses(tmp_path)
-    newcomer.widget.features.value = "classic"
+    newcomer.widget.welcome.features.value = "classic"
     newcomer.widget.cropping.ask_and_cut()
     newcomer.widget.findChild(Form).accept()
     newcomer.wait()

@@ -25,6 +25,16 @@ class Tick(NamedTuple):
     status: Status
 
 
+class Actions(NamedTuple):
+    """What the page on show offers: the main button's name, what that will do, and which buttons apply to it."""
+
+    submit: str
+    hint: str
+    can_submit: bool
+    can_undo: bool
+    can_redo: bool
+
+
 @dataclass(eq=False)
 class Page:
     """The tiles on show.

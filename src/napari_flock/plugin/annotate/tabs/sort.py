@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from qtpy.QtGui import QPixmap
 
 from napari_flock.annotation.project.classing import NO_CLASS
-from napari_flock.plugin.annotate.state.page import Page
+from napari_flock.plugin.annotate.state.page import Actions, Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.state.sort_page import Moves, SortPage
 from napari_flock.plugin.annotate.tabs.tab import DOUBLE_PRESS_SECONDS, PageRequest, Tab
@@ -137,16 +137,17 @@ class SortTab(Tab):
         else:
             self._show_estimate(None)
 
-    def hint(self) -> tuple[str, str]:
-        """Return the name of the main button, and what it will do."""
+    def actions_offered(self) -> Actions:
+        """Return what can be done with the page."""
         page = self.board.page
+        answers, action = page.answers(), "Accept"
         if unseen := len(page) - len(page.seen):
-            return "Next screen", f"Move the wrong ones. {unseen} more are out of view."
-        answers = page.answers()
-        text = f"Accept records {len(answers)}, of which you moved {sum(map(page.is_moved, answers))}."
-        if len(answers) < len(page):
-            text = f"Accept records {len(answers)}, and skips {len(page) - len(answers)} with no class."
-        return "Accept", text if len(page) else " "
+            action, hint = "Next screen", f"Move the wrong ones. {unseen} more are out of view."
+        elif len(answers) < len(page):
+            hint = f"Accept records {len(answers)}, and skips {len(page) - len(answers)} with no class."
+        else:
+            hint = f"Accept records {len(answers)}, of which you moved {sum(map(page.is_moved, answers))}."
+        return Actions(action, hint * bool(len(page)), bool(len(page)), bool(page.earlier), bool(page.later))
 
     def accept(self) -> None:
         """Record the page. While part of it has not been seen, show that part instead."""
