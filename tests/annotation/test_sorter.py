@@ -179,3 +179,87 @@ def test_a_class_with_no_example_is_named_and_raises_the_estimate(sorted_once):
     after = sorted_once.estimate_mistakes()
     assert after.wrong.high > before.wrong.high
     assert "No example yet of: rare." in str(after)
+
+
+def classes_of(annotator, path):
+    table = annotator.table()
+    return table.loc[table["path"] == path, "label"].tolist()
+
+
+def test_undo_and_redo_in_two_windows_leave_one_class(tmp_path):
+    with make(tmp_path / "images", 9) as one, Annotator(one.folder) as other:
+        one.add_classes(CLASSES)
+        one.assign({"a0.png": "a"})
+        one.undo()
+        other.assign({"a0.png": "b"})
+        one.redo()
+        assert classes_of(one, "a0.png") == classes_of(other, "a0.png") == ["b"]
+        one.assign({"a0.png": "c"})
+        other.assign({"a0.png": "a"})
+        one.undo()
+        assert classes_of(one, "a0.png") == ["a"]
+        other.assign({"a0.png": None})
+        assert classes_of(one, "a0.png") == []
+
+
+def test_merged_classes_go_on_from_all_that_was_saved_of_them(sorted_once, tmp_path):
+    sorted_once.save_classes(tmp_path / "model")
+    with make(tmp_path / "new", 90, seed=1) as new:
+        new.apply_classes(tmp_path / "model")
+        new.merge_labels("a", into="b")
+        new.rename_label("b", "ab")
+        assert new.predict_classes() == {"ab": 60, "c": 30}
+        assert {path[0] for path in new.suggest("ab", 60)} == {"a", "b"}
+
+
+def test_merging_leaves_no_marks_on_the_images_of_a_third_class(sorted_once):
+    path = next(path for path, answer in sorted_once.marks("c").items() if answer)
+    sorted_once.merge_labels("a", into="b")
+    sorted_once.assign({path: None})
+    assert path not in sorted_once.marks("b")
+
+
+def test_the_counts_of_some_classes_are_those_that_stand(sorted_once, tmp_path):
+    sorted_once.predict_classes()
+    counts = sorted_once.predict_classes(["a", "b"])
+    assert {name: sorted_once.tally(name).predicted_yes for name in CLASSES} == counts | {"c": 0}
+    sorted_once.save_classes(tmp_path / "model")
+    with make(tmp_path / "new", 30, seed=1) as new:
+        new.assign({"a0.png": "a", "b1.png": "other"})
+        assert new.apply_classes(tmp_path / "model") == {"a": 9, "b": 9, "c": 10}
+
+
+def test_a_replaced_image_gets_no_class_until_a_person_gives_one(sorted_once, tmp_path):
+    sorted_once.assign({"a0.png": "b"})
+    Image.new("RGB", (2, 2)).save(sorted_once.folder / "a0.png")
+    sorted_once.index()
+    assert "a0.png" not in sorted_once.predicted_classes()
+    sorted_once.predict_classes()
+    words = ["export", sorted_once.folder, "--training-set", "-o", tmp_path / "set"]
+    output = CliRunner().invoke(app, list(map(str, words))).output
+    assert "239 files" in output
+    assert "Images with no class: 1." in output
+
+
+def test_odd_names_stay_apart_in_folders_tables_and_saved_classes(tmp_path):
+    odd = dict(zip("abcdefg", ["../up", "T/B", "t_b", "=1+1", "<b>x</b>.", "NUL", "a, b; c"], strict=True))
+    with make(tmp_path / "old", 70, kinds="abcdefg") as old, make(tmp_path / "new", 14, kinds="abcdefg") as new:
+        old.assign({path: odd[path[0]] for path in old.paths})
+        old.export_training_set(tmp_path / "set")
+        assert sorted("".join({p.name[0] for p in place.iterdir()}) for place in (tmp_path / "set").iterdir()) == [*odd]
+        old.save_classes(tmp_path / "model")
+        assert new.apply_classes(tmp_path / "model") == dict.fromkeys(odd.values(), 2)
+        old.export_csv(tmp_path / "table.csv")
+    with Annotator(tmp_path / "old", tmp_path / "project") as again:
+        again.import_csv(tmp_path / "table.csv")
+        assert {name: again.tally(name).yes for name in again.labels} == dict.fromkeys(odd.values(), 10)
+
+
+def test_too_many_classes_and_an_empty_training_set_are_refused(tmp_path):
+    with make(tmp_path / "images", 3) as annotator:
+        with pytest.raises(FlockError, match="at most 250 classes"):
+            annotator.propose(map(str, range(251)))
+        assert annotator.labels == []
+        annotator.add_classes(CLASSES)
+        with pytest.raises(FlockError, match="No image has a class"):
+            annotator.export_training_set(tmp_path / "set")

@@ -1,6 +1,8 @@
 """What a model learns on: the folder's own rows, or those of a saved model that was applied to it."""
 
+import itertools
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +13,12 @@ from napari_flock.annotation.index.rows import Snapshot
 from napari_flock.annotation.index.saved_label import SavedLabel
 from napari_flock.annotation.index.table_vectors import TableVectors
 from napari_flock.annotation.index.vectors import DamagedVectors
+from napari_flock.annotation.project.history import Start
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.features.extractor import Extractor
+from napari_flock.ranking.examples import MarkedRows
 from napari_flock.ranking.space import Space
 
 NOT_INDEXED = "No image has been indexed yet. Try again in a moment."
@@ -38,6 +42,15 @@ class Basis:
             marked = np.flatnonzero(np.atleast_2d(statuses >= Status.NO).any(axis=0) & (source.slots >= 0))
             source.depths.complete(np.append(files, marked), Job())
             source.depths.check(files, self._depths(source, statuses), name, advice)
+
+    def examples(self, starts: Sequence[Start | None]) -> MarkedRows:
+        """Return what the saved model has learned of some labels. One may be several of its classes, or none."""
+        assert self.saved is not None
+        rows, marks = self.saved.trained.examples(self.snapshot.space.rows)
+        parts = [marks[:, list(start.places or [0])] for start in starts if start]
+        merged = [np.where((part == 1).any(axis=1), 1, part.min(axis=1)) for part in parts]
+        places = itertools.count(marks.shape[1])
+        return MarkedRows(rows, np.column_stack([marks, *merged])).about([start and next(places) for start in starts])
 
     def description(self, name: str, statuses: np.ndarray) -> tuple[Extractor | None, list[str]]:
         """Return the extractor, or else the columns, with which a saved model describes other folders."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_flock.annotation.bases import NOT_INDEXED, Bases, Basis
 from napari_flock.annotation.index.saved_label import SavedLabel
-from napari_flock.annotation.project.classing import NO_CLASS, Classing, class_names
+from napari_flock.annotation.project.classing import NO_CLASS, Classing, check_count, class_names
 from napari_flock.annotation.project.history import Start
 from napari_flock.annotation.project.project import PathLike
 from napari_flock.annotation.project.statuses import Status
@@ -39,7 +39,8 @@ class _Sorting(NamedTuple):
     def remaining(self) -> np.ndarray:
         """Return the rows that have no answer, refusing those that the model cannot judge."""
         files = self.basis.snapshot.files
-        rows = np.flatnonzero(self.ranker.open & (files >= 0))
+        is_changed = (self.statuses == Status.CHANGED.value).any(axis=0)  # A person has to look at those again.
+        rows = np.flatnonzero(self.ranker.open & ~self.basis.snapshot.excluded(is_changed))
         self.basis.check_depths(", ".join(self.classes), files[rows], self.statuses)
         return rows
 
@@ -193,14 +194,14 @@ class Sorter:
             raise InputError(f"{path} holds one label, “{saved.name}”, and no set of classes. Apply it as a label.")
         if (basis := self.bases.of(saved, wait=True, job=job.part(0, 0.9))) is None:
             raise InputError(f"{self.project.folder} has no image that can be compared with those of {path}.")
-        found = self._fitted(names, basis, self._statuses(names), [Start("", place) for place in range(len(names))])
+        found = self._fitted(names, basis, self._statuses(names), [Start("", (at,)) for at in range(len(names))])
         verdicts = self._verdicts(found, job.part(0.9, 1))
         return self.classing.store_classes(names, *verdicts, f"Apply {Path(path).name}", model=saved.to_bytes())
 
     def _named(self, classes: Iterable[str] | None) -> list[str]:
         if classes is None and not (classes := self.classing.classes):
             raise InputError("The project has no classes yet. Name them, or make labels exclusive.")
-        return class_names(classes)
+        return check_count(class_names(classes))
 
     def _statuses(self, names: list[str]) -> np.ndarray:
         with self.project.reading() as current:
@@ -228,20 +229,19 @@ class Sorter:
         is_same = last and (last.classes, last.starts, last.basis.snapshot) == (names, starts, basis.snapshot)
         if last is None or not is_same or not np.array_equal(_marks(last.statuses), _marks(statuses)):
             last = self._last = self._fitted(names, basis, statuses, starts)
-        return last
+        return last._replace(statuses=statuses)
 
     def _fitted(self, names: list[str], basis: Basis, statuses: np.ndarray, starts: list[Start | None]) -> _Sorting:
         from napari_flock.ranking.class_ranker import ClassRanker
         from napari_flock.ranking.trained import TrainedClasses
 
-        snapshot, places = basis.snapshot, [start.place if start else None for start in starts]
+        snapshot = basis.snapshot
         marks = np.where(snapshot.files[:, None] >= 0, _marks(statuses).T[snapshot.files], np.int8(UNKNOWN))
         earlier, model = None, None
         if basis.saved:
-            earlier = (trained := basis.saved.trained).examples(snapshot.space.rows).about(places)
-            model = (
-                trained.model if isinstance(trained, TrainedClasses) and places == [*range(trained.n_classes)] else None
-            )
+            earlier, trained = basis.examples(starts), basis.saved.trained
+            is_as_saved = [start and start.places for start in starts] == [(at,) for at in range(trained.n_classes)]
+            model = trained.model if isinstance(trained, TrainedClasses) and is_as_saved else None
         elif any(starts):
             earlier = self._stand_ins(names, basis, [place for place, start in enumerate(starts) if start])
         return _Sorting(names, ClassRanker(snapshot.space, marks, earlier, model), basis, statuses, starts)

@@ -242,8 +242,7 @@ class Suggester:
             return Ranker(basis.snapshot.space, scoring=self.scoring)
         trained = basis.saved.trained
         model = trained.model if isinstance(trained, TrainedLabel) else None
-        examples = trained.examples(basis.snapshot.space.rows).about([start.place])
-        return Ranker(basis.snapshot.space, scoring=self.scoring, examples=examples, start=model)
+        return Ranker(basis.snapshot.space, scoring=self.scoring, examples=basis.examples([start]), start=model)
 
     @contextmanager
     def _trained(self, label: str, *, wait: bool, job: Job | None = None) -> Iterator[_Round]:

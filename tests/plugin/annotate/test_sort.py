@@ -2,6 +2,9 @@ import pytest
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
 
+from napari_flock import Annotator
+from napari_flock.plugin.annotate.widget import AnnotateWidget
+
 LEFT = Qt.MouseButton.LeftButton
 
 
@@ -97,3 +100,49 @@ def test_groups_are_named_and_merged_with_their_images(person):
     person.widget.label_bar.merge(second)
     person.wait()
     assert set(person.board.page.sections()[second]) == {*sections[first], *sections[second]}
+
+
+def test_moves_outlive_the_panel_until_they_are_accepted(person, cells, viewer_model, qtbot, make_person):
+    person.name("bright; dim")
+    first, second, sorted_elsewhere = list(person.board.page.files)[-3:]
+    person.board.page.move([first, sorted_elsewhere], "dim")
+    person.board.page.move([second], "bright")
+    person.widget.hide()
+    person.session.annotator.assign({sorted_elsewhere: "bright"})
+
+    def reopened():
+        qtbot.addWidget(widget := AnnotateWidget(viewer_model))
+        widget.resize(480, 620)
+        widget.show()
+        widget.view.follow.value, widget.view.page_size.value = False, 10
+        return make_person(widget).open(cells, label=None)
+
+    again = reopened()
+    page = again.widget.sort_tab.board.page
+    assert (len(page), page.answers().items() >= {first: "dim", second: "bright"}.items()) == (10, True)
+    assert "are back: 2" in again.message
+    again.press("Return")
+    assert again.session.annotator.marks("dim")[first]
+    again.widget.hide()
+    assert reopened().session.moves == {}
+
+
+def test_an_undone_page_comes_back_with_its_moves(person):
+    person.name("bright, dim")
+    paths = set(person.board.page.files)
+    sort_page(person)
+    assert not person.session.has_unsubmitted
+    person.press("Z", Qt.KeyboardModifier.ControlModifier)
+    assert person.board.page.answers() == {path: path.split("/")[0] for path in paths}
+
+
+def test_a_class_that_another_window_renamed_is_not_made_again(person, cells):
+    person.name("bright, dim")
+    sort_page(person)
+    with Annotator(cells) as other:
+        other.rename_label("dim", "dark")
+    person.press("Return")
+    assert "Another window has changed the classes" in person.message
+    person.press("Return")
+    assert person.session.annotator.labels == ["bright", "dark"]
+    assert person.tab.tally.text().startswith("40 sorted")

@@ -106,6 +106,8 @@ def copy_into_class_folders(
         for status, place in ((Status.YES, name), (Status.PREDICTED_YES, name + suffix)):
             for path in (listing.paths[file] for file in np.flatnonzero(statuses == status)):
                 copies += [(file, place) for file in listing.channel_files.get(path, (path,))]
+    if as_training_set and not copies:
+        raise InputError("No image has a class yet, so there is no training set to write.")
     with replacing(target) as temporary:
         temporary.mkdir()
         for done, (file, place) in enumerate(copies):

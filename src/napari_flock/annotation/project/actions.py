@@ -1,7 +1,7 @@
 """What the log of a project is made of: actions, with their entries and their edits to labels."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,10 +17,10 @@ Edit = (
     | tuple[Literal["rename"], str, str]
     | tuple[Literal["exclusive", "inclusive"], list[str]]
     | tuple[Literal["page"], str, int, int, str]
-    | tuple[Literal["start"], str, str, int]
+    | tuple[Literal["start"], str, str, list[int]]
 )
 """A change to the labels themselves; a submitted page's label, images answered, hits and mode; or a label with the key
-of the model that it starts from ("" for none) and its place among that model's classes."""
+of the model that it starts from ("" for none) and its places among that model's classes, if it has any."""
 
 
 class State(enum.IntEnum):
@@ -44,7 +44,7 @@ class Action:
     models: dict[str, bytes] = field(default_factory=dict)
     """Saved models to keep with it, by key. They are read back by `Store.model` alone."""
 
-    def start_from(self, model: bytes, labels: Iterable[str]) -> None:
-        """Have labels go on from a saved model, whose classes they are in that order."""
+    def start_from(self, model: bytes, places: Mapping[str, list[int]]) -> None:
+        """Have labels go on from a saved model, each with its places among the model's classes."""
         self.models[key := xxhash.xxh3_128_hexdigest(model)] = model
-        self.edits += [("start", label, key, place) for place, label in enumerate(labels)]
+        self.edits += [("start", label, key, own) for label, own in places.items()]

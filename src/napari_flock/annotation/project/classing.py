@@ -14,6 +14,8 @@ from napari_flock.errors import InputError
 from napari_flock.execution import Job
 
 NO_CLASS = -1
+# Above the largest sets that people sort by hand, such as plankton's. Time and memory grow with classes times images.
+MAX_CLASSES = 250
 
 
 class ClassOfEach(NamedTuple):
@@ -119,26 +121,30 @@ class Classing:
         self.project.catalogue.read_digests(files, Job())
         counts = {}
         with self.project.acting(title) as (action, current):
-            self._gather(action, current, classes)
-            for place, name in enumerate(classes):
-                chosen = (places == place) & (current.statuses(name)[files] < Status.NO)
+            is_free = np.ones(len(files), bool)
+            for name in self._gather(action, current, classes):  # The set may have more classes than the model.
                 self.labelling.drop_predictions(action, current, name)
+                is_free &= current.statuses(name)[files] < Status.YES
+            for place, name in enumerate(classes):
+                chosen = is_free & (places == place) & (current.statuses(name)[files] < Status.NO)
                 counts[name] = int(chosen.sum())
                 if chosen.any():
                     new, old = self.project.entries(files[chosen], 1, scores[chosen]), action.predictions.get(name)
                     gone = [] if old is None else [old[~np.isin(old["image"], new["image"])]]
                     action.predictions[name] = joined([*gone, new])
             if model is not None:
-                action.start_from(model, classes)
+                action.start_from(model, {name: [place] for place, name in enumerate(classes)})
         return counts
 
-    def _gather(self, action: Action, current: CurrentAnswers, names: list[str]) -> None:
+    def _gather(self, action: Action, current: CurrentAnswers, names: list[str]) -> list[str]:
+        """Have the action under way make labels one set of classes, and return all of its members."""
         sets = {tuple(found) for name in names if (found := self._set_of(name))}
-        members = list(dict.fromkeys([*(next(iter(sets)) if len(sets) == 1 else ()), *names]))
+        members = check_count(list(dict.fromkeys([*(next(iter(sets)) if len(sets) == 1 else ()), *names])))
         if members and sets != {tuple(members)}:
             for name in names:
                 self.labelling.ensure_label(action, name)
             self.editor.make_exclusive(action, current, members)
+        return members
 
     def _set_of(self, label: str) -> list[str]:
         labels = self.project.history.labels
@@ -161,3 +167,10 @@ def class_names(classes: Iterable[str]) -> list[str]:
     if isinstance(classes, str) or not (names := list(dict.fromkeys(map(label_name, classes)))):
         raise InputError(f"The classes are a list of names, such as ['a', 'b'], not {classes!r}.")
     return names
+
+
+def check_count(classes: list[str]) -> list[str]:
+    """Return the classes, unless they are too many to sort into."""
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"A folder is sorted into at most {MAX_CLASSES} classes, and these are {len(classes):,}.")
+    return classes

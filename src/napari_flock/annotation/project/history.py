@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_flock.annotation.project.actions import ENTRY, Action, State
+from napari_flock.annotation.project.actions import CLEARED, ENTRY, Action, State
 
 
 class PageHits(NamedTuple):
@@ -18,10 +18,10 @@ class PageHits(NamedTuple):
 
 
 class Start(NamedTuple):
-    """The saved model that a label goes on from, and which of its classes the label is."""
+    """The saved model that a label goes on from, and which of its classes the label is: none, if it is of one label."""
 
     key: str
-    place: int
+    places: tuple[int, ...]
 
 
 @dataclass
@@ -33,6 +33,17 @@ class LabelLog:
     pages: list[PageHits] = field(default_factory=list)
     exclusive_set: object | None = None
     start: Start | None = None
+    yeses: set[int] = field(default_factory=set)
+    """The images that are marked yes."""
+
+    def add_marks(self, entries: np.ndarray) -> set[int]:
+        """Take in a batch of marks, and return the images that it says yes to."""
+        self.marks.append(entries)
+        is_yes = entries["answer"] == 1
+        if self.yeses:
+            self.yeses.difference_update(entries["image"][~is_yes].tolist())
+        self.yeses |= (yeses := set(entries["image"][is_yes].tolist()))
+        return yeses
 
 
 def joined(batches: list[np.ndarray]) -> np.ndarray:
@@ -91,8 +102,7 @@ class ActionHistory:
         for edit in action.edits:
             if edit[0] == "add":
                 labels.setdefault(str(edit[1]), LabelLog())
-        for name, entries in action.marks.items():
-            labels.setdefault(name, LabelLog()).marks.append(entries)
+        yeses = {name: labels.setdefault(name, LabelLog()).add_marks(entries) for name, entries in action.marks.items()}
         for name, entries in action.predictions.items():
             labels.setdefault(name, LabelLog()).predictions.append(entries)
         for edit in action.edits:
@@ -107,8 +117,15 @@ class ActionHistory:
                         labels[name].exclusive_set = token
                 case ("page", str(name), int(answered), int(hits), str(mode)) if name in labels:
                     labels[name].pages.append(PageHits(answered, hits, mode))
-                case ("start", str(name), str(key), int(place)) if name in labels:
-                    labels[name].start = Start(key, place) if key else None
+                case ("start", str(name), str(key), list(places)) if name in labels:
+                    labels[name].start = Start(key, tuple(places)) if key else None
+        # An action clears the yeses for rivals that it knew of. Another window's undo or redo may have brought more.
+        for name, images in yeses.items():
+            for log in (labels[rival] for rival in self.rivals(name)):
+                if displaced := log.yeses & images & labels[name].yeses:
+                    cleared = np.zeros(len(displaced), ENTRY)
+                    cleared["image"], cleared["answer"] = sorted(displaced), CLEARED
+                    log.add_marks(cleared)
 
 
 def _edited(action: Action) -> set[str]:

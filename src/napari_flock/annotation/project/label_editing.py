@@ -51,7 +51,9 @@ class LabelEditor:
             if label == into:
                 raise InputError(f"Choose another label to merge “{label}” into.")
             used = [name for name in (label, into) if len(current.own(name).slots)] or [into]
-            both = [current.decisions(name) for name in used]
+            # A no that only follows from a yes for a third class must go on following from it.
+            read = current.own if label in self.project.history.rivals(into) else current.decisions
+            both = [read(name) for name in used]
             both = [marks.where(marks.statuses >= Status.NO) for marks in both]
             entries = np.concatenate([marks.entries for marks in both])
             slots = np.concatenate([marks.slots for marks in both])
@@ -60,8 +62,12 @@ class LabelEditor:
             action.marks[into] = entries[np.argsort(entries["answer"], kind="stable")]
             self.labelling.drop_predictions(action, current, into)
             action.edits.append(("remove", label))
-            if self.project.history.labels[into].start:  # What was a no for it may have been the other label.
-                action.edits.append(("start", into, "", 0))
+            own, other = (self.project.history.labels[name].start for name in (into, label))
+            starts = [start for start in (own, other) if start]
+            if starts and all(start.places and start.key == starts[0].key for start in starts):
+                action.edits.append(("start", into, starts[0].key, [at for start in starts for at in start.places]))
+            elif own:  # What was a no for it may have been the other label.
+                action.edits.append(("start", into, "", []))
             rivals = [name for name in self.project.history.rivals(into) if name != label]
             if self._shared_yes(current, [label, *rivals]):
                 action.edits.append(("inclusive", [into]))

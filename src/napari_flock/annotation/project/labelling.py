@@ -126,7 +126,7 @@ class Labelling:
             if (free := free[files]).any():
                 action.predictions[label] = self.project.entries(files[free], answers[free], scores[free])
             if model is not None:
-                action.start_from(model, [label])
+                action.start_from(model, {label: []})
         return int(np.count_nonzero(answers[free]))
 
     def clear_predictions(self, label: str) -> None:

@@ -27,6 +27,8 @@ class Marking(QObject):
     """Keeps the grid filled from the current tab. The screen moves on only after a change is on disk."""
 
     summarised = Signal()
+    turned = Signal()
+    """A saved action has been undone or redone, and the page is about to be made anew."""
 
     def __init__(
         self, session: FolderSession, grid: Grid, tab: Callable[[], Tab], page_size: Callable[[], int]
@@ -167,5 +169,6 @@ class Marking(QObject):
         for path in self._restored:  # Ticks that the last undo brought back go with their page.
             self._grid.page.ticks.pop(path, None)
         session.label = step.label or session.label
+        self.turned.emit()
         self.refresh(True, step if undone else None)
         session.said.emit(f"{'Undone' if undone else 'Redone'}: {step.title}.")

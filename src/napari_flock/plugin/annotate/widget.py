@@ -93,8 +93,8 @@ class AnnotateWidget(KeyKeeper):
 
     def choose_folder(self) -> None:
         """Ask for a folder, and open it."""
-        question = "Some ticks have not been submitted. Leave them until you open this folder again?"
-        if any(self.session.ticks.values()) and not dialogs.ask_yes_no(self, "Annotate folder", question):
+        question = "Some ticks or moves have not been submitted. Leave them until you open this folder again?"
+        if self.session.has_unsubmitted and not dialogs.ask_yes_no(self, "Annotate folder", question):
             return
         if path := dialogs.ask_folder(self, "Choose a folder of images"):
             self.open_folder(path)
@@ -124,7 +124,7 @@ class AnnotateWidget(KeyKeeper):
             self.marking.redo()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        """Keep the ticks: this is all that a panel learns of being closed, alone or with the viewer."""
+        """Keep the ticks and moves: this is all that a panel learns of being closed, alone or with the viewer."""
         self.session.keep_ticks(leaving=True)
         super().hideEvent(event)
 
@@ -174,12 +174,14 @@ class AnnotateWidget(KeyKeeper):
         for failure in (session.failed, self.grid.refused, self.follower.worker.failed):
             failure.connect(self.status.show_error)
         self.marking.summarised.connect(self._on_summarised)
+        self.marking.turned.connect(self.sort_tab.start_afresh)
         for images in (self.grid, self.sort_tab.board):
             images.changed.connect(self._update_actions)
             images.current_changed.connect(self._follow)
             images.opened.connect(lambda file: self._follow(file, asked=True))
         self.grid.turned.connect(self._on_page_turned)
         self.sort_tab.board.renaming.connect(self.label_bar.start_renaming)
+        self.sort_tab.board.class_chosen.connect(self.label_bar.choose)
         self.label_bar.replaced.connect(self.sort_tab.replace_class)
         self.label_bar.switched.connect(self._on_label_switched)
         self.label_bar.named.connect(self._on_named)
@@ -207,6 +209,8 @@ class AnnotateWidget(KeyKeeper):
         for tab in self._tabs.values():
             tab.reset()
         self._leave_tabs_that_need_marks()
+        if self.session.moves:
+            self.workspace.go_to(self.sort_tab)
         self.status.show_message("")
         self.welcome.hide()
         self.workspace.show()

@@ -93,18 +93,16 @@ class Transfer:
         """Copy the originals into a folder for each label."""
         label = self._session.label
 
-        def work(annotator: "Annotator", **job: Any) -> int:
-            if as_training_set:
-                return annotator.export_training_set(target, classes=annotator.classes_with(label), **job)
-            return annotator.export_folders(target, **job)
+        def work(annotator: "Annotator", **job: Any) -> str:
+            if not as_training_set:
+                return f"Copied {annotator.export_folders(target, **job):,} files to {target}"
+            classes = annotator.classes_with(label) or annotator.classes or annotator.labels
+            count = annotator.export_training_set(target, classes=classes, **job)
+            return f"Copied {count:,} files to {target}\n{annotator.class_of_each(classes).note}".strip()
 
         if place := dialogs.ask_folder(self._parent, "Choose where the class folders go"):
             target = new_folder(place, f"{self._annotator.folder.name} classes")
-            self._session.run(
-                "Copying",
-                work,
-                lambda count: self._session.said.emit(f"Copied {count:,} files to {target}"),
-            )
+            self._session.run("Copying", work, self._session.said.emit)
 
     def save_label(self) -> None:
         """Save the current label's model."""
@@ -207,7 +205,7 @@ class Transfer:
         return dialogs.ask_target(self._parent, "Export", f"{self._annotator.folder.name} {name}", CSV_FILES, ".csv")
 
     def _say_rows(self, path: Path, count: int) -> None:
-        waiting = " Ticks that you have not submitted are not in it." * any(self._session.ticks.values())
+        waiting = " Ticks and moves that you have not submitted are not in it." * self._session.has_unsubmitted
         self._session.said.emit(f"Wrote {count:,} rows to {path.name}.{waiting}")
 
     def _imported(self, report: "ImportReport") -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
@@ -15,7 +15,9 @@ from napari_flock.annotation.folder.scanning import walk
 from napari_flock.errors import InputError, StorageError
 from napari_flock.execution import Job, Progress
 from napari_flock.plugin.annotate.state.page import Tick
-from napari_flock.plugin.annotate.state.waiting_ticks import Ticks, WaitingTicks
+from napari_flock.plugin.annotate.state.sort_page import Moves
+from napari_flock.plugin.annotate.state.waiting import Ticks, Waiting
+from napari_flock.plugin.qt.controls import later
 from napari_flock.plugin.qt.worker import Worker
 
 if TYPE_CHECKING:
@@ -30,6 +32,14 @@ _FIRST_PAGE_SECONDS, _RANKED_PAGE_SECONDS = 1.2, 3.0
 _KEEP_TICKS_MILLISECONDS = 1000  # The most that a crash can cost.
 
 
+class _Opened(NamedTuple):
+    annotator: "Annotator"
+    scale: "IntensityScale"
+    last_label: str | None
+    ticks: Ticks
+    moves: Moves
+
+
 class FolderSession(QObject):
     """One folder in the panel. The GUI thread never waits on its `Annotator`: all calls go through a worker.
 
@@ -39,6 +49,8 @@ class FolderSession(QObject):
         The label being worked on, or `UNNAMED`.
     ticks, skipped : dict
         By label: what has been ticked and not yet submitted, and the paths that were skipped.
+    moves : dict
+        The classes that a person has given under Sort, and not yet accepted.
     returned : set of str
         The labels with ticks from an earlier time that have not been shown yet.
     opened : Signal()
@@ -72,7 +84,8 @@ class FolderSession(QObject):
         self.ticks: defaultdict[str, dict[str, Tick]] = defaultdict(dict)
         self.skipped: defaultdict[str, set[str]] = defaultdict(set)
         self.returned: set[str] = set()
-        self._waiting: WaitingTicks | None = None
+        self.moves: Moves = {}
+        self._waiting: Waiting | None = None
         keeper = QTimer(self)
         keeper.timeout.connect(self.keep_ticks)
         keeper.start(_KEEP_TICKS_MILLISECONDS)
@@ -84,10 +97,7 @@ class FolderSession(QObject):
         self._deadline = 0.0
         # While a folder is being chosen, there is time for the slow imports.
         self._preloader = Worker(self)
-        soon = QTimer(self)
-        soon.setSingleShot(True)
-        soon.timeout.connect(self._preload)
-        soon.start(200)
+        later(self, self._preload, 200).start()
         self._to_close: list[Annotator] = []
         self.destroyed.connect(partial(_close, self._to_close))
 
@@ -95,6 +105,11 @@ class FolderSession(QObject):
     def is_starting(self) -> bool:
         """Whether the first page is held back a moment, for the first features."""
         return self._first_page.isActive()
+
+    @property
+    def has_unsubmitted(self) -> bool:
+        """Whether any tick or move is waiting."""
+        return any(self.ticks.values()) or bool(self.moves)
 
     def open(self, folder: Path, *, rebuild: bool = False, remembered: bool = True, **options: Any) -> None:
         """Open a folder, with `Annotator`'s options, and index it. What is open stays so if that fails.
@@ -104,9 +119,9 @@ class FolderSession(QObject):
         if self._refuses_more():
             return
 
-        waiting = WaitingTicks(folder.expanduser().resolve())
+        waiting = Waiting(folder.expanduser().resolve())
 
-        def work(progress: Progress, cancel: threading.Event) -> "tuple[Annotator, IntensityScale, str | None, Ticks]":
+        def work(progress: Progress, cancel: threading.Event) -> _Opened:
             from napari_flock.annotation.annotator import Annotator
 
             if folder.is_dir() and next(walk(folder.resolve(), {}), None) is None:  # It should not get a project.
@@ -115,18 +130,20 @@ class FolderSession(QObject):
             try:
                 annotator.scan(remembered=remembered, progress=progress, cancel=cancel)
                 scale = annotator.thumbnails.scale(Job(progress, cancel).part(0, 0), refit=rebuild)
-                return annotator, scale, annotator.last_label(), waiting.take(annotator, annotator.labels or [UNNAMED])
+                ticks, moves = waiting.take(annotator, annotator.labels or [UNNAMED])
+                return _Opened(annotator, scale, annotator.last_label(), ticks, moves)
             except BaseException:
                 annotator.close()
                 raise
 
-        def done(result: "tuple[Annotator, IntensityScale, str | None, Ticks]") -> None:
-            former, (self.annotator, self.scale, last_label, ticks) = self.annotator, result
+        def done(result: _Opened) -> None:
+            former, (self.annotator, self.scale, last_label, ticks, moves) = self.annotator, result
             if former is None or former.folder != self.annotator.folder:
                 self.keep_ticks(leaving=True)
                 self.label, self.labels = next(iter(ticks), last_label or UNNAMED), []
                 self.ticks.clear()
                 self.ticks.update(ticks)
+                self.moves = moves
                 self._waiting, self.returned = waiting, set(ticks)
             self.skipped.clear()
             _close(self._to_close)
@@ -190,12 +207,12 @@ class FolderSession(QObject):
             )
 
     def keep_ticks(self, *, leaving: bool = False) -> None:
-        """Put the unsubmitted ticks on disk, from where they come back when the folder is next opened."""
+        """Put the unsubmitted ticks and moves on disk, from where they come back when the folder is next opened."""
         if self._waiting is not None:
             try:
-                self._waiting.keep(self.ticks, even_if_unchanged=leaving)
+                self._waiting.keep(self.ticks, self.moves, even_if_unchanged=leaving)
             except StorageError as error:
-                self.failed.emit(f"Submit before you close the panel, or your ticks are lost. {error}")
+                self.failed.emit(f"Submit before you close the panel, or your ticks and moves are lost. {error}")
 
     def look_for_changes(self) -> None:
         """Check a remembered listing against the folder, and open it anew if it differs. Exports wait for that."""

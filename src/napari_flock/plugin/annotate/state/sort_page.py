@@ -17,8 +17,8 @@ class SortPage:
     files : dict
         Each path's place in the folder's paths.
     proposed, moves : dict
-        The model's classes, and those that a person has given instead. Pages share the moves, so that a page that is
-        undone comes back with them.
+        The model's classes, and those that a person has given instead. The moves are the session's, which keeps them
+        if the panel is closed.
     seen : set of str
         The images that have been on screen with their picture, or cannot be shown.
     """

@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 from magicgui.widgets import ComboBox, LineEdit
-from qtpy.QtCore import QTimer
 
 from napari_flock.annotation.project.classing import NO_CLASS
 from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
-from napari_flock.plugin.qt.controls import row
+from napari_flock.plugin.qt.controls import later, row
 from napari_flock.plugin.qt.worker import plain_label
 
 _MARKED = (Status.YES, Status.NO, Status.CHANGED)
@@ -51,10 +50,7 @@ class ReviewTab(Tab):
         lists = (self.which, self.subfolder)
         self.rows.addWidget(row(*lists, stretch=lists))
         self.rows.addWidget(row(self.text, self.count, stretch=self.text))
-        self._typing = QTimer(self)
-        self._typing.setSingleShot(True)
-        self._typing.setInterval(200)
-        self._typing.timeout.connect(self.ask_again)
+        self._typing = later(self, self.ask_again, 200)
         self.which.changed.connect(self._on_changed)
         self.subfolder.changed.connect(self._on_changed)
         self.text.changed.connect(self._on_typed)

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from qtpy.QtGui import QPixmap
@@ -19,6 +20,7 @@ from napari_flock.plugin.qt.controls import button, row
 from napari_flock.plugin.qt.worker import Worker, plain_label, plain_tooltip
 
 if TYPE_CHECKING:
+    from napari_flock.annotation.annotator import Annotator
     from napari_flock.annotation.results import SortingEstimate
 
 # About two screens. Smaller pages learn a little more from each image, and cost more rounds.
@@ -50,6 +52,7 @@ class SortTab(Tab):
         self._loader, self._page_size = loader, page_size
         self._holds_page = self._at_random = False
         self._skipped: set[str] = set()
+        self._former_moves: Moves = {}  # So that a page that is undone comes back with its moves.
         self._shown_at = 0.0
         self.estimator = Worker(self)
         self.class_keys = ClassKeys()
@@ -78,14 +81,16 @@ class SortTab(Tab):
         self.shown(Page.empty(""))
 
     def open_folder(self, *, is_same: bool) -> None:
-        """Forget the page, whose file numbers are those of the last scan. Moves stay if it is the same folder."""
+        """Forget the page, whose file numbers are those of the last scan. Its moves will lead the next one."""
+        self._former_moves = self._former_moves if is_same else {}
         self._holds_page, self._skipped = False, set()
         self.estimator.cancel()
-        self.board.show_page(SortPage(moves=self.board.page.moves if is_same else {}), "Preparing the first page…")
+        self.board.show_page(SortPage(moves=self.session.moves), "Preparing the first page…")
 
     def maker(self) -> Callable[[PageRequest], Page]:
         """Return the function that proposes a page. The one on show keeps its images until it is accepted."""
-        held, size = list(self.board.page.files) * self._holds_page, self._page_size() or _PAGE
+        holds_page, size = self._holds_page, self._page_size() or _PAGE
+        held = list(self.board.page.files if holds_page else self.session.moves)
         skipped, at_random = frozenset(self._skipped), self._at_random
         self.board.is_frozen = True
         self.estimator.cancel()
@@ -94,18 +99,17 @@ class SortTab(Tab):
             annotator = request.annotator
             if not (classes := annotator.classes_with(request.label) or annotator.classes):
                 return Page.empty("", _Made(SortPage()))
-            proposed = annotator.propose(classes, images=held, wait=False) if held else {}
-            for left_out in (skipped, ()):  # Skipped images come round again only when nothing else is left.
-                proposed = proposed or annotator.propose(
-                    classes, size, exclude=left_out, at_random=at_random, wait=False
-                )
+            present = [path for path in held if annotator.catalogue.listing.find(path) >= 0]
+            proposed = annotator.propose(classes, images=present, wait=False) if present else {}
+            if room := 0 if holds_page and proposed else max(0, size - len(proposed)):
+                more = partial(annotator.propose, classes, room, at_random=at_random, wait=False)
+                # Skipped images come round again only when nothing else is left.
+                proposed = proposed | more(exclude=skipped | proposed.keys()) or more()
             files = dict(zip(proposed, annotator.numbers(proposed).tolist(), strict=True))
             found = annotator.class_of_each(classes)
-            marked, classless = found.is_marked.sum(), found.places == NO_CLASS
-            tally = f"{marked:,} sorted · " + f"{(~classless).sum() - marked:,} predicted · " * bool(
-                (~classless).sum() > marked
-            )
-            tally += f"{(classless & annotator.catalogue.readable()).sum():,} with no class"
+            predicted = ((found.places != NO_CLASS) & ~found.is_marked).sum()
+            tally = f"{found.is_marked.sum():,} sorted · " + f"{predicted:,} predicted · " * bool(predicted)
+            tally += f"{found.n_classless:,} with no class"
             can_predict = bool(files) and any(map(annotator.has_examples, classes))
             done = "Every image is sorted. Check them under Review, or export them."
             return Page.empty("", _Made(SortPage(classes, files, proposed), tally, can_predict, done))
@@ -117,7 +121,16 @@ class SortTab(Tab):
         former = self.board.page
         made: _Made = page.detail or _Made(SortPage(former.classes), empty_text=page.empty_text)
         new = made.page
-        new.moves = former.moves
+        new.moves = self.session.moves
+        has_returned = not self._holds_page and not new.moves.keys().isdisjoint(new.files)
+        if page.detail and new.classes:
+            self._put_away(new.moves.keys() - new.files.keys())
+            new.moves.update({path: self._former_moves.pop(path) for path in new.files if path in self._former_moves})
+        if has_returned:
+            new.earlier = [{}]
+            self.session.said.emit(
+                f"Moves that you had not accepted are back: {len(new.moves):,}. Undo takes them away."
+            )
         if self._holds_page:
             # What has been looked at stays where it is, whatever the model thinks by now.
             new.proposed |= {path: name for path in new.files if (name := former.proposed.get(path)) in new.classes}
@@ -163,29 +176,37 @@ class SortTab(Tab):
             p: name for p, name in page.answers().items() if isinstance(self._loader.get(page.files[p]), QPixmap | None)
         }
 
-        def done(kept: list[str]) -> None:
+        def work(annotator: "Annotator") -> list[str] | None:
+            # Assigning would bring back a class that another window has renamed or deleted.
+            return annotator.assign(answers, overwrite=False) if {*answers.values()} <= {*annotator.labels} else None
+
+        def done(kept: list[str] | None) -> None:
+            if kept is None:
+                self.session.report("Another window has changed the classes. Look over this page again.")
+                return
             self._skipped |= page.files.keys() - answers.keys()
-            self._holds_page = False
+            self._let_go()
             note = f"Another window had just sorted {len(kept):,} of these otherwise. Its classes were kept."
             self.session.report(note * bool(kept))
 
-        board.is_frozen = self.session.write(
-            lambda annotator: annotator.assign(answers, overwrite=False),
-            done,
-            stopped=lambda: setattr(board, "is_frozen", False),
-        )
+        board.is_frozen = self.session.write(work, done, stopped=lambda: setattr(board, "is_frozen", False))
 
     def turn(self, *, back: bool) -> bool:
-        """Undo or redo a move. If there is none, let go of the page, since a saved action is about to be turned."""
-        if not self.board.is_frozen and self.board.page.turn(back=back):
+        """Undo or redo a move. Returns False if there is none."""
+        if is_turned := not self.board.is_frozen and self.board.page.turn(back=back):
             self.board.lay_out()
-            return True
-        self._holds_page, self._skipped = False, set()
-        return False
+        return is_turned
+
+    def start_afresh(self) -> None:
+        """Let go of the page, since a saved action was undone or redone, unless a person has moved images on it."""
+        if not self.board.page.earlier:
+            self._let_go()
+            self._skipped = set()
 
     def replace_class(self, old: str, new: str) -> None:
         """Keep the images of a class together when it is renamed or merged."""
         self.board.page.replace_class(old, new)
+        self._former_moves |= {path: new for path, name in self._former_moves.items() if name == old}
         self.board.lay_out()
 
     def start_from_groups(self) -> None:
@@ -205,7 +226,8 @@ class SortTab(Tab):
     def check(self) -> None:
         """Show a page of random images."""
         if not self._has_moves():
-            self._holds_page, self._at_random = False, True
+            self._let_go()
+            self._at_random = True
             self.ask_again()
 
     def predict(self) -> None:
@@ -219,6 +241,14 @@ class SortTab(Tab):
                     f"{sum(counts.values()):,} images have a predicted class. Get the results under Export."
                 ),
             )
+
+    def _let_go(self) -> None:
+        self._holds_page = False
+        self.board.page.moves = dict(self.session.moves)  # It stays on screen until the next one is there.
+        self._put_away(self.session.moves)
+
+    def _put_away(self, paths: Iterable[str]) -> None:
+        self._former_moves |= {path: self.session.moves.pop(path) for path in list(paths)}
 
     def _has_moves(self) -> bool:
         if moved := any(map(self.board.page.is_moved, self.board.page.files)):

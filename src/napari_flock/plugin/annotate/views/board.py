@@ -29,13 +29,14 @@ class Board(QAbstractScrollArea):
         An image was moved, or more have been seen.
     current_changed, opened : Signal(int)
         The file of the image that was chosen last, or of one asked for in the viewer.
-    renaming : Signal(str)
-        A class's heading was double-clicked.
+    class_chosen, renaming : Signal(str)
+        A class's heading was clicked, or double-clicked.
     """
 
     changed = Signal()
     current_changed = Signal(int)
     opened = Signal(int)
+    class_chosen = Signal(str)
     renaming = Signal(str)
 
     def __init__(self, loader: ThumbnailLoader, keys: ClassKeys) -> None:
@@ -148,6 +149,8 @@ class Board(QAbstractScrollArea):
                 self._pick(path, event.modifiers(), scroll=False)
         for name in self._blocks_at(point, heading=True):
             self._choose(self.page.sections()[name], scroll=False)
+            if name is not None:
+                self.class_chosen.emit(name)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         """Drag the chosen images."""

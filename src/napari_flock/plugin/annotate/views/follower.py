@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_flock.io.pictures import load_stack
 from napari_flock.plugin.qt.canvas import remove_layers
+from napari_flock.plugin.qt.controls import later
 from napari_flock.plugin.qt.worker import Worker
 
 if TYPE_CHECKING:
@@ -39,9 +40,7 @@ class Follower(QObject):
         self._viewer = viewer
         self._wanted: tuple[list[str], str, IntensityScale, bool] | None = None
         self._steps: list[Any] = []
-        self._settle, self._stepper = QTimer(self), QTimer(self)
-        self._settle.setSingleShot(True)
-        self._settle.timeout.connect(self._load)
+        self._settle, self._stepper = later(self, self._load), QTimer(self)
         self._stepper.timeout.connect(self._step)
 
     @property

@@ -1,5 +1,6 @@
 """Choosing, adding, renaming, merging and deleting labels."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -74,15 +75,22 @@ class LabelBar(QWidget):
         self._classes = classes
         self._set_naming(not self._session.labels)
 
+    def choose(self, label: str) -> None:
+        """Make one of the classes on show the one that Edit acts on. The page stays as it is."""
+        if label in self._session.labels:
+            self._rivals = [name for name in (self._classes() if self._classes else ()) if name != label]
+            self._session.label = label
+            self.choice.setCurrentIndex(self._session.labels.index(label))
+
     def start_renaming(self, label: str) -> None:
         """Ask for a label's new name."""
-        self._session.label = label
+        self.choose(label)
         self._start_naming(renaming=True)
 
     def add_classes(self, text: str) -> None:
-        """Add the classes that are named in a text, with commas between them."""
+        """Add the classes that are named in a text, with commas or semicolons between them."""
         session, known = self._session, self._classes() if self._classes else []
-        names = [name for name in text.split(",") if name.strip()]
+        names = [name for name in re.split("[,;\\n\\t]", text) if name.strip()]
 
         def done(classes: list[str]) -> None:
             session.labels = list(dict.fromkeys([*session.labels, *classes]))
