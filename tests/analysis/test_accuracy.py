@@ -83,3 +83,21 @@ def test_bad_references_are_refused(reference, options, cause):
 def test_numbered_objects_are_refused():
     with pytest.raises(FlockError, match="more than 255"):
         assess(np.ones((20, 20), int), np.arange(400).reshape(20, 20))
+
+
+def test_numbered_objects_are_refused_also_where_they_are_few():
+    with pytest.raises(FlockError, match="numbered objects"):
+        assess(np.arange(100).reshape(10, 10) % 2 + 1, np.arange(100).reshape(10, 10))
+
+
+def test_classes_of_one_name_are_one_class():
+    report = assess(named([1, 1, 2, 2], "forest", "sea"), named([1, 3, 2, 3], "Forest", "sea", "forest"))
+    assert (report.overall, report.table["reference_pixels"].tolist()) == (0.75, [3, 1])
+    assert report.disagreement.labels.tolist() == [[0, 0, 0, 1]]
+
+
+def test_the_masked_pixels_of_a_reference_are_no_background():
+    reference = np.ma.masked_equal(np.array([[1, 0, 0, 255, 255]], np.uint8), 255)
+    report = assess(np.array([[1, 1, 0, 1, 0]]), reference)
+    assert report.confusion.to_numpy().tolist() == [[1, 1], [0, 1]]
+    assert report.disagreement.labels.tolist() == [[0, 2, 0, 0, 0]]

@@ -3,6 +3,7 @@ import pytest
 from rasterio.crs import CRS
 
 from napari_flock import FlockError, ImageRecord, change, classify
+from napari_flock.analysis.class_map import ClassMap
 from napari_flock.io.image.geometry import Geometry, MapGrid
 
 
@@ -41,3 +42,16 @@ def test_one_model_keeps_its_codes_through_a_flood_and_two_are_matched():
 def test_dates_with_no_common_pixel_are_refused():
     with pytest.raises(FlockError, match="both dates"):
         change(np.array([[1, 0]]), np.array([[0, 1]]))
+
+
+def test_ground_that_keeps_its_name_has_not_changed():
+    names = {1: "forest", 2: "Forest", 3: "town"}
+    before, after = (ClassMap(scene(np.array([values])), names) for values in ([1, 2, 2, 2], [1, 2, 1, 3]))
+    assert change(before, after).labels.tolist() == [[1, 1, 1, 2]]
+
+
+def test_new_classes_that_only_share_their_number_are_a_change():
+    before, after = (
+        ClassMap(scene(np.array([[1, 2]])), {1: "forest", 2: name}, found_by="one fit") for name in ("snow", "burn")
+    )
+    assert change(before, after).class_map.names == {1: "Unchanged", 2: "snow to burn"}

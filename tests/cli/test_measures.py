@@ -17,8 +17,8 @@ from napari_flock.cli.main import main
 COVER = np.repeat([1, 2, 3], 20)[:, None] * np.ones(50, np.uint8)
 
 
-def scene(name, values, west=500_000):
-    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, west, 0, -10, 5e6)}
+def scene(name, values, west=500_000, nodata=None):
+    place = {"nodata": nodata, "crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, west, 0, -10, 5e6)}
     with rasterio.open(name, "w", "GTiff", *values.shape[::-1], 1, dtype="uint8", **place) as out:
         out.write(values.astype(np.uint8), 1)
 
@@ -166,3 +166,41 @@ def test_examples_on_several_images_teach_one_model_and_are_not_scored(flock):
     report = pd.read_csv("report.csv").groupby("image")
     assert report["reference_pixels"].sum().tolist() == [2840, 2840, 3000]
     assert report["overall_accuracy"].min().min() > 0.95
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".nii.gz", ".png", ".zarr"])
+def test_files_know_whether_one_model_found_their_classes(flock, suffix):
+    scene("dry.tif", pixels(COVER))
+    scene("negative.tif", pixels(4 - COVER))
+    flock(f"classify dry.tif -o a{suffix} --classes 3 --scaling fixed --save-model model.json")
+    flock(f"classify negative.tif -o own{suffix} --classes 3")
+    flock(f"apply model.json negative.tif -o same{suffix}")
+    assert "changed (0.0%). Classes are matched by overlap" in flock(f"change a{suffix} own{suffix} -o x.csv")
+    assert "changed (66.7%). Classes are matched by code" in flock(f"change a{suffix} same{suffix} -o y.csv")
+
+
+@pytest.mark.parametrize(
+    ("reference", "options", "confusion"),
+    [
+        ([1, 0, 0, 9, 9, 1], {"nodata": 9}, [[1, 1], [0, 1]]),
+        ([1, 0, 0], {}, [[1, 1], [0, 1]]),
+        ([1, 0, 0], {"nodata": 0}, [[1, 1], [0, 1]]),
+        ([1, 9, 9, 9, 9, 1], {"nodata": 9}, [[2, 2], [0, 1]]),
+    ],
+    ids=["gaps", "part of the scene", "0 tagged as nodata", "only marks and gaps"],
+)
+def test_ground_that_a_mask_or_a_map_does_not_know_is_no_background(flock, reference, options, confusion):
+    scene("map.tif", np.array([[2, 2, 1, 2, 1, 0]]))
+    scene("water.tif", np.array([reference]), **options)
+    flock("assess map.tif water.tif -o report.csv")
+    assert pd.read_csv("report.csv").filter(like="mapped_as").to_numpy().tolist() == confusion
+
+
+def test_examples_of_two_images_that_number_their_classes_differently_go_by_name(flock):
+    for name, codes in (("a", (1, 2, 3)), ("b", (3, 1, 2))):
+        scene(f"{name}_image.tif", pixels(COVER))
+        scene(f"{name}_marks.tif", np.array([0, *codes])[COVER] * (np.arange(50) < 9))
+        Path(f"{name}_marks.csv").write_text("value;name\n{};sea\n{};farm\n{};town\n".format(*codes))
+    scene("b_image.tif", pixels(COVER)[:, ::-1])
+    flock("classify *_image.tif --examples *_marks.tif -o out")
+    np.testing.assert_array_equal(read_labels("out/b_image_classes.tif"), COVER)

@@ -3,18 +3,22 @@
 import threading
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from napari_flock.analysis.class_map import ClassMap, as_class_map, held_if_small
-from napari_flock.analysis.crossing import crossed, matching, overlaps_of, recoded
+from napari_flock.analysis.crossing import crossed, matching, overlaps_of, places_in
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.io.image.lazy import Derived
+from napari_flock.io.image.lazy import Derived, LazyArray
 from napari_flock.io.image.record import Window, load
-from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES
+from napari_flock.io.labels.label_reading import BEYOND, COVERED, GAP
+
+_SPARE_COLORS = ("#ffffff", "#ffb3c6", "#b3ffe0", "#d9c2ff", "#fff3b0", "#9e9e9e")
+_MOST_UNNAMED_CLASSES = 64  # The most that a model has. Beside a map of far fewer, more are numbered objects.
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,14 +137,19 @@ def assess(
     progress, cancel, scheduler
         As for `classify`.
     """
-    own = as_class_map(labels)
-    truth = as_class_map(reference, own, field=field)
+    own, job = as_class_map(labels).by_name(), Job(progress, cancel, scheduler)
+    truth = as_class_map(reference, own, field=field).by_name()
     taught = own.taught if examples is None else as_class_map(examples, own, field=field).record.data
-    pairs = crossed(own.record, truth.record, taught, Job(progress, cancel, scheduler))
+    pairs = crossed(own.record, truth.record, taught, job)
     codes, other_codes = (sorted({0, *pairs[side]}) for side in ("first", "second"))
-    notes, path = [*own.notes, *truth.notes], truth.record.path
+    notes = [*own.notes, *truth.notes]
+    if len(other_codes) - 1 > max(_MOST_UNNAMED_CLASSES, 4 * len(codes)) and not truth.given_names:
+        raise InputError(
+            f"The reference has {len(other_codes) - 1} different values and the labels {len(codes) - 1}, so it holds "
+            "numbered objects. Give the objects of one class the same number."
+        )
     if background is None and len(other_codes) == 2:
-        background = path is None or path.suffix.lower() not in POLYGON_SUFFIXES
+        background = not truth.is_drawn
         notes.append(
             "The reference has one class, so its other pixels are scored as background."
             if background
@@ -148,10 +157,18 @@ def assess(
         )
     has_both = (pairs["first"] > 0) & (pairs["second"] > 0)
     counts = pairs[has_both | bool(background)]
+    n_taught = counts.loc[counts["skipped"], "pixels"].sum()
+    # In a scene that has several classes, 0 is cloud or no data.
+    is_clouded = own.record.geometry.map is not None and len(codes) > 2 and not pairs["first"].all()
+    if background and (unknown := [*_unknown(own, job, always=is_clouded), *_unknown(truth, job)]):
+        taught = Derived(own.record.shape, partial(_any_of, unknown if taught is None else [taught, *unknown]))
+        counts = crossed(own.record, truth.record, taught, job)
+        if count := counts.loc[counts["skipped"], "pixels"].sum() - n_taught:
+            notes.append(f"{count:,} pixels for which the labels or the reference have no data are left out.")
     if (scored := counts[~counts["skipped"]]).empty or len(other_codes) == 1:
         raise InputError(_nothing_to_score(pairs, has_both))
 
-    are_found = own.found_by is not None or (own.seem_found and examples is None)
+    are_found = own.found_by != truth.found_by if own.found_by else own.seem_found and examples is None
     is_one_of_many = bool(background) and len(other_codes) == 2 < len(codes)
     overlaps = overlaps_of(scored[scored["first"] > 0], "first", "second")
     matched = matching(own, truth, overlaps, match, by_overlap=are_found or is_one_of_many)
@@ -169,8 +186,8 @@ def assess(
     notes.append(matched.note)
     if "overlap" in matched.basis:
         notes.append("That uses the reference, so the score is somewhat optimistic.")
-    if count := counts.loc[counts["skipped"], "pixels"].sum():
-        notes.append(f"{count:,} pixels that taught the model are left out.")
+    if n_taught:
+        notes.append(f"{n_taught:,} pixels that taught the model are left out.")
     if not background and (count := pairs.query("first == 0 and second > 0 and not skipped")["pixels"].sum()):
         share = np.trace(confusion) / (scored["pixels"].sum() + count)
         notes.append(
@@ -184,6 +201,28 @@ def assess(
         tuple(notes),
         _disagreement(replace(own, taught=taught), truth, codes, other_codes, to, bool(background)),
     )
+
+
+def _unknown(classes: ClassMap, job: Job, *, always: bool = False) -> list[Derived]:
+    """Return the pixels whose 0 is no background, if there are any: gaps, and those beyond a raster's edge.
+
+    A raster with only marks and gaps has gaps for its background.
+    """
+    kinds = {BEYOND, GAP, COVERED} if always else set()
+    if not always and isinstance(classes.coverage, LazyArray):  # Any other is all covered.
+        pairs = crossed(classes.record, replace(classes.record, data=classes.coverage), None, job)
+        seen = set(pairs.loc[pairs["first"] == 0, "second"])
+        kinds = seen - {COVERED if COVERED in seen else GAP}
+    return [Derived(classes.record.shape, partial(_zeros_of, classes, sorted(kinds)))] if kinds else []
+
+
+def _zeros_of(classes: ClassMap, kinds: list[int], window: Window) -> np.ndarray:
+    is_zero = load(classes.labels[window]) == 0
+    return np.asarray(is_zero if COVERED in kinds else is_zero & np.isin(load(classes.coverage[window]), kinds))
+
+
+def _any_of(arrays: list[Any], window: Window) -> np.ndarray:
+    return np.asarray(np.logical_or.reduce([load(each[window]) for each in arrays]))
 
 
 def _nothing_to_score(pairs: pd.DataFrame, has_both: pd.Series) -> str:
@@ -204,11 +243,17 @@ def _disagreement(
     wrong = Derived(own.record.shape, partial(_wrong, own, truth, codes, other_codes, lookup), lookup.dtype)
     names = {int(value): truth.name(code) for value, code in zip(shown, other_codes, strict=True) if value}
     record = replace(own.record, data=wrong, levels=(), sources=[*own.record.sources, *truth.record.sources])
-    return ClassMap(record, {code: f"Should be {name}" for code, name in names.items()})
+    # A class has the colour of its counterpart in the map, or else a pale one.
+    ours = {to[code]: color for code, color in reversed(own.colors.items()) if code in to}
+    spare = cycle(_SPARE_COLORS)
+    colors = {
+        int(value): ours.get(code) or next(spare) for value, code in zip(shown, other_codes, strict=True) if value
+    }
+    return ClassMap(record, {code: f"Should be {name}" for code, name in names.items()}, colors if own.colors else {})
 
 
 def _wrong(
     own: ClassMap, truth: ClassMap, codes: list[int], other_codes: list[int], lookup: np.ndarray, window: Window
 ) -> np.ndarray:
-    wrong = lookup[recoded(load(own.record.data[window]), codes), recoded(load(truth.record.data[window]), other_codes)]
+    wrong = lookup[places_in(load(own.labels[window]), codes), places_in(load(truth.labels[window]), other_codes)]
     return np.asarray(wrong if own.taught is None else wrong * (load(own.taught[window]) == 0))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from napari_flock.analysis.class_map import ClassMap, as_class_map, held_if_small, size_column
-from napari_flock.analysis.crossing import crossed, matching, overlaps_of, recoded
+from napari_flock.analysis.crossing import crossed, matching, overlaps_of, places_in
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.image.lazy import Derived
@@ -73,13 +73,13 @@ def change(
     before, after : Classification, array, LabelImage or path
         Best labelled by one model. The second is put on the grid of the first.
     match : {"auto", "name", "code", "overlap"}
-        Which class is which. Auto goes by name, and then by code; but two results that each found their own
-        classes go by overlap.
+        Which class is which. Auto goes by name, and then by code; but two results or files that each found their
+        own classes go by overlap.
     progress, cancel, scheduler
         As for `classify`.
     """
-    early = as_class_map(before)
-    late, record = as_class_map(after, early), early.record
+    early = as_class_map(before).by_name()
+    late, record = as_class_map(after, early).by_name(), early.record
     if "T" in record.axes and (frames := record.shape[record.axes.index("T")]) > 1:
         raise InputError(f"The labels have {frames} frames. Change compares two dates: give one frame of each.")
     pairs = crossed(record, late.record, None, Job(progress, cancel, scheduler))
@@ -87,7 +87,12 @@ def change(
     if clear.empty:
         raise InputError("No pixel has a class on both dates, so there is nothing to compare.")
     are_apart = early.found_by != late.found_by and None not in (early.found_by, late.found_by)
-    if match == "auto" and early.found_by is not None and not are_apart and late.found_by is not None:
+    if (
+        match == "auto"
+        and early.found_by is not None
+        and early.found_by == late.found_by
+        and not _are_named_apart(early, late)
+    ):
         match = "code"
     matched = matching(late, early, overlaps_of(clear, "second", "first"), match, by_overlap=are_apart)
 
@@ -124,8 +129,13 @@ def change(
     return Change(table, tuple(notes), ClassMap(record, {UNCHANGED: "Unchanged"} | names, {UNCHANGED: _GREY}))
 
 
+def _are_named_apart(early: ClassMap, late: ClassMap) -> bool:
+    """Tell whether a number has two names, as where each date was taught another new class."""
+    return any(late.given_names.get(code, name) != name for code, name in early.given_names.items())
+
+
 def _codes(
     early: ClassMap, late: ClassMap, codes: list[int], later_codes: list[int], lookup: np.ndarray, window: Window
 ) -> np.ndarray:
-    rows = recoded(load(early.record.data[window]), codes)
-    return np.asarray(lookup[rows, recoded(load(late.record.data[window]), later_codes)])
+    rows = places_in(load(early.record.data[window]), codes)
+    return np.asarray(lookup[rows, places_in(load(late.record.data[window]), later_codes)])

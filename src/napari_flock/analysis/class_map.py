@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from napari_flock.analysis.taught import teaching_of
+from napari_flock.analysis.taught import Teaching
 from napari_flock.errors import InputError
 from napari_flock.io.image.areas import Areas
 from napari_flock.io.image.record import ImageRecord, Window, as_record
-from napari_flock.io.labels.label_reading import LabelImage, on_grid_of, read_labels, whole_numbers
+from napari_flock.io.labels.label_reading import LabelImage, coverage_of, on_grid_of, read_labels, whole_numbers
+from napari_flock.io.labels.renumbering import codes_by_name, comparable, given_names, recoded
 
 MOST_BYTES_HELD = 2**29
 """A map that is made here is a NumPy array up to this size, and beyond it is worked out where it is read."""
@@ -33,7 +33,7 @@ class ClassMap:
         The labels on their grid, with no channel axis. 0 is no class.
     names, colors : dict of int to str
         Of the classes for which they are known.
-    found_by : object, optional
+    found_by : str, optional
         What found the classes with no help, so that their numbers mean nothing by themselves. It is equal for two
         maps whose numbers mean the same.
     taught : array-like, optional
@@ -44,6 +44,8 @@ class ClassMap:
         What reading decided or left out.
     seem_found : bool
         Whether they are a file's, and look like found classes.
+    coverage, is_drawn
+        As for `LabelImage`.
     """
 
     record: ImageRecord
@@ -54,6 +56,8 @@ class ClassMap:
     image: ImageRecord | None = None
     notes: tuple[str, ...] = ()
     seem_found: bool = False
+    coverage: Any = None
+    is_drawn: bool = False
 
     @property
     def labels(self) -> Any:
@@ -70,8 +74,17 @@ class ClassMap:
     @property
     def given_names(self) -> dict[int, str]:
         """The names that say more than a number, as they are compared."""
-        named = {code: name for code, name in self.names.items() if not re.fullmatch(r"(Class )?\d+", name)}
-        return {code: comparable(name) for code, name in named.items()}
+        return given_names(self.names)
+
+    def by_name(self) -> "ClassMap":
+        """Return the map in which classes of one name are one class."""
+        first = codes_by_name(self.names)
+        moves = {code: first[name] for code, name in self.given_names.items() if first[name] != code}
+        if not moves:
+            return self
+        names = {code: name for code, name in self.names.items() if code not in moves}
+        notes = (*self.notes, "Classes that share a name count as one.")
+        return replace(self.with_labels(recoded(self.labels, moves)), names=names, notes=notes)
 
     def with_labels(self, labels: Any) -> "ClassMap":
         """Return the same classes with other labels, such as painted ones; the map itself for None."""
@@ -95,22 +108,18 @@ def codes_among(names: Mapping[int, str], classes: int | str | Sequence[int | st
     return sorted(set(codes))
 
 
-def comparable(name: str) -> str:
-    """Return a class's name without what people vary: letter case, and the marks between words."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name.strip()).casefold()
-
-
 def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None = None) -> ClassMap:
     """Return a result, a `LabelImage`, a path or an array as a `ClassMap`, on the grid of ``like`` if that is given.
 
     ``field`` is as for `read_labels`.
     """
     if isinstance(labels, str | os.PathLike):
-        grid, known = (like.record, like.names) if like else (None, None)
-        return as_class_map(read_labels(labels, grid, field=field, names=known))
+        grid, names = (like.record, like.names) if like else (None, None)
+        return as_class_map(read_labels(labels, grid, field=field, names=names))
     found = getattr(labels, "class_map", labels)
     if isinstance(found, LabelImage):
-        found = ClassMap(found.record, found.names, found.colors, notes=found.notes)
+        known = {part: getattr(found, part) for part in ("found_by", "notes", "coverage", "is_drawn")}
+        found = ClassMap(found.record, found.names, found.colors, **known)
         found = of_file(found, path) if like is None and (path := found.record.path) else found
     elif not isinstance(found, ClassMap):
         record = as_record(labels, channel_axis=None)
@@ -120,20 +129,27 @@ def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None
             if record.shape != like.record.shape:
                 raise InputError(f"Labels of shape {like.record.shape} cannot be compared with ones of {record.shape}.")
             record = ImageRecord(record.data, like.record.axes, geometry=like.record.geometry)
-        found = ClassMap(whole_numbers(record))
+        found = ClassMap(whole_numbers(record), coverage=coverage_of(record))
     if like is None or (found.record.geometry is like.record.geometry and found.record.shape == like.record.shape):
         return found
     notes = list(found.notes)
     record = replace(on_grid_of(like.record, found.record, notes), sources=found.record.sources)
-    return replace(found, record=record, notes=tuple(notes))
+    coverage = coverage_of(found.record, like.record, found.coverage)
+    return replace(found, record=record, notes=tuple(notes), coverage=coverage)
 
 
 def of_file(classes: ClassMap, path: Path) -> ClassMap:
-    """Return the classes of a label file with what is known of their making. Found ones say so only by their names."""
-    taught, has_own_codes = teaching_of(path, classes.record.shape)
-    return replace(
-        classes, taught=taught, seem_found=not has_own_codes and len(classes.given_names) < len(classes.names)
-    )
+    """Return the classes of a label file with what its side file says of their making."""
+    return with_teaching(classes, Teaching.beside(path))
+
+
+def with_teaching(classes: ClassMap, teaching: Teaching | None) -> ClassMap:
+    """Return a file's classes with the pixels that taught them. Found ones may say so only by their names."""
+    taught, notes = teaching and teaching.pixels(classes.record.shape), classes.notes
+    if teaching is not None and taught is None:
+        notes += ("The list of the pixels that taught the model is of another grid, so they are not left out.",)
+    seem_found = not (teaching and teaching.own_codes) and len(classes.given_names) < len(classes.names)
+    return replace(classes, taught=taught, seem_found=seem_found, notes=notes)
 
 
 def grid_of(image: ImageRecord) -> ClassMap:

@@ -11,6 +11,7 @@ from napari_flock.analysis.class_map import ClassMap, pixel_sizes, windows
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.image.record import ImageRecord, Window, load
+from napari_flock.io.labels.renumbering import codes_by_name
 
 MOST_CLASSES = 255
 MATCHES = ("auto", "name", "code", "overlap")
@@ -61,7 +62,7 @@ def _ranked(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return codes, places
 
 
-def recoded(labels: np.ndarray, codes: list[int]) -> np.ndarray:
+def places_in(labels: np.ndarray, codes: list[int]) -> np.ndarray:
     """Return each label's place in ``codes``, which are sorted and hold them all."""
     return np.asarray(np.searchsorted(codes, labels))
 
@@ -83,7 +84,7 @@ def matching(own: ClassMap, other: ClassMap, overlaps: pd.DataFrame, match: str,
     if match not in MATCHES:
         raise InputError(f"match is {match!r}; choose from {', '.join(MATCHES)}.")
     codes, wanted = overlaps.index.tolist(), overlaps.columns.tolist()
-    names, theirs = own.given_names, {name: code for code, name in reversed(other.given_names.items())}
+    names, theirs = own.given_names, codes_by_name(other.names)
     named = {code: theirs[name] for code, name in names.items() if name in theirs and match in ("auto", "name")}
     if match == "name" and not named:
         raise InputError("The two maps have no class name in common. Name the classes alike, or match them by code.")
@@ -109,16 +110,20 @@ def _shared(overlaps: pd.DataFrame, pairs: dict[int, int]) -> int:
 
 
 def _by_overlap(overlaps: pd.DataFrame, taken: set[int]) -> dict[int, int]:
-    """Pair classes one to one for the highest sum of Dice. Any left over goes to the class that it overlaps most."""
+    """Pair classes one to one for the highest sum of Dice. Any left over goes to the class that it overlaps most.
+
+    Where there is only one class to go to, that would make every pixel right, so the others stay unmatched.
+    """
     from scipy.optimize import linear_sum_assignment
 
     shared = overlaps.to_numpy()
     dice = shared / (shared.sum(axis=0) + shared.sum(axis=1, keepdims=True)).clip(1)
     dice[:, overlaps.columns.isin(taken)] = 0
-    best = shared.argmax(axis=1)
+    best, is_matched = shared.argmax(axis=1), shared.any(axis=1) & (shared.shape[1] > 1)
     for row, column in zip(*linear_sum_assignment(-dice), strict=True):
-        best[row] = column if dice[row, column] else best[row]
-    return {int(overlaps.index[row]): int(overlaps.columns[best[row]]) for row in np.flatnonzero(shared.any(axis=1))}
+        if dice[row, column]:
+            best[row], is_matched[row] = column, True
+    return {int(overlaps.index[row]): int(overlaps.columns[best[row]]) for row in np.flatnonzero(is_matched)}
 
 
 def overlaps_of(pairs: pd.DataFrame, rows: str, columns: str) -> pd.DataFrame:

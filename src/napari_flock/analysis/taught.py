@@ -1,5 +1,6 @@
 """The side file in which the labels of a taught model say which pixels taught it, so that those are never scored."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,29 +21,60 @@ def taught_path(labels: Path) -> Path:
     return labels.with_name(labels.name + TAUGHT)
 
 
-def record_teaching(labels: Path, result: Any) -> None:
-    """Write the side file of a `Classification`'s labels; or, if its model was not taught, remove an older one."""
-    if not result.model.is_taught:
+@dataclass(frozen=True, eq=False)
+class Teaching:
+    """The content of the side file.
+
+    Attributes
+    ----------
+    runs : ndarray of shape (2, n)
+        The starts and stops of the examples, in the flattened image.
+    shape : tuple of int
+    own_codes : bool
+        Whether all the classes are a person's own, and none was found.
+    """
+
+    runs: np.ndarray
+    shape: tuple[int, ...]
+    own_codes: bool
+
+    @classmethod
+    def of(cls, result: Any) -> "Teaching | None":
+        """Return that of a `Classification`; None if its model was not taught."""
+        if not result.model.is_taught:
+            return None
+        own = None if result.examples is None else result.examples.runs
+        runs = np.empty((2, 0), int) if own is None else np.array([own.starts, own.stops])
+        return cls(runs, result.record.shape, result.model.found_by is None)
+
+    @classmethod
+    def beside(cls, labels: Path) -> "Teaching | None":
+        """Return that of a label file; None if it has no side file."""
+        if not (path := taught_path(labels)).is_file():
+            return None
+        with reading(path), np.load(path) as stored:
+            if (version := stored["version"]) > _VERSION:
+                raise InputError(f"{path} was written by a newer napari-flock (format {version}). Update it.")
+            return cls(stored["runs"].reshape(2, -1), tuple(stored["shape"].tolist()), bool(stored["own_codes"]))
+
+    def pixels(self, shape: tuple[int, ...]) -> Derived | None:
+        """Return which pixels of labels of this shape taught the model; None if they are of another image."""
+        ours, theirs = ([size for size in each if size > 1] for each in (self.shape, shape))  # NIfTI adds an axis.
+        return Derived(shape, partial(_within, self.runs.T.ravel(), shape)) if ours == theirs else None
+
+
+def write_teaching(labels: Path, teaching: Teaching | None) -> None:
+    """Write the side file of a label file; or, if there is no ``teaching``, remove an older one."""
+    if teaching is None:
         taught_path(labels).unlink(missing_ok=True)
         return
-    runs = (
-        np.empty((2, 0), int) if result.examples is None else [result.examples.runs.starts, result.examples.runs.stops]
-    )
-    facts = {"version": _VERSION, "shape": result.record.shape, "own_codes": result.class_map.found_by is None}
     with replacing(taught_path(labels)) as temporary, temporary.open("wb") as file:
-        np.savez_compressed(file, runs=runs, **facts)
+        np.savez_compressed(file, version=_VERSION, **vars(teaching))
 
 
-def teaching_of(labels: Path, shape: tuple[int, ...]) -> tuple[Derived | None, bool]:
-    """Return the pixels that taught the model of a label file, if known, and whether its codes are a person's own."""
-    if not (path := taught_path(labels)).is_file():
-        return None, False
-    with reading(path), np.load(path) as stored:
-        if stored["version"] > _VERSION:
-            raise InputError(f"{path} was written by a newer napari-flock (format {stored['version']}). Update it.")
-        is_same = tuple(stored["shape"]) == shape
-        edges = stored["runs"].T.ravel()
-        return Derived(shape, partial(_within, edges, shape)) if is_same else None, bool(stored["own_codes"])
+def record_teaching(labels: Path, result: Any) -> None:
+    """Do as `write_teaching` for the labels of a `Classification`."""
+    write_teaching(labels, Teaching.of(result))
 
 
 def _within(edges: np.ndarray, shape: tuple[int, ...], window: Window) -> np.ndarray:

@@ -36,6 +36,7 @@ def write_labels(
     *,
     names: Sequence[str] | Mapping[int, str] = (),
     colors: Sequence[str] | Mapping[int, str] = (),
+    found_by: str | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
     scheduler: Any = None,
@@ -53,6 +54,8 @@ def write_labels(
         The image that was classified. No file that it or its masks were read from is replaced.
     names, colors : list or dict of str, optional
         Those of classes 1 to n, or by class number; colours as ``"#rrggbb"``.
+    found_by : str, optional
+        That of the model. By it, `change` and `assess` know whether the numbers of two files mean the same.
     progress, cancel, scheduler
         As for `classify`.
     """
@@ -70,18 +73,19 @@ def write_labels(
     names += [f"Class {value + 1}" for value in range(len(names), count)]
     palette = _palette(colors, count)
     legend = "\n".join(f"{value}: {name}" for value, name in enumerate(names, 1) if name)
+    legend += f"\nfound by: {found_by}" if found_by else ""
     labels, like = in_file_order(labels, like, keep_order=suffix in filenames.TIFF)
 
     with replacing(path) as temporary, closing(_slabs(labels, dtype, job)) as slabs:  # type: ignore[type-var]
         if suffix in filenames.ZARR:
             from napari_flock.io.formats.zarrs import write_zarr
 
-            write_zarr(temporary, slabs, like, dtype, names, palette)
+            write_zarr(temporary, slabs, like, dtype, names, palette, found_by)
         elif suffix in filenames.TIFF:
             from napari_flock.io.formats.tiff.labels import write_geotiff, write_ome_tiff
 
             if like.geometry.map is not None and suffix not in filenames.OME_TIFF:
-                write_geotiff(temporary, slabs, like, dtype, names, palette)
+                write_geotiff(temporary, slabs, like, dtype, names, palette, found_by)
             else:
                 write_ome_tiff(temporary, slabs, like, dtype, legend, palette)
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -44,9 +44,8 @@ def label_image(
     classes, record = result.class_map, result.record  # A model may take the bands on another grid.
     if objects is not None:
         objects.numbered(classes.names)  # An unknown class is refused before anything is written.
-    write_labels(
-        target, result.labels, record, names=classes.names, colors=classes.colors, **job.part(0.8, 0.95).keywords()
-    )
+    legend: dict[str, Any] = {"names": classes.names, "colors": classes.colors, "found_by": result.model.found_by}
+    write_labels(target, result.labels, record, **legend, **job.part(0.8, 0.95).keywords())
     record_teaching(target, result)
     labels = result.labels
     if not isinstance(labels, np.ndarray) and filenames.suffix(target) in (*filenames.TIFF, *filenames.ZARR):

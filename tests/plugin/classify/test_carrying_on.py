@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import tifffile
 
-from napari_flock import find_inputs, run_batch
+from napari_flock import assess, find_inputs, read_labels, run_batch
 from napari_flock.plugin.classify.widget import ClassifyWidget
 from napari_flock.workflows.work import backups
 
@@ -126,3 +126,58 @@ def test_a_cube_opens_in_three_bands_that_can_be_chosen(panel, geotiff, stripes)
     colours.boxes[0].setCurrentIndex(4)
     panel.qtbot.waitUntil(lambda: view.data[0, 0, 0] > view.data[0, -1, 0])
     assert len(panel.press("Classify").features.filter(like="mean_").columns) == 20
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_opened_labels_are_merged_and_that_is_undone(panel, geotiff, stripes, tmp_path, monkeypatch, is_lazy):
+    if is_lazy:
+        for module in ("io.labels.label_reading", "plugin.layers.label_files"):
+            monkeypatch.setattr(f"napari_flock.{module}.EAGER_BYTES", 0)
+    truth = stripes()[1]
+    (tmp_path / "cover.csv").write_text("value,name\n2,oak\n3,pine\n")
+    panel.widget.opener.open_labels(geotiff("cover.tif", truth[..., None]))
+    layer = panel.wait()
+    panel.select(1, 3)
+    panel.press("Merge")
+    assert panel.counted()[["index", "name", "pixels"]].to_numpy().tolist() == [[1, "pine", 1920], [2, "oak", 960]]
+    panel.results.outputs.save_labels(tmp_path / "merged.tif")
+    panel.wait()
+    saved = read_labels(tmp_path / "merged.tif")
+    assert (saved.data[0, ::20].tolist(), saved.names) == ([1, 2, 1], {1: "pine", 2: "oak"})
+
+    if not is_lazy:
+        layer.data_setitem((np.array([0]), np.array([59])), 2)
+        truth[0, 59] = 2
+    np.testing.assert_array_equal(panel.press("Undo").data[:, :], truth)
+    assert panel.column(1) == ["Class 1", "oak", "pine"]
+    assert panel.press("Redo").data[5, 59] == 1
+
+
+def test_a_mask_of_255_can_be_given_a_new_class(panel, tmp_path):
+    tifffile.imwrite(tmp_path / "cells_mask.tif", np.eye(30, dtype=np.uint8) * 255)
+    panel.widget.open_image([tmp_path / "cells_mask.tif"])
+    panel.wait()
+    assert panel.press("New class").selected_label == 1
+
+
+def test_the_pixels_that_taught_are_never_scored_however_the_labels_are_handed_on(
+    classified, tomorrow, stripes, tmp_path
+):
+    layer = classified.stroke(1, (24, 10))
+    untaught = (classified.examples.data == 0).sum()
+    layer.save(str(tmp_path / "by_napari.tif"), plugin="napari-flock")
+
+    again = tomorrow()
+    again.widget.open_image([tmp_path / "by_napari.tif"])
+    again.wait()
+    again.results.work.save(tmp_path / "opened.flock")
+    again.wait()
+    last = tomorrow()
+    last.widget.open_image([tmp_path / "opened.flock"])
+    last.wait()
+    last.results.outputs.save_labels(tmp_path / "corrected.png")
+    last.wait()
+    assert [assess(tmp_path / name, stripes()[1]).pixels for name in ("by_napari.tif", "corrected.png")] == [
+        untaught
+    ] * 2
+    assert read_labels(tmp_path / "corrected.png").found_by == classified.widget.session.work.model.found_by

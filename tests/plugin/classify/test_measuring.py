@@ -94,3 +94,25 @@ def test_maps_too_large_to_hold_are_shown_and_saved(classified, stage, monkeypat
         assert np.count_nonzero(classified.viewer.layers[f"stripes {kind}"].data[:, :]) == pixels
         save(classified, monkeypatch, f"Map of {kind}", tmp_path / f"{kind}.tif")
         assert np.count_nonzero(tifffile.imread(tmp_path / f"{kind}.tif")) == pixels
+
+
+def test_points_of_one_class_give_its_recall(classified, stage):
+    places = [(5000, 25_000), (9000, 25_000), (7000, 27_000), (5000, 2000)]
+    classified.viewer.add_points(places, name="cells", units="nm")
+    stage.other.setCurrentText("cells")
+    classified.press("Accuracy")
+    assert "75.0%" in stage.headline.text()
+    assert "on 4 pixels" in stage.headline.text()
+
+
+def test_an_answer_goes_when_napari_undoes_a_stroke(classified, stage):
+    classified.fix_pixels()
+    classified.layer.paint((10, 10), 3)
+    classified.counted()
+    classified.press("Count objects")
+    classified.counted()
+    assert len(stage.answer.saved) == 2
+    classified.layer.visible = True
+    classified.layer.undo()
+    classified.counted()
+    assert stage.answer is None

@@ -231,3 +231,38 @@ def test_a_stroke_on_a_series_with_a_channel_slider_is_learnt_in_its_frame(panel
     panel.press("Where next?")
     assert panel.press("Undo").data.max() == 2
     assert not panel.examples.data.any()
+
+
+def test_lines_teach_and_a_small_shape_lies_on_a_large_one(found):
+    shapes = [np.array([[20, 3], [24, 7]]), np.array([[18, 1], [28, 18]]), np.array([[5, 50], [40, 50]])]
+    kinds = ["rectangle", "rectangle", "path"]
+    origin = found.viewer.add_shapes(shapes, shape_type=kinds, features={"class": [7, 8, 9]})
+    found.results.correct.take_examples(origin)
+    assert found.wait().data[2, 56] == 9
+    assert found.examples.data[[22, 26, 30], [5, 15, 50]].tolist() == [7, 8, 9]
+
+
+@pytest.mark.parametrize("kind", ["text", "named number", "mask"])
+def test_examples_of_one_new_class_do_not_take_over_a_found_one(found, kind):
+    spot = np.zeros((48, 60), np.uint8)
+    spot[8:12, 8:12] = 1
+    if kind == "text":
+        origin = found.viewer.add_points(np.argwhere(spot), features={"class": ["spot"] * 16})
+    elif kind == "named number":
+        origin = found.viewer.add_labels(spot, features={"index": [1], "name": ["spot"]})
+    else:
+        found.press("New class")
+        origin = found.viewer.add_labels(spot)
+    found.results.correct.take_examples(origin)
+    assert found.wait().data[[36, 24], 10].tolist() == [4, 1]
+    assert found.column(1)[::3] == ["Class 1", "Class 4" if kind == "mask" else "spot"]
+
+
+def test_more_examples_join_the_class_of_their_name(found):
+    found.stroke(4, (10, 10))
+    found.rename(4, "spot")
+    marks = np.zeros((48, 60), np.uint8)
+    marks[34:38, 8:12], marks[20:26, 47:53] = 1, 4
+    origin = found.viewer.add_labels(marks, features={"index": [1, 4], "name": ["Spot", "rock"]})
+    found.results.correct.take_examples(origin)
+    assert found.wait().data[[36, 23], [10, 50]].tolist() == [4, 5]

@@ -53,8 +53,8 @@ def test_shapes_on_one_slice_go_through_all_and_on_several_keep_to_their_own(vie
 
 
 def test_lines_alone_are_no_mask(viewer_model):
-    with pytest.raises(InputError, match="is empty"):
-        Outlines.of(viewer_model.add_shapes(BOX[:2], shape_type="line"))
+    with pytest.raises(InputError, match="Draw a rectangle"):
+        counted(viewer_model.add_image(np.ones((30, 40))), viewer_model.add_shapes(BOX[:2], shape_type="line"))
 
 
 def test_labels_painted_on_one_channel_count_for_the_pixel(viewer_model):

@@ -12,7 +12,7 @@ from napari_flock.analysis.class_map import as_class_map, codes_among, grid_of
 from napari_flock.analysis.objects.blockwise import assembled, found_in_blocks
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
-from napari_flock.io.image.record import ImageRecord
+from napari_flock.io.image.record import ImageRecord, as_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,14 +71,16 @@ class Objects:
 
     def summary(self) -> str:
         """Return the count and the notes as plain text."""
-        return " ".join([f"{self.count:,} object{'s' * (self.count != 1)} of {self.name}.", *self.notes])
+        frames = dict(zip(self.record.axes, self.record.shape, strict=True)).get("T", 1)
+        summed = f", summed over {frames:,} frames" * (frames > 1)
+        return " ".join([f"{self.count:,} object{'s' * (self.count != 1)} of {self.name}{summed}.", *self.notes])
 
 
 def find_objects(
     labels: Any,
     classes: int | str | Sequence[int | str],
     *,
-    image: ImageRecord | None = None,
+    image: Any = None,
     split: bool = True,
     min_pixels: int | None = None,
     border: bool = True,
@@ -93,7 +95,7 @@ def find_objects(
     labels : Classification, array, LabelImage or path
     classes : int or str, or a list of them
         The class, by number or name; or several that make up the objects together.
-    image : ImageRecord, optional
+    image : ImageRecord or array, optional
         The image of the labels, for its values and pixel size. A result has its own.
     split : bool, default True
         Whether touching objects are split. If not, each connected piece is one.
@@ -106,6 +108,7 @@ def find_objects(
     """
     if min_pixels is not None and min_pixels < 0:
         raise InputError(f"The least size of an object is {min_pixels} pixels; it must be 0 or more.")
+    image = None if image is None else as_record(image)
     source = as_class_map(labels) if image is None else replace(as_class_map(labels, grid_of(image)), image=image)
     codes = codes_among(source.names, classes)
     source = replace(source, image=source.image and replace(source.image, valid=None, keeps_gaps=True))

@@ -142,6 +142,7 @@ def write_zarr(
     dtype: np.dtype,
     names: Sequence[str],
     palette: np.ndarray,
+    found_by: str | None = None,
 ) -> None:
     """Write labels, whose axes are in the order TZYX, as an OME-Zarr 0.4 label image with a pyramid."""
     shape, axes, geometry = like.shape, like.pixel_axes, like.geometry
@@ -200,6 +201,7 @@ def write_zarr(
                 "version": "0.4",
                 "colors": [{"label-value": value, "rgba": [*palette[value].tolist(), 255]} for value, _ in classes],
                 "properties": [{"label-value": value, "name": name} for value, name in classes],
+                **({"found-by": found_by} if found_by else {}),
             },
             # For viewers that open it as an image, which would otherwise be black.
             "omero": {"channels": [{"label": "classes", "color": "FFFFFF", "active": True, "window": limits}]},

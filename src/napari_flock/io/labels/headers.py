@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -33,7 +34,7 @@ def stated_classes(path: Path) -> tuple[ClassKey, bool]:
 
             header: Any = nibabel.load(path).header
             comments = [each.content for each in getattr(header, "extensions", ()) if each.code == _COMMENT]
-            key = ClassKey(_listed(comments[0].decode(errors="replace")) if comments else {})
+            key = _listed(comments[0].decode(errors="replace") if comments else "")
             return key, hasattr(header, "get_intent") and header.get_intent()[0] in ("label", "neuroname")
         if is_gdal_raster(path):
             key = _of_raster(path)
@@ -53,16 +54,14 @@ def _of_zarr(path: Path) -> tuple[ClassKey, bool]:
         return ClassKey(), False
     names = key_of_rows({**entry, "index": entry.get("label-value")} for entry in stated.get("properties", ())).names
     colors = {int(each["label-value"]): hex_color(each["rgba"]) for each in stated.get("colors", ()) if "rgba" in each}
-    return ClassKey(names, colors), True
+    return ClassKey(names, colors, stated.get("found-by")), True
 
 
 def _of_tiff(path: Path) -> ClassKey:
     with tifffile.TiffFile(path) as tiff:
         xml, palette = tiff.ome_metadata, tiff.pages.first.colormap
-    names = _listed(ElementTree.fromstring(xml).findtext("{*}Image/{*}Description") or "") if xml else {}
-    if palette is None:
-        return ClassKey(names)
-    return _with_palette(names, palette_of(palette))
+    key = _listed((xml and ElementTree.fromstring(xml).findtext("{*}Image/{*}Description")) or "")
+    return key if palette is None else _with_palette(key, palette_of(palette))
 
 
 def _of_photo(path: Path) -> ClassKey:
@@ -78,10 +77,12 @@ def _of_photo(path: Path) -> ClassKey:
         return _with_palette(_listed(picture.info.get("Description", "")), entries[:, [*map(order.index, "RGB")]])
 
 
-def _listed(description: str) -> dict[int, str]:
-    """Read the lines ``1: name`` with which `write_labels` describes a file."""
-    lines = [_LEGEND_LINE.fullmatch(line) for line in description.split("\n")]
-    return {int(line[1]): line[2] for line in lines if line} if all(lines) else {}
+def _listed(description: str) -> ClassKey:
+    """Read the lines ``1: name`` and ``found by: model`` with which `write_labels` describes a file."""
+    classes, _, found_by = description.partition("\nfound by: ")
+    lines = [_LEGEND_LINE.fullmatch(line) for line in classes.split("\n")]
+    names = {int(line[1]): line[2] for line in lines if line}
+    return ClassKey(names, found_by=found_by or None) if all(lines) else ClassKey()
 
 
 def _of_raster(path: Path) -> ClassKey:
@@ -105,14 +106,15 @@ def _of_raster(path: Path) -> ClassKey:
         for row in band.iter("Row")
     )
     palette = [[int(entry.get(part, 0)) for part in ("c1", "c2", "c3")] for entry in band.iterfind("ColorTable/Entry")]
-    return table.over(_with_palette(names | table.names, palette))
+    key = ClassKey(names | table.names, found_by=band.findtext("Metadata/MDI[@key='FOUND_BY']"))
+    return table.over(_with_palette(key, palette))
 
 
-def _with_palette(names: dict[int, str], entries: np.ndarray | Sequence[Sequence[int]]) -> ClassKey:
+def _with_palette(key: ClassKey, entries: np.ndarray | Sequence[Sequence[int]]) -> ClassKey:
     """Return the colours of the named classes, or else all but the black with which palettes are filled up."""
     palette = np.array(entries, int).reshape(-1, 3)
-    if names:
-        return ClassKey(names, {code: hex_color(palette[code]) for code in names if code < len(palette)})
+    if key.names:
+        return replace(key, colors={code: hex_color(palette[code]) for code in key.names if code < len(palette)})
     if is_tint(palette.T):
         return ClassKey()
     return ClassKey({}, {code: hex_color(palette[code]) for code in np.flatnonzero(palette.any(axis=1)).tolist()})

@@ -25,6 +25,7 @@ from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES, mask_files
 from napari_flock.io.masks.warping import Warped, grid_shape, locator, placed
 from napari_flock.io.reading import EAGER_BYTES
 
+BEYOND, GAP, COVERED = range(3)
 # Whole numbers up to 25 that a program has stored in 8 bits with a scale factor come back within this.
 _MOST_DRIFT = 0.05
 _NAMED_AS_LABELS = re.compile(r"(?i)(?:^|[_.\- +])(?:[ad]?seg|segmentation|labels?|classes|masks?)$")
@@ -43,12 +44,21 @@ class LabelImage:
         The name, and the colour as ``"#rrggbb"``, of each class for which the source gives one.
     notes : tuple of str
         What reading decided or left out, in plain sentences for the person.
+    found_by : str, optional
+        That of the model, if Flock found the classes.
+    coverage : array-like, optional
+        What each 0 of a raster stands for: `BEYOND` its edge, a `GAP` in its data, or `COVERED` by no class.
+    is_drawn : bool
+        Whether they are shapes, which say nothing of the pixels between them.
     """
 
     record: ImageRecord
     names: dict[int, str]
     colors: dict[int, str]
     notes: tuple[str, ...] = ()
+    found_by: str | None = None
+    coverage: Any = None
+    is_drawn: bool = False
 
     @property
     def data(self) -> Any:
@@ -99,12 +109,14 @@ def read_labels(
             raise InputError(f"{path} holds shapes, which have no pixels. Give the image that they belong to.")
         burnt, found = burnt_classes(path, like, field, layer, names or {}, notes)
         record, key = ImageRecord(burnt, like.pixel_axes, geometry=like.geometry, path=path), ClassKey(found)
+        coverage = None
         if math.prod(like.shape[:-2]) > 1:
             notes.append(f"The shapes of {path.name} go through every slice and frame.")
     else:
         stored = open_file(path, None, indexed=True)
         key = _key(path, notes)
-        record = whole_numbers(_without_channels(stored, like, axes, is_named=bool(key.names)))
+        stored = _without_channels(stored, like, axes, is_named=bool(key.names))
+        record, coverage = whole_numbers(stored), coverage_of(stored, like)
         record = record if like is None else on_grid_of(like, record, notes)
         if not _NO_CLASS.fullmatch(key.names.get(0, "0")):
             notes.append(f"{path.name} calls 0 “{key.names[0]}”. Here 0 is no class; renumber it to use it.")
@@ -115,7 +127,8 @@ def read_labels(
             data = np.asarray(record.data)
         record = replace(record, data=data.astype(np.min_scalar_type(data.max()), copy=False), levels=())
     named, colors = ({code: part[code] for code in sorted(part) if code > 0} for part in (key.names, key.colors))
-    return LabelImage(replace(record, sources=files, notes=()), named, colors, tuple(notes))
+    record = replace(record, sources=files, notes=())
+    return LabelImage(record, named, colors, tuple(notes), key.found_by, coverage, is_drawn=coverage is None)
 
 
 def is_label_file(path: StrPath) -> bool:
@@ -181,14 +194,32 @@ def whole_numbers(record: ImageRecord) -> ImageRecord:
     """Return the labels as unsigned numbers, however a program has stored them, with 0 for nodata."""
     stored, plain = np.dtype(record.data.dtype), ImageRecord(record.data, record.axes, geometry=record.geometry)
     plain = replace(plain, kind=record.kind, path=record.path)
-    has_gaps = record.valid is not None or any(record.nodata or ())
-    if stored.kind == "u" and not (has_gaps or record.value_scale):
+    if stored.kind == "u" and not (_has_gaps(record) or record.value_scale):
         return replace(plain, levels=record.levels)
     dtype = np.dtype(f"u{4 if record.value_scale else min(stored.itemsize, 4)}")
     record = replace(record, bands=None)
     levels = [replace(record, data=level) for level in record.levels if record.valid is None and stored.kind != "f"]
     data, *coarser = (Derived(each.shape, partial(_rounded, each), dtype) for each in (record, *levels))
     return replace(plain, data=data, levels=tuple(coarser))
+
+
+def coverage_of(stored: ImageRecord, like: ImageRecord | None = None, known: Any = None) -> Any:
+    """Return the `LabelImage.coverage` of stored labels, or the ``known`` one of them, on the grid of ``like``."""
+    if known is None and (_has_gaps(stored) or stored.data.dtype.kind == "f"):
+        nodata = stored.nodata if any(stored.nodata or ()) else None  # A tag of 0 only makes the background clear.
+        known = Derived(stored.shape, partial(_covered, replace(stored, nodata=nodata, bands=None)), np.uint8)
+    data = np.broadcast_to(np.uint8(COVERED), stored.shape) if known is None else known
+    own = ImageRecord(data, stored.axes, geometry=stored.geometry, path=stored.path)
+    return data if like is None else on_grid_of(like, own, []).data
+
+
+def _has_gaps(record: ImageRecord) -> bool:
+    return record.valid is not None or any(record.nodata or ()) or np.ma.isMaskedArray(record.data)
+
+
+def _covered(record: ImageRecord, window: Window) -> np.ndarray:
+    valid = record.read(window)[1]
+    return np.where(True if valid is None else valid, COVERED, GAP)
 
 
 def _rounded(record: ImageRecord, window: Window) -> np.ndarray:

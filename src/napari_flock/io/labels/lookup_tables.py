@@ -26,14 +26,18 @@ _LINES = (
 
 @dataclass(frozen=True)
 class ClassKey:
-    """The name, and the colour as ``"#rrggbb"``, of each class number for which a source gives one."""
+    """The name, and the colour as ``"#rrggbb"``, of each class number for which a source gives one.
+
+    ``found_by`` is that of the model, if Flock found the classes.
+    """
 
     names: dict[int, str] = field(default_factory=dict)
     colors: dict[int, str] = field(default_factory=dict)
+    found_by: str | None = None
 
     def over(self, other: "ClassKey") -> "ClassKey":
         """Return this key, with what it lacks taken from ``other``."""
-        return ClassKey(other.names | self.names, other.colors | self.colors)
+        return ClassKey(other.names | self.names, other.colors | self.colors, self.found_by or other.found_by)
 
 
 def hex_color(parts: Iterable[Any]) -> str:

@@ -69,8 +69,10 @@ def numbered_classes(
     pairs = () if named is None else fields[named].groupby(values).first().dropna().items()
     names = {int(value): _text(text) for value, text in pairs}
     if 0 in numbers:
-        numbers[0] = max(numbers.values()) + 1
-        names[numbers[0]] = names.pop(0, "Class 0")
+        name = names.pop(0, "Class 0")  # It keeps the number that it got in a file with more classes.
+        earlier = (code for code, other in known.items() if other == name and code not in numbers)
+        numbers[0] = next(earlier, max(numbers.values()) + 1)
+        names[numbers[0]] = name
         notes.append(f"Class 0 of {path.name} is numbered {numbers[0]}, since 0 stands for no class.")
     return numbers, names
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import xxhash
 
 from napari_flock.clustering.mixture import Mixture
 from napari_flock.errors import InputError
@@ -79,6 +81,15 @@ class ModelData:
     def n_found(self) -> int:
         """The number of classes before any teaching."""
         return self.n_before_edits + sum(1 - len(edit.classes) if isinstance(edit, Merge) else 1 for edit in self.edits)
+
+    @property
+    def found_by(self) -> str | None:
+        """A text that is equal for models whose found classes are the same; None if all classes are a person's own."""
+        if self.lesson is not None and not self.lesson.kept:
+            return None
+        means = self.found.partitions[self.count].means.tolist()
+        edits = [edit.classes if isinstance(edit, Merge) else edit.number for edit in self.edits]
+        return xxhash.xxh3_64_hexdigest(json.dumps([means, self.settings.classes_by, self.n_found, edits]).encode())
 
     def by_code(self) -> tuple[dict[int, str], dict[int, str]]:
         """Return the names and the colours of the classes, by their codes."""

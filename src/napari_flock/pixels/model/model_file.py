@@ -2,13 +2,17 @@
 
 import json
 import math
+import os
+import re
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from napari_flock.errors import InputError
+from napari_flock.io.image.lazy import reading
 from napari_flock.pixels.classes.choice import CountChoice, Redraws
 from napari_flock.pixels.classes.edits import Edit, Merge, Split
 from napari_flock.pixels.classes.found import FoundClasses
@@ -36,6 +40,8 @@ from napari_flock.pixels.settings import MOST_CLASSES, Settings
 FORMAT = "napari-flock pixel model"
 FORMAT_VERSION = 2
 MOST_BYTES = 64_000_000  # The most examples take less, and a file of another kind is refused without reading it all.
+_HEAD = 4096  # Bytes, within which a JSON file says what it is.
+_DATA_AS_JSON = re.compile(rb'"(Feature|FeatureCollection|coordinates|zarr_format|multiscales)"')
 _MOST_EDITS = 256  # Four for each of the most classes. Every split widens the margin of every block.
 
 _Model = TypeVar("_Model", bound=ModelData)
@@ -117,6 +123,16 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "partitions": [item.model_dump(exclude={"score"}) for item in old.partitions],
         "format_1": old.reference | {"levels": levels},
     }
+
+
+def refuse_replacing_data(path: Path) -> None:
+    """Refuse to write a model over an image, a mask or a part of one. A model does not know its own inputs."""
+    if not os.path.isfile(path):  # noqa: PTH113 (a name may be too long)
+        return
+    with reading(path), path.open("rb") as file:
+        start = file.read(_HEAD)
+    if start and FORMAT.encode() not in start and (path.suffix.lower() != ".json" or _DATA_AS_JSON.search(start)):
+        raise InputError(f"{path} holds something other than a model, and is never replaced. Choose another name.")
 
 
 def encode(model: ModelData) -> str:

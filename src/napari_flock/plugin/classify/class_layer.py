@@ -40,6 +40,8 @@ class ClassLayer:
         Whether the labels are read or computed as they are looked at, and so cannot be painted.
     changes : int
         Goes up with all that a person does to the layer.
+    counted : int
+        `changes` when the table was last brought up to date.
     has_strokes : bool
         Whether that includes painting.
     saved : (Path, int) or None
@@ -54,7 +56,7 @@ class ClassLayer:
 
     def __init__(self, source: Source) -> None:
         self.source, self.is_estimate = source, False
-        self.changes, self.has_strokes, self.key = 0, False, uuid.uuid4().hex
+        self.changes, self.counted, self.has_strokes, self.key = 0, 0, False, uuid.uuid4().hex
         self.saved: tuple[Path | None, int] = (None, 0)
         self._layer_id: Hashable = None
         self._layer_name = ""
@@ -167,6 +169,12 @@ class ClassLayer:
         layer.events.data.connect(self._on_replaced)
         layer.events.labels_update.connect(self._on_paint)  # The first comes only when the mouse is let go.
 
+    def _replace(self, layer: Any, data: Any, *, is_editable: bool) -> None:
+        mode, layer.editable = layer.mode, False  # This empties napari's own undo history, which no longer fits.
+        with layer.events.data.blocker(self._on_replaced):
+            layer.data = self.source.placement.layer_data(data)
+        layer.editable, layer.mode = is_editable, mode
+
     def _on_paint(self) -> None:
         self.note_stroke()
 
@@ -178,7 +186,7 @@ class ClassLayer:
         return self.table.rename(columns={"class": "index"})
 
     def _metadata(self) -> dict[str, Any]:
-        return {}
+        raise NotImplementedError
 
 
 def colormap(palette: Sequence[str]) -> CyclicLabelColormap:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
-from napari_flock.errors import FlockError
+from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.image.lazy import Window
 from napari_flock.pixels.editing.class_list import ClassList
 from napari_flock.pixels.editing.history import Step
 from napari_flock.pixels.editing.session import Draft
 from napari_flock.plugin.classify.class_layer import ClassLayer
+from napari_flock.plugin.classify.opened import OpenedLabels
 from napari_flock.plugin.classify.session import LayerSession, View
 from napari_flock.plugin.layers.looking import pixel_at
 from napari_flock.plugin.qt.controls import later
@@ -134,6 +135,24 @@ class Editor(QObject):
         """Change the model and so the pixels' classes, as one step of the history. Painted pixels are kept."""
         self.take(partial(Step.of_change, action, change))
 
+    @property
+    def mergeable(self) -> Sequence[int]:
+        """The classes that `merge` takes: a model's own, or all of a label file."""
+        if self.session is not None:
+            return self.session.work.model.codes
+        return () if self.shown is None else self.table["class"].tolist()
+
+    def merge(self, labels: Sequence[int], name: str | None = None) -> None:
+        """Make one class of several, as one step of the history, under a ``name`` if one is given."""
+
+        def merged(classes: Any) -> Any:
+            return (classes if name is None else classes.renamed(min(labels), name)).merged(labels)
+
+        if self.session is not None:
+            self.relabel("merge", merged)
+        elif self.shown is not None:
+            self._go(Step(merged(self.shown.classes), "merge", relabels=True))
+
     def undo(self) -> None:
         """Take back the last step."""
         if self.shown is not None and self.shown.history.past and not self._worker.busy:
@@ -145,7 +164,9 @@ class Editor(QObject):
             self._go(self.shown.history.future[-1])
 
     def _go(self, step: Step) -> None:
-        if step.relabels:
+        if step.relabels and isinstance(self.shown, OpenedLabels):
+            self._merge_opened(self.shown, self.layer, step)
+        elif step.relabels:
             self.take(lambda _: step)
         elif self.shown is not None:
             self.shown.go(step)
@@ -209,6 +230,26 @@ class Editor(QObject):
         self.is_relabelling = True
         self._worker.start(work, done, step="Labelling", stopped=stopped, quick=True)
 
+    def _merge_opened(self, shown: OpenedLabels, layer: Any, step: Step) -> None:
+        if problem := shown.problem(layer):
+            self._worker.failed.emit(problem)
+            return
+        work, changes, classes = shown.merging(layer, step.classes), shown.changes, shown.classes  # type: ignore[arg-type]
+
+        def done(outcome: tuple[Any, pd.DataFrame]) -> None:
+            if shown.classes is not classes:
+                raise InputError("A class was renamed or recoloured meanwhile, so nothing else was changed. Try again.")
+            if shown.changes != changes:  # No stroke that was painted meanwhile may be lost.
+                self._merge_opened(shown, layer, step)
+                return
+            self.counter.cancel()
+            self.picked = ()
+            shown.take_merge(layer, step, *outcome)
+            self._show(shown, layer)
+
+        self.is_relabelling = True
+        self._worker.start(lambda progress, cancel: work(Job(progress, cancel)), done, step="Merging", quick=True)
+
     def _on_busy_changed(self, busy: bool) -> None:
         self.is_relabelling &= busy
 
@@ -235,8 +276,13 @@ class Editor(QObject):
         count = session.exact_table(layer)
 
         def done(table: pd.DataFrame) -> None:
-            if session.is_estimate or not session.classes.described(table).equals(session.table):
-                session.changes += not session.is_estimate and session.is_saved  # As by napari's own undo.
+            is_new = session.is_estimate or not session.classes.described(table).equals(session.table)
+            # Pixels have changed with no stroke since the last count: napari's own undo or redo did that.
+            session.changes += (
+                is_new and not session.is_estimate and session.changes in (session.counted, session.saved[1])
+            )
+            session.counted = session.changes
+            if is_new:
                 session.table, session.is_estimate = table, False
                 self._show(session, layer)
 

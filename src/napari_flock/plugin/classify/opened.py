@@ -13,12 +13,14 @@ import numpy as np
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.pixels.editing.history import History
+from napari_flock.io.labels.renumbering import recoded
+from napari_flock.pixels.editing.history import History, Step
 from napari_flock.plugin.classify.class_layer import ClassLayer
 from napari_flock.plugin.layers.display import LayerData, levels_of
 from napari_flock.plugin.layers.label_files import Channels, placed_labels
+from napari_flock.plugin.layers.saving import MAKING_KEY
 from napari_flock.plugin.layers.sources import Source
-from napari_flock.workflows.work.stored_labels import StoredLabels
+from napari_flock.workflows.work.stored_labels import Legend, StoredLabels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +35,7 @@ class OpenedLabels(ClassLayer):
         super().__init__(source)
         self.stored, self.table, self.is_lazy = stored, table, not isinstance(stored.labels, np.ndarray)
         self.history = History(stored.legend)  # type: ignore[arg-type]
+        self._before_merges: list[Any] = []
 
     def layer_data(self, job: Job) -> LayerData:
         """Return the layer."""
@@ -48,6 +51,33 @@ class OpenedLabels(ClassLayer):
         from napari_flock.workflows.work.work_file import Work
 
         return Work(self._now(layer), self.source.name)
+
+    def merging(self, layer: Any, legend: Legend) -> Callable[[Job], tuple[Any, pd.DataFrame]]:
+        """Return a function, for a worker, that gives the layer's data and table under one merge more or fewer."""
+        now, is_undone = self._now(layer), len(legend.merges) < len(self.classes.merges)
+        (first, *others), before = (self.classes if is_undone else legend).merges[-1], self._before_merges[-1:]
+
+        def work(job: Job) -> tuple[Any, pd.DataFrame]:
+            if not is_undone:
+                labels = recoded(now.labels, dict.fromkeys(others, first))
+            elif self.is_lazy:
+                labels = before[0]
+            else:  # What has been painted in another class since stays so.
+                labels = np.where((now.labels == first) & np.isin(before[0], others), before[0], now.labels)
+            merged = replace(now, labels=labels if self.is_lazy else np.asarray(labels), legend=legend)
+            return _data(merged, job.part(0, 0.3)), merged.table(job.part(0.3, 1))
+
+        return work
+
+    def take_merge(self, layer: Any, step: Step, data: Any, table: pd.DataFrame) -> None:
+        """Take a step with what `merging` has worked out for it."""
+        count = len(step.classes.merges)  # type: ignore[attr-defined]
+        self._before_merges, self.table = [*self._before_merges, self.shown(layer)][:count], table
+        self.go(step)
+        self._replace(layer, data, is_editable=not self.is_lazy)
+
+    def _metadata(self) -> dict[str, Any]:
+        return {MAKING_KEY: (self.stored.found_by, self.stored.teaching)}
 
     def _now(self, layer: Any) -> StoredLabels:
         return replace(self.stored, labels=self.shown(layer), legend=self.classes)

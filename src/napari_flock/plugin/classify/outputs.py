@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from qtpy.QtWidgets import QWidget
 
-from napari_flock.analysis.taught import record_teaching
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io import filenames
@@ -20,7 +19,6 @@ from napari_flock.io.writing import suffix_for
 from napari_flock.plugin.classify.class_layer import ClassLayer
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.opened import OpenedLabels
-from napari_flock.plugin.classify.session import LayerSession
 from napari_flock.plugin.layers.origins import ORIGIN_KEY
 from napari_flock.plugin.layers.saving import LabelsOnScreen, files_shown
 from napari_flock.plugin.qt.controls import button, column, row
@@ -74,15 +72,12 @@ class Outputs(QWidget):
             return
         labels = LabelsOnScreen.of(*self._editor.layer.as_layer_data_tuple()[:2])
         count, record, changes = shown.exact_table(self._editor.layer), shown.source.record, shown.changes
-        result = shown.result if isinstance(shown, LayerSession) else None
         in_batch = _is_of_a_batch(path)
         beside = [each for each, _ in tables_beside(path, record, shown.table)] if with_tables and not in_batch else []
 
         def write(job: Job) -> str | None:
             table = count(job.part(0, 0.3)) if beside else None
             labels.write(path, **job.part(0.3, 0.7).keywords())
-            if result is not None:
-                record_teaching(path, result)
             if table is not None:
                 write_tables_beside(path, record, table)
             return _update_batch(path, job.part(0.7, 1)) if in_batch else None

@@ -52,7 +52,7 @@ class ResultPanel(QWidget):
         self.note = plain_label()
         self.merge_button = button("Merge", "Join the selected classes. Ctrl-click to select several.", self._merge)
         self.split_button = button("Split", "Divide the selected class in two.", self._split)
-        self.undo_button = button("Undo", "", self.teaching.undo)
+        self.undo_button = button("Undo", "", self._undo)
         self.redo_button = button("Redo", "", self.editor.redo)
         self.show_all_button = button("Show all", "Show every class again (Esc).", self.show_all)
         column(self.table, self.note, stretch=self.table, inside=self)
@@ -60,7 +60,7 @@ class ResultPanel(QWidget):
         self.footer = column(edits, self.work)
         self.footer.hide()
         for keys, action in (
-            (QKeySequence.StandardKey.Undo, self.teaching.undo),
+            (QKeySequence.StandardKey.Undo, self._undo),
             (QKeySequence.StandardKey.Redo, self.editor.redo),
         ):
             shortcut = QShortcut(QKeySequence(keys), stages.parentWidget())
@@ -85,12 +85,11 @@ class ResultPanel(QWidget):
         """Give a class another name. If another class has that name, offer to merge the two."""
         if (shown := self.editor.shown) is None:
             return
-        classes, known = shown.classes, self.editor.session.work.model.codes if self.editor.session else ()
+        classes, known = shown.classes, self.editor.mergeable
         twins = [other for other in known if other != label and classes.name(other).casefold() == name.casefold()]
         question = f"Another class is called “{name}” already. Merge them into one?"
         if twins and label in known and not self._worker.busy and ask_yes_no(self, "Merge classes", question):
-            first = min(label, *twins)
-            self.editor.relabel("merge", lambda model: model.renamed(first, name).merged([label, *twins]))
+            self.editor.merge([label, *twins], name)
         else:
             self.editor.describe("rename", lambda classes: classes.renamed(label, name))
 
@@ -113,9 +112,13 @@ class ResultPanel(QWidget):
             if color.isValid():
                 self.recolor(label, color.name())
 
+    def _undo(self) -> None:
+        if self._status.is_error:  # It was about what is now taken back.
+            self._status.show_message("")
+        self.teaching.undo()
+
     def _merge(self) -> None:
-        labels = self.table.selected_classes()
-        self.editor.relabel("merge", lambda model: model.merged(labels))
+        self.editor.merge(self.table.selected_classes())
 
     def _split(self) -> None:
         if self.editor.session is not None:
@@ -183,7 +186,7 @@ class ResultPanel(QWidget):
         if shown is None:
             return
         picked = self.table.selected_classes()
-        can_edit = is_free and session is not None and set(picked) <= set(session.work.model.codes)
+        can_edit = is_free and set(picked) <= set(self.editor.mergeable)
         self.merge_button.setEnabled(can_edit and len(picked) > 1)
         is_by_values = session is not None and not session.work.model.is_taught and session.work.model.textures is None
         self.split_button.setEnabled(can_edit and len(picked) == 1 and is_by_values)

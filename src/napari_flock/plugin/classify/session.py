@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_flock.analysis.taught import Teaching
 from napari_flock.execution import Job
 from napari_flock.pixels.editing.canvas import Canvas
 from napari_flock.pixels.editing.history import Step
 from napari_flock.pixels.editing.session import Session
 from napari_flock.plugin.classify.class_layer import ClassLayer
 from napari_flock.plugin.classify.strokes import Strokes
+from napari_flock.plugin.layers.saving import MAKING_KEY
 from napari_flock.plugin.layers.sources import Source
 
 if TYPE_CHECKING:
@@ -186,12 +188,8 @@ class LayerSession(ClassLayer):
             self._put(layer, self.view.canvas.labels if labels is None else labels, is_preview=labels is not None)
 
     def _put(self, layer: Any, data: Any, *, is_preview: bool) -> None:
-        mode, self._is_previewing = layer.mode, is_preview
-        layer.editable = False  # This empties napari's own undo history, whose labels mean something else now.
-        with layer.events.data.blocker(self._on_replaced):
-            layer.data = self.source.placement.layer_data(data)
-        layer.editable = not (self.is_lazy or is_preview)
-        layer.mode = mode
+        self._is_previewing = is_preview
+        self._replace(layer, data, is_editable=not (self.is_lazy or is_preview))
 
     def _take(self, view: View) -> None:
         self.view, self.is_estimate = view, view.is_estimate
@@ -208,6 +206,7 @@ class LayerSession(ClassLayer):
             "settings": asdict(model.settings),
             "model": model,
             "table_is_estimate": self.is_estimate,
+            MAKING_KEY: (model.found_by, Teaching.of(self.result)),
         }
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from napari.layers import Image
 
+from napari_flock.analysis.taught import Teaching
 from napari_flock.errors import InputError
 from napari_flock.io import filenames
 from napari_flock.io.image.grids import same_crs
@@ -46,7 +47,7 @@ def placed_labels(path: Path, images: Sequence[Channels]) -> tuple[Source, Store
     It lies on the first image that has its grid. Else it keeps its own, unless only resampling could line it up with
     an image that it overlaps.
     """
-    from napari_flock.io.labels.label_reading import on_grid_of, read_labels
+    from napari_flock.io.labels.label_reading import coverage_of, on_grid_of, read_labels
 
     sources = []
     for channels in images:
@@ -63,7 +64,9 @@ def placed_labels(path: Path, images: Sequence[Channels]) -> tuple[Source, Store
         is_alike = math.prod(source.record.shape) == math.prod(own.record.shape)
         if is_alike and (locator(other, geometry) is None or coincide(other, geometry)):
             with suppress(InputError):  # Formats differ in the order of axes, and in whether they keep one of length 1.
-                return _on(source, replace(own, record=on_grid_of(source.record, own.record, [])), name, path)
+                record = on_grid_of(source.record, own.record, [])
+                coverage = coverage_of(own.record, source.record, own.coverage)
+                return _on(source, replace(own, record=record, coverage=coverage), name, path)
     for source in sources:
         if locator(source.record.geometry, geometry) is not None and not _lines_up(source, own.record):
             with suppress(InputError):  # They do not overlap.
@@ -87,4 +90,6 @@ def _on(image: Source | None, labels: LabelImage, name: str, path: Path | None) 
     is_small = math.prod(labels.data.shape) * labels.data.dtype.itemsize <= EAGER_BYTES
     data = np.ascontiguousarray(labels.data) if is_small else labels.data
     stored = StoredLabels(data, Legend(labels.names, labels.colors), source.record, image is not None, path)
+    known = {part: getattr(labels, part) for part in ("found_by", "coverage", "is_drawn")}
+    stored = replace(stored, teaching=Teaching.beside(path) if path else None, **known)
     return replace(source, name=name, files=files, notes=labels.notes), stored

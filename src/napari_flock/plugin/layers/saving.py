@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 
+from napari_flock.analysis.taught import Teaching, write_teaching
 from napari_flock.errors import InputError
 from napari_flock.io.image.axes import guess_roles, role_of_name
 from napari_flock.io.sources import refuse_replacing
 from napari_flock.io.writing import write_labels
 from napari_flock.plugin.layers.sources import LayerState, read_layers
 from napari_flock.workflows.work.stored_labels import MOST_ROWS
+
+MAKING_KEY = "napari_flock_making"
+"""The key of a layer's metadata that holds the ``found_by`` and the `Teaching` of its classes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,8 @@ class LabelsOnScreen:
     layer: LayerState
     names: dict[int, str]
     colors: dict[int, str]
+    found_by: str | None = None
+    teaching: Teaching | None = None
 
     @classmethod
     def of(cls, data: Any, options: dict[str, Any]) -> "LabelsOnScreen":
@@ -42,7 +48,7 @@ class LabelsOnScreen:
             colors = [lookup.get(label, lookup.get(None, (0, 0, 0))) for label in labels]
         texts = ["#{:02x}{:02x}{:02x}".format(*(round(255 * float(part)) for part in color[:3])) for color in colors]
         names = {label: str(named.get(label, f"Class {label}")) for label in labels}
-        return cls(layer, names, dict(zip(labels, texts, strict=True)))
+        return cls(layer, names, dict(zip(labels, texts, strict=True)), *options["metadata"].get(MAKING_KEY, ()))
 
     def write(self, path: Path, **control: Any) -> None:
         """Write the labels on the grid of the image that they came from, or else on the layer's own."""
@@ -59,7 +65,10 @@ class LabelsOnScreen:
         if "C" in source.axes:
             labels = labels[(slice(None),) * source.axes.index("C") + (0,)]
         refuse_replacing([path], source.files)
-        write_labels(path, labels, source.record, names=self.names, colors=self.colors, **control)
+        write_labels(
+            path, labels, source.record, names=self.names, colors=self.colors, found_by=self.found_by, **control
+        )
+        write_teaching(path, self.teaching)
 
 
 def files_shown(layers: Iterable[Any]) -> list[Path]:

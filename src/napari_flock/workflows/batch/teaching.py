@@ -6,6 +6,7 @@ from dataclasses import asdict
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.labels.label_reading import LabelImage, read_labels
+from napari_flock.io.labels.renumbering import renumbered
 from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.inputs.finding import Input
@@ -31,7 +32,7 @@ def teach_inputs(
                 "or give a pattern with *."
             )
         try:
-            labels = read_labels(image.examples, record, field=field, names=names, lazy=True)
+            labels = renumbered(read_labels(image.examples, record, field=field, names=names, lazy=True), names)
         except InputError as error:
             if not is_shared:
                 raise

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_flock.analysis.taught import Teaching
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.image.record import ImageRecord
@@ -23,10 +24,14 @@ MOST_ROWS = 255  # What a palette of 8 bits holds. More labels than that are obj
 
 @dataclass(frozen=True, eq=False)
 class Legend:
-    """The names and colours that labels have been given. It answers as a `ClassList` does."""
+    """The names and colours that labels have been given. It answers as a `ClassList` does.
+
+    ``merges`` has the labels that were made one since the file was opened, each group with the lowest first.
+    """
 
     names: Mapping[int, str] = field(default_factory=dict)
     colors: Mapping[int, str] = field(default_factory=dict)
+    merges: tuple[tuple[int, ...], ...] = ()
 
     def name(self, label: int) -> str:
         """Return the name of the class."""
@@ -44,6 +49,15 @@ class Legend:
     def recolored(self, label: int, color: str) -> Legend:
         """Return these classes with one of them in another colour."""
         return replace(self, colors={**self.colors, label: LegendEntry(color).color})
+
+    def merged(self, labels: Iterable[int]) -> Legend:
+        """Return these classes with several as one, which has the lowest number and the first name that was given."""
+        first, *others = group = tuple(sorted(labels))
+        named = [self.names[label] for label in group if self.name(label) != default_name(label)]
+        names, colors = (
+            {code: part[code] for code in part if code not in others} for part in (self.names, self.colors)
+        )
+        return Legend(names | ({first: named[0]} if named else {}), colors, (*self.merges, group))
 
     def described(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return ``table`` with these names and colours."""
@@ -64,6 +78,10 @@ class StoredLabels:
         Whether ``record`` is an image.
     path : Path, optional
         Their file, if they are on its grid and so could take its place.
+    teaching : Teaching, optional
+        That of the file.
+    found_by, coverage, is_drawn
+        As for `LabelImage`.
     """
 
     labels: Any
@@ -71,6 +89,10 @@ class StoredLabels:
     record: ImageRecord
     has_image: bool
     path: Path | None = None
+    teaching: Teaching | None = None
+    found_by: str | None = None
+    coverage: Any = None
+    is_drawn: bool = False
 
     def table(self, job: Job) -> pd.DataFrame:
         """Return the class table. An `InputError` says that the labels are too many to be classes."""

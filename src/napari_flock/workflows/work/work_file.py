@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, with_config
 
+from napari_flock.analysis.taught import Teaching
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
@@ -75,7 +76,10 @@ class Work:
 @with_config(ConfigDict(val_json_bytes="hex"))
 @dataclass(frozen=True)
 class _Contents:
-    """``work.json``. ``names`` and ``colors`` are those of the labels that are no class of the model."""
+    """``work.json``. ``names`` and ``colors`` are those of the labels that are no class of the model.
+
+    The last three are for labels from a file, whose `Teaching` has its runs in ``taught.npy``.
+    """
 
     name: str
     image: ImagePart
@@ -85,6 +89,9 @@ class _Contents:
     labels_file: Link | None
     only_painted: bool
     place: tuple[int, ...]
+    found_by: str | None = None
+    is_drawn: bool = False
+    own_codes: bool = False
 
 
 _images: weakref.WeakKeyDictionary[ImageRecord, tuple[ImagePart, bytes]] = weakref.WeakKeyDictionary()
@@ -111,6 +118,7 @@ def save_work(
     if is_stored:
         names, colors = session.legend.names, session.legend.colors
         members["labels.npy"] = _unsigned(image_part.pixels_of(ImageRecord(session.labels, record.pixel_axes)))
+        members["taught.npy"] = session.teaching and session.teaching.runs
     else:
         names, colors = session.classes.own_names, session.classes.own_colors
         members |= {"model.json": session.model.to_json(), "painted.npy": _painted(session.canvas)}
@@ -118,6 +126,9 @@ def save_work(
     link = Link.to(session.path, path.parent) if is_stored and session.path else None
     part = part.seen_from(path.parent)
     contents = _Contents(work.name, part, has_image, dict(names), dict(colors), link, work.only_painted, work.place)
+    if is_stored:
+        own_codes = bool(session.teaching and session.teaching.own_codes)
+        contents = replace(contents, found_by=session.found_by, is_drawn=session.is_drawn, own_codes=own_codes)
     members["work.json"] = json.dumps({"kind": _KIND, "version": VERSION, **asdict(contents)}, default=_plain, indent=1)
     job.report(0.9, "Saving")
     with replacing(path) as temporary:
@@ -185,7 +196,8 @@ def open_work(
             if labels is None:
                 model = PixelModel.from_json(_member(archive, "model.json").read())
                 indices, painted = _pixels(archive, "painted.npy", record)
-            saved_map = _array(archive, "map.npy")
+            saved_map, runs = _array(archive, "map.npy"), _array(archive, "taught.npy")
+            teaching = None if runs is None else Teaching(runs.reshape(2, -1), record.shape, contents.own_codes)
             if any(
                 each.shape != record.shape or each.dtype.kind != "u" for each in (labels, saved_map) if each is not None
             ):
@@ -201,7 +213,8 @@ def open_work(
     if labels is not None:
         places = contents.labels_file.places(path.parent) if contents.labels_file else []
         file = next((place for place in places if place.exists()), None)
-        session = StoredLabels(labels, Legend(contents.names, contents.colors), record, contents.has_image, file)
+        legend, known = Legend(contents.names, contents.colors), (file, teaching, contents.found_by)
+        session = StoredLabels(labels, legend, record, contents.has_image, *known, is_drawn=contents.is_drawn)
     else:
         is_lazy = False if saved_map is not None else lazy(record) if callable(lazy) else lazy
         result = model.apply(record, lazy=is_lazy, progress=progress, cancel=cancel)

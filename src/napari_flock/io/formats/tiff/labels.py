@@ -77,7 +77,13 @@ def _write_ome(
 
 
 def write_geotiff(
-    path: Path, slabs: Slabs, like: ImageRecord, dtype: np.dtype, names: Sequence[str], palette: np.ndarray
+    path: Path,
+    slabs: Slabs,
+    like: ImageRecord,
+    dtype: np.dtype,
+    names: Sequence[str],
+    palette: np.ndarray,
+    found_by: str | None,
 ) -> None:
     """Write labels with nodata 0, overviews, and a side file from which GIS programs take the class names."""
     assert like.geometry.map is not None
@@ -96,7 +102,7 @@ def write_geotiff(
             overview[(*window[:-2], rows)] = coarse
             yield window, slab
 
-    tags, side_file = _geo_tags(like.geometry.map, names)
+    tags, side_file = _geo_tags(like.geometry.map, names, found_by=found_by)
     with tifffile.TiffWriter(path, bigtiff=_is_big(shape, dtype), byteorder="<", ome=False) as writer:
         stored = shape[-2:] if bands == 1 else (bands, *shape[-2:])
         writer.write(_tiles(noted(), options["tile"]), shape=stored, metadata=None, extratags=tags, **options)
@@ -140,7 +146,7 @@ def _tiles(slabs: Slabs, tile: tuple[int, int]) -> Iterator[np.ndarray]:
 
 
 def _geo_tags(
-    grid: MapGrid, names: Sequence[str], bands: Sequence[str] = ("",)
+    grid: MapGrid, names: Sequence[str], bands: Sequence[str] = ("",), found_by: str | None = None
 ) -> tuple[list[tuple[Any, ...]], list[ElementTree.Element]]:
     """Let GDAL encode the position, in a GeoTIFF of one pixel.
 
@@ -161,6 +167,7 @@ def _geo_tags(
         ) as out:
             out.descriptions = tuple(bands)
             out.update_tags(1, **{f"CLASS_{value}": name for value, name in enumerate(names, 1) if name})
+            out.update_tags(1, **({"FOUND_BY": found_by} if found_by else {}))
         with tifffile.TiffFile(pixel) as tiff:
             found = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in GEO_TAGS]
         side_file = list(ElementTree.parse(beside).getroot()) if beside.exists() else []

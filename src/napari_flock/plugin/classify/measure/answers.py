@@ -69,20 +69,19 @@ def classes_of(layer: Any) -> Callable[[], ClassMap]:
     stored = shown.stored if isinstance(shown, OpenedLabels) else None
 
     def classes() -> ClassMap:
-        from napari_flock.analysis.class_map import ClassMap, of_file
+        from napari_flock.analysis.class_map import ClassMap, with_teaching
 
         record = source.record if result is None else result.record
         data = labels.copy() if isinstance(labels, np.ndarray) else labels  # Painting may go on.
         path, files = stored.path if stored else None, [*opened_for(record), *source.files]
         grid = ImageRecord(data, record.pixel_axes, geometry=record.geometry, path=path, sources=files)
-        known = (
-            ClassMap(grid, image=record if stored and stored.has_image else None)
-            if result is None
-            else result.class_map
-        )
         names, colors = ({code: part(code) for code in sorted(codes)} for part in (legend.name, legend.color))
-        known = replace(known, record=grid, names=names, colors=colors)
-        return known if path is None else of_file(known, path)
+        if stored is None:
+            assert result is not None
+            return replace(result.class_map, record=grid, names=names, colors=colors)
+        known = {part: getattr(stored, part) for part in ("found_by", "coverage", "is_drawn")}
+        own = ClassMap(grid, names, colors, image=record if stored.has_image else None, **known)
+        return with_teaching(own, stored.teaching)
 
     return classes
 
@@ -97,14 +96,13 @@ def other_labels(given: Any, shown: ClassLayer) -> Other:
         if is_placed or ours.shape == theirs.shape:
             classes = classes_of(given)
             return lambda _: classes()
-    return partial(_imported, from_layer(given, 1), shown.source)
+    return partial(_imported, from_layer(given), shown.source)
 
 
 def _imported(read: Any, source: Any, own: ClassMap) -> ClassMap:
     from napari_flock.analysis.class_map import as_class_map
 
-    found = read(source, own.names)
-    return replace(as_class_map(found.labels, own), names=dict(found.names), notes=found.notes)
+    return as_class_map(read(source, own.names), own)
 
 
 def objects_answer(classes: ClassMap, rule: ObjectRule, job: Job) -> Answer:
@@ -126,7 +124,8 @@ def accuracy_answer(classes: ClassMap, other: Other, job: Job) -> Answer:
     confusion = report.confusion.set_axis([f"mapped as\n{name}" for name in report.names.values()], axis=1)
     shown = report.table[["name", "precision", "recall", "dice", "iou"]].join(confusion.reset_index(drop=True))
     notes, wrong = " ".join(report.notes), report.disagreement
-    colors = {at: default_color(code or max(wrong.names)) for at, code in enumerate(report.names)}
+    values = (code or max(wrong.names) for code in report.names)  # The background's is the highest.
+    colors = {at: wrong.colors[value] for at, value in enumerate(values) if value in wrong.colors}
     layer = _named_layer(wrong, job.part(0.7, 1))
     return Answer(
         "accuracy", report.summary().removesuffix(notes), notes, shown, report.full_table, wrong, layer, colors
@@ -159,6 +158,6 @@ def _named_layer(classes: ClassMap, job: Job, clear: int = 0) -> tuple[Any, dict
     import pandas as pd
 
     codes = range(1, max(*classes.names, _LEAST_PALETTE) + 1)
-    palette = [default_color(code) + ("00" if code == clear else "ff") for code in codes]
+    palette = [(classes.colors.get(code) or default_color(code)) + ("00" if code == clear else "ff") for code in codes]
     features = pd.DataFrame({"index": list(classes.names), "name": list(classes.names.values())})
     return _data(classes.record, job), {"features": features, "colormap": colormap(palette), "opacity": 0.9}

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 from qtpy.QtCore import QObject, Signal
 
+from napari_flock.pixels.settings import LARGEST_CODE
 from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.teach.teaching import Teaching
 from napari_flock.plugin.layers.looking import layer_indices
@@ -71,7 +73,9 @@ class Brush(QObject):
         if (shown := self._editor.shown) is not None:
             is_blank = self._editor.session is not None and self._editor.session.is_blank
             used = {*(() if is_blank else shown.table["class"].tolist()), *self._teaching.waiting_labels}
-            self.paint(max(used, default=0) + 1)
+            most = LARGEST_CODE if self.is_teaching else np.iinfo(self._editor.layer.dtype).max
+            last = max(used, default=0)  # Masks often have the highest number that their type holds.
+            self.paint(last + 1 if last < most else min(set(range(1, most + 1)) - used, default=most))
 
     def erase(self) -> None:
         """Take up the eraser."""

@@ -3,145 +3,114 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.layers import Labels, Points
+from napari.layers import Labels
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
-from napari_flock.io.image.lazy import Derived, Window
+from napari_flock.io.image.record import ImageRecord
+from napari_flock.io.labels.renumbering import given_names, renumbered
+from napari_flock.pixels.classes.legend import default_name
 from napari_flock.pixels.editing.class_list import ClassList
 from napari_flock.pixels.editing.history import Step
 from napari_flock.pixels.editing.session import Session
 from napari_flock.plugin.layers.masks import labels_seen_from
-from napari_flock.plugin.layers.outlines import Outlines, drawn
+from napari_flock.plugin.layers.outlines import Outlines, classes_drawn
 from napari_flock.plugin.layers.saving import LabelsOnScreen
 from napari_flock.plugin.layers.sources import Source
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Reader = Callable[[Source, Mapping[int, str]], "Imported"]
-"""Given the image and the names that classes have already, it returns the examples. It belongs in a worker."""
+    from napari_flock.io.labels.label_reading import LabelImage
 
-
-@dataclass(frozen=True, eq=False)
-class Imported:
-    """Examples of an image's shape, with the names and colours of their classes."""
-
-    labels: Any
-    names: Mapping[int, str]
-    colors: Mapping[int, str]
-    notes: tuple[str, ...] = ()
+Reader = Callable[[Source, Mapping[int, str]], "LabelImage"]
+"""Given the image and the names that classes have already, it returns labels on its grid. It belongs in a worker."""
 
 
 def from_file(path: Path) -> Reader:
     """Return the reader of a label file, or of polygons and points that have a class."""
 
-    def read(source: Source, known: Mapping[int, str]) -> Imported:
+    def read(source: Source, known: Mapping[int, str]) -> LabelImage:
         from napari_flock.io.labels.label_reading import read_labels
 
-        labels = read_labels(path, source.record, names=known)
-        return Imported(labels.data, labels.names, labels.colors, labels.notes)
+        return read_labels(path, source.record, names=known)
 
     return read
 
 
-def from_layer(layer: Any, brush: int) -> Reader:
+def from_layer(layer: Any, brush: int = 1) -> Reader:
     """Return the reader of a layer as it is now. Shapes and points with no class get that of the ``brush``."""
-    if isinstance(layer, Labels):
-        shown = LabelsOnScreen.of(*layer.as_layer_data_tuple()[:2])
-        is_named = "name" in layer.features
-        return lambda source, _: Imported(
-            labels_seen_from(source, shown.layer), shown.names if is_named else {}, shown.colors if is_named else {}
-        )
-    if not len(layer.data):
-        raise InputError(f"“{layer.name}” is empty. Draw on it first.")
-    if isinstance(layer, Points):
-        places = np.array([layer.data_to_world(point) for point in layer.data])
-        return partial(_classed, layer.name, layer.features.copy(), brush, partial(_points, layer.name, places))
-    outlines = Outlines.of(layer)
-    return partial(_classed, layer.name, layer.features.iloc[list(outlines.rows)], brush, partial(_shapes, outlines))
+    if not isinstance(layer, Labels):
+        return partial(_classed, Outlines.of(layer), layer.features.copy(), brush)
+    shown = LabelsOnScreen.of(*layer.as_layer_data_tuple()[:2])
+    legend = (shown.names, shown.colors) if "name" in layer.features else ({}, {})
+    return lambda source, _: _on(source, labels_seen_from(source, shown.layer), *legend)
+
+
+def _on(source: Source, labels: Any, names: dict[int, str], colors: dict[int, str]) -> LabelImage:
+    from napari_flock.io.labels.label_reading import LabelImage, whole_numbers
+
+    record = ImageRecord(labels, source.record.pixel_axes, geometry=source.record.geometry)
+    return LabelImage(whole_numbers(record), names, colors)
 
 
 def _classed(
-    name: str,
-    features: pd.DataFrame,
-    brush: int,
-    draw: Callable[[Source, np.ndarray], Any],
-    source: Source,
-    known: Mapping[int, str],
-) -> Imported:
+    outlines: Outlines, features: pd.DataFrame, brush: int, source: Source, known: Mapping[int, str]
+) -> LabelImage:
     """Draw shapes or points in the classes of their features, which are read as a file's fields are."""
     from napari_flock.io.labels.shapes import numbered_classes
     from napari_flock.io.masks.class_fields import class_field, tidied
 
-    notes: list[str] = []
     fields = {str(column): tidied(np.asarray(features[column])) for column in features}
-    if (chosen := class_field(Path(name), fields, None)) is None:
-        notes.append(f"“{name}” has no feature of classes, so all of it is class {brush}, that of the brush.")
-        return Imported(draw(source, np.full(len(features), brush)), {}, {}, tuple(notes))
-    numbers, names = numbered_classes(Path(name), fields, chosen, known, notes)
-    return Imported(draw(source, fields[chosen].map(numbers).fillna(0).to_numpy(int)), names, {}, tuple(notes))
+    notes, names = list[str](), dict[int, str]()
+    if (chosen := class_field(Path(outlines.name), fields, None)) is None:
+        notes.append(f"“{outlines.name}” has no feature of classes, so all of it is class {brush}.")
+        codes = np.full(len(outlines.corners), brush)
+    else:
+        numbers, names = numbered_classes(Path(outlines.name), fields, chosen, known, notes)
+        codes = fields[chosen].map(numbers).fillna(0).to_numpy(int)
+    labels = _on(source, classes_drawn(outlines, codes, source), names, {})
+    return replace(labels, notes=tuple(notes), is_drawn=True)
 
 
-def _shapes(outlines: Outlines, source: Source, codes: np.ndarray) -> Derived:
-    parts = []
-    for code in dict.fromkeys(codes[codes > 0].tolist()):
-        own = tuple(polygon for polygon, each in zip(outlines.polygons, codes, strict=True) if each == code)
-        parts.append((code, drawn(replace(outlines, polygons=own), source, exclude=False, through=False)))
-    return Derived(source.record.shape, partial(_topmost, parts), np.uint32)
-
-
-def _topmost(parts: list[tuple[int, Derived]], window: Window) -> np.ndarray:
-    return (
-        np.select([inside[window] for _, inside in parts[::-1]], [code for code, _ in parts[::-1]])
-        if parts
-        else np.zeros(1)
-    )
-
-
-def _points(name: str, places: np.ndarray, source: Source, codes: np.ndarray) -> Any:
-    from napari_flock.pixels.lesson.examples import Examples
-
-    shape, pixels = source.record.shape, source.placement.indices_of(places).round().astype(int)
-    codes = codes * ((pixels >= 0) & (pixels < shape)).all(axis=1)
-    if not codes.any():
-        raise InputError(f"No point of “{name}” that has a class lies on the image.")
-    examples = Examples(shape)
-    for code in np.unique(codes[codes > 0]).tolist():
-        examples = examples.with_stroke(tuple(pixels[codes == code].T), code)
-    return examples
-
-
-def step_with(read: Reader, source: Source, work: Session, only_painted: bool, notes: list[str]) -> Any:
+def step_with(read: Reader, source: Source, work: Session, only_painted: bool, brush: int, notes: list[str]) -> Any:
     """Return the step that adds examples to those of ``work``.
 
     If they are the first and have several classes, those are the person's own, and take the place of the found ones.
+    Else named classes join their namesakes or are new. So is a lone one with no name, if the ``brush`` has a new class.
     """
     from napari_flock.pixels.editing.teaching import TeachingStep
     from napari_flock.pixels.teach.teaching import Given
 
     model, earlier, canvas = work.model, work.examples, work.canvas
+    every = model.by_code()[0]
+    found = set(model.codes if model.lesson is None else model.lesson.kept)
 
     class Importing(TeachingStep):
         def step(self, classes: ClassList, job: Job) -> Step:
             job.report(0.0, "Reading examples")
-            named = {code: entry.name for code, entry in zip(model.codes, model.legend, strict=True) if entry.name}
-            known = model.by_code()[0] if model.is_taught else named
-            imported = read(source, known)
-            new = Given.of(imported.labels, source.record).examples
-            if not new.codes:
+            labels = read(source, every if model.is_taught else {code: every[code] for code in given_names(every)})
+            if not (codes := (new := Given.of(labels, source.record).examples).codes):
                 raise InputError("Those examples have no class on any pixel of the image.")
-            notes.extend(imported.notes)
+            names = {code: name for code in codes if (name := labels.names.get(code)) and name != default_name(code)}
+            labels = replace(labels, record=replace(labels.record, data=new), names=names)
+            if model.is_taught or len(codes) == 1:
+                labels = renumbered(labels, every, () if only_painted and not model.is_taught else found)
+            new = Given.of(labels, source.record).examples
+            if len(codes) == 1 and not names:  # Such as a mask, whose 1 or 255 means nothing.
+                code = codes[0] if brush in model.codes else brush
+                new, labels = new.recoded(np.full(codes[0] + 1, code, np.uint16)), replace(labels, colors={})
+                notes.append(f"They teach “{classes.name(code)}”.")
+                notes.extend(["For a class of their own, undo and press New class first."] * (code in model.codes))
+            notes[:0] = labels.notes
             examples = new if earlier is None else earlier.under(new.runs)
             alone = (only_painted or not model.is_taught) and len(examples.codes) > 1
-            return TeachingStep(canvas, Given(examples, imported.names, imported.colors), alone or None).step(
-                classes, job
-            )
+            return TeachingStep(canvas, Given(examples, labels.names, labels.colors), alone or None).step(classes, job)
 
     return Importing(canvas, None, None)

@@ -125,7 +125,7 @@ class CorrectPage(QWidget):
             if not is_file:
                 origin.visible = False  # The layer of examples now shows the same.
 
-        step = importing.step_with(read, session.source, session.work, session.only_painted, notes)
+        step = importing.step_with(read, session.source, session.work, session.only_painted, self.brush.label, notes)
         self._editor.take(step, taken=taken)
 
     def _ask_for_examples(self) -> None:
