@@ -204,3 +204,24 @@ def test_examples_of_two_images_that_number_their_classes_differently_go_by_name
     scene("b_image.tif", pixels(COVER)[:, ::-1])
     flock("classify *_image.tif --examples *_marks.tif -o out")
     np.testing.assert_array_equal(read_labels("out/b_image_classes.tif"), COVER)
+
+
+def test_a_batchs_folder_is_scored_against_a_folder_of_references(flock):
+    for folder, values in (("in", pixels(COVER)), ("truth", COVER)):
+        Path(folder).mkdir()
+        for name in ("north", "south"):
+            scene(f"{folder}/{name}.tif", values)
+    flock("classify in -o out --classes 3 --objects 2 --also confidence,polygons")
+    flock("assess out truth -o report.csv")
+    assert pd.read_csv("report.csv").groupby("image")["dice"].min().to_dict() == {"north": 1, "south": 1}
+    assert "workbook" in flock("assess out truth -o report.xlsx", 1)
+
+
+def test_placemarks_of_google_earth_are_classed_by_their_names(flock):
+    scene("map.tif", COVER)
+    marks = "".join(
+        f"<Placemark><name>{name}</name><Point><coordinates>15.002,{north}</coordinates></Point></Placemark>"
+        for name, north in (("sea", 45.1530), ("sea", 45.1525), ("farm", 45.1508), ("town", 45.1490))
+    )
+    Path("a.kml").write_text(f'<kml xmlns="http://www.opengis.net/kml/2.2"><Document>{marks}</Document></kml>')
+    assert "100.0% (kappa 1.000) on 4 pixels" in flock("assess map.tif a.kml")

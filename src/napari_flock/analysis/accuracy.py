@@ -168,7 +168,7 @@ def assess(
     if (scored := counts[~counts["skipped"]]).empty or len(other_codes) == 1:
         raise InputError(_nothing_to_score(pairs, has_both))
 
-    are_found = own.found_by != truth.found_by if own.found_by else own.seem_found and examples is None
+    are_found = own.found_by != truth.found_by or (own.found_by is None and own.seem_found and examples is None)
     is_one_of_many = bool(background) and len(other_codes) == 2 < len(codes)
     overlaps = overlaps_of(scored[scored["first"] > 0], "first", "second")
     matched = matching(own, truth, overlaps, match, by_overlap=are_found or is_one_of_many)

@@ -86,7 +86,8 @@ def change(
     clear = pairs[(pairs["first"] > 0) & (pairs["second"] > 0)]
     if clear.empty:
         raise InputError("No pixel has a class on both dates, so there is nothing to compare.")
-    are_apart = early.found_by != late.found_by and None not in (early.found_by, late.found_by)
+    # A file that says nothing of its classes may be a copy from another program, with the same model's numbers.
+    are_apart = early.found_by != late.found_by and all(each.found_by or each.given_names for each in (early, late))
     if (
         match == "auto"
         and early.found_by is not None

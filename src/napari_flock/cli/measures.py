@@ -12,11 +12,11 @@ from napari_flock.execution import Job
 if TYPE_CHECKING:
     from napari_flock.workflows.comparing import Comparisons
 
-_SEVERAL = "or a quoted pattern with * for several"
+_SEVERAL = "or for several a folder or a quoted pattern with *"
 
 MatchBy = Annotated[
     Literal["auto", "name", "code", "overlap"],
-    typer.Option(help="Which class is which. Auto goes by name, then by code; in assess, found classes go by overlap."),
+    typer.Option(help="Which class is which. Auto goes by name, then by code; classes found apart go by overlap."),
 ]
 
 

@@ -1,6 +1,7 @@
-"""Accuracy and change from file to file, for one pair of label files or for two patterns of them."""
+"""Accuracy and change from file to file, for one pair of label files or for two patterns or folders of them."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +17,14 @@ from napari_flock.execution import Job
 from napari_flock.io import filenames
 from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES
 from napari_flock.io.sources import refuse_replacing
-from napari_flock.io.tables.spreadsheet import write_csv
+from napari_flock.io.tables.spreadsheet import check_table_name, write_csv
 from napari_flock.io.writing import write_labels
 from napari_flock.workflows.inputs.naming import image_names
 from napari_flock.workflows.inputs.pairing import pair
 from napari_flock.workflows.inputs.patterns import PathMatch, expand, is_pattern
 from napari_flock.workflows.single import without_float_noise
+
+_BESIDE_LABELS = re.compile(r"(^overlays(-\d+)?|_(objects|confidence|probabilities|polygons|outlines))\.")
 
 
 @dataclass
@@ -76,6 +79,7 @@ def write_class_map(path: Path, classes: ClassMap, job: Job) -> None:
 
 def _paired(first: str, *others: str) -> dict[str, list[list[Path]]]:
     """Return, by name, each file of ``first`` and those of the others that belong to it. A plain file serves all."""
+    first, others = _as_pattern(first), tuple(map(_as_pattern, others))
     matches = _matches(first)
     columns = [pair(matches, _matches(text)) if is_pattern(text) else [[Path(text)]] * len(matches) for text in others]
     names = image_names([[each.path] for each in matches])
@@ -84,12 +88,20 @@ def _paired(first: str, *others: str) -> dict[str, list[list[Path]]]:
     return {name: [[each.path], *rest] for name, each, *rest in zip(names, matches, *columns, strict=True)}
 
 
+def _as_pattern(text: str) -> str:
+    """Return the pattern of the files in a folder, unless that is one image."""
+    path = Path(text)
+    is_plain = filenames.is_folder(path) and not (filenames.is_zarr(path) or filenames.is_dicom(path))
+    return str(path / "*") if is_plain else text
+
+
 def _matches(text: str) -> list[PathMatch]:
     if not is_pattern(text):
         return [PathMatch(Path(text))]
     shapes = [suffix for suffix in POLYGON_SUFFIXES if suffix != ".json" or text.lower().endswith(suffix)]
-    if found := [each for each in expand(text) if filenames.suffix(each.path) or each.path.suffix.lower() in shapes]:
-        return found
+    found = [each for each in expand(text) if filenames.suffix(each.path) or each.path.suffix.lower() in shapes]
+    if found:  # A batch's folder holds more than its labels.
+        return [each for each in found if not _BESIDE_LABELS.search(each.path.name)] or found
     raise InputError(f"No file matches {text}.")
 
 
@@ -124,6 +136,7 @@ def _run(
     refuse_replacing(targets, [path for lists in files.values() for paths in lists for path in paths])
     if table is not None and (filenames.suffix(table) or os.path.isdir(table)):  # noqa: PTH112 (a name may be too long)
         raise InputError(f"The table cannot be written as {table.name}: give a name that ends in .csv.")
+    check_table_name(table or "")
     for target in targets:
         filenames.refuse_existing(target, overwrite)
     for at, (name, paths) in enumerate(files.items()):

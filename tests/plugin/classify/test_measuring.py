@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,3 +118,19 @@ def test_an_answer_goes_when_napari_undoes_a_stroke(classified, stage):
     classified.layer.undo()
     classified.counted()
     assert stage.answer is None
+
+
+def test_the_panel_asks_which_field_holds_the_classes(classified, stage, monkeypatch, tmp_path):
+    points = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Point", "coordinates": [x, 20]},
+            "properties": {"y2019": a, "y2024": b},
+        }
+        for x, a, b in ((5, 1, 1), (9, 2, 1), (30, 2, 2), (50, 2, 3), (500, 1, 1))
+    ]
+    (tmp_path / "plots.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": points}))
+    monkeypatch.setattr(dialogs, "ask_file", lambda *_: tmp_path / "plots.geojson")
+    monkeypatch.setattr(dialogs.QInputDialog, "getItem", lambda *given: (given[3][1], True))
+    classified.press("Accuracy")
+    assert stage.answer.saved["reference_pixels"].tolist() == [2, 1, 1]

@@ -45,7 +45,7 @@ class LabelImage:
     notes : tuple of str
         What reading decided or left out, in plain sentences for the person.
     found_by : str, optional
-        That of the model, if Flock found the classes.
+        What gave the classes their numbers, if no person did: the model that found them, or the alphabet.
     coverage : array-like, optional
         What each 0 of a raster stands for: `BEYOND` its edge, a `GAP` in its data, or `COVERED` by no class.
     is_drawn : bool
@@ -107,11 +107,12 @@ def read_labels(
 
         if like is None:
             raise InputError(f"{path} holds shapes, which have no pixels. Give the image that they belong to.")
-        burnt, found = burnt_classes(path, like, field, layer, names or {}, notes)
-        record, key = ImageRecord(burnt, like.pixel_axes, geometry=like.geometry, path=path), ClassKey(found)
-        coverage = None
+        burnt, key = burnt_classes(path, like, field, layer, names or {}, notes)
+        record, coverage = ImageRecord(burnt, like.pixel_axes, geometry=like.geometry, path=path), None
         if math.prod(like.shape[:-2]) > 1:
             notes.append(f"The shapes of {path.name} go through every slice and frame.")
+    elif path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".zip"):
+        raise InputError(f"{path} cannot be read as labels. Save points or polygons as {', '.join(POLYGON_SUFFIXES)}.")
     else:
         stored = open_file(path, None, indexed=True)
         key = _key(path, notes)
@@ -185,7 +186,8 @@ def _without_channels(
     free = [axis for axis in ("TZ" if is_placed else "ZT") if axis not in record.axes]
     if record.axes.endswith("C") or not free or (record.geometry.map is not None and not is_named):
         raise InputError(
-            f"{record.path} has {record.n_channels} channels, and labels have one. Save it without colours."
+            f"{record.path} has {record.n_channels} channels, and labels have one. If it is an image, classify it "
+            "first; if its colours stand for classes, save it with a number for each."
         )
     return with_axes(record, record.axes.replace("C", free[0]))
 

@@ -1,6 +1,6 @@
 """Telling which field of a file of shapes holds their classes, and which the names of those."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ _CLASS_FIELDS = (
 )
 _NAME_FIELDS = ("classname", "class", "name", "label", "type", "mcname", "mcinfo", "cname", "cinfo", "description")
 _SERIAL_FIELDS = ("id", "fid", "gid", "objectid", "ogcfid", "uid", "uuid")
+_KML_FIELDS = ("tessellate", "extrude", "visibility", "altitudemode", "draworder", "icon")  # GDAL adds them.
 
 
 def tidied(values: np.ndarray, *, as_text: bool = False) -> pd.Series:
@@ -29,6 +30,12 @@ def tidied(values: np.ndarray, *, as_text: bool = False) -> pd.Series:
     return column if as_text or numbers.count() < column.count() else numbers
 
 
+class FieldNotClear(InputError):
+    """Several fields could hold the classes; they are its ``choices``."""
+
+    choices: Sequence[str] = ()
+
+
 def class_field(path: Path, fields: Mapping[str, pd.Series], given: str | None = None) -> str | None:
     """Return the field of classes: the given one, one with a usual name, or the only one that could be.
 
@@ -38,7 +45,7 @@ def class_field(path: Path, fields: Mapping[str, pd.Series], given: str | None =
         if (found := given if given in fields else find_column(fields, [column_key(given)])) is None:
             raise InputError(f"{path} has no field “{given}”; it has {listed(fields)}.")
         return found
-    filled = {name: values for name, values in fields.items() if values.count()}
+    filled = {name: values for name, values in fields.items() if values.count() and column_key(name) not in _KML_FIELDS}
     whole = [name for name, values in filled.items() if not (is_numeric_dtype(values) and (values % 1 > 0).any())]
     possible = [name for name in whole if column_key(name) not in _SERIAL_FIELDS] or whole
     if not possible:
@@ -46,9 +53,11 @@ def class_field(path: Path, fields: Mapping[str, pd.Series], given: str | None =
     usual = find_column(filled, _CLASS_FIELDS)
     alike = [name for name in possible if _say_the_same(filled[name], filled[usual or possible[0]])]
     if usual is None and alike != possible:
-        raise InputError(
+        error = FieldNotClear(
             f"{path} has the fields {listed(possible)}. Say which one holds the classes, or name it “class”."
         )
+        error.choices = possible
+        raise error
     if usual is not None and is_numeric_dtype(filled[usual]):
         return usual
     numeric = [name for name in alike if is_numeric_dtype(filled[name])]

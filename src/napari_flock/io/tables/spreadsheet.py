@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 
+from napari_flock.errors import InputError
 from napari_flock.io.atomic import replacing
 
 # Text that already starts with the guard gets another, so that removing one is always exact.
@@ -12,11 +13,18 @@ _FORMULA = re.compile(r"^(?='*\s*[=+\-@]|'*[\t\r])")
 _GUARDED = re.compile(r"^'(?='*\s*[=+\-@]|'*[\t\r])")
 
 
+def check_table_name(path: str | os.PathLike[str]) -> None:
+    """Refuse the name of a workbook, under which no spreadsheet would open a CSV table."""
+    if re.search(r"(?i)\.(xls[xmb]?|ods)$", os.fspath(path)):
+        raise InputError(f"A table is not written as a workbook. End the name {path} with .csv, which Excel opens too.")
+
+
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write ``table`` so that Excel keeps its accents and runs none of its text as a formula.
 
     A ``.tsv`` path gets tabs and plain UTF-8, as BIDS asks.
     """
+    check_table_name(path)
     safe = table.rename(columns=_guard)
     for position, dtype in enumerate(safe.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):

@@ -83,9 +83,9 @@ class OpenedLabels(ClassLayer):
         return replace(self.stored, labels=self.shown(layer), legend=self.classes)
 
 
-def label_layers(path: Path, images: Sequence[Channels], job: Job) -> list[LayerData]:
+def label_layers(path: Path, images: Sequence[Channels], job: Job, field: str | None = None) -> list[LayerData]:
     """Return the layer of a label file. Labels that are too many to be classes get a plain one."""
-    source, stored = placed_labels(path, images)
+    source, stored = placed_labels(path, images, field)
     try:
         table = stored.table(job.part(0, 0.7))
     except InputError:

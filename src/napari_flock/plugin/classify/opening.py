@@ -18,7 +18,7 @@ from napari_flock.plugin.classify.restoring import Restored
 from napari_flock.plugin.layers.display import LayerData, image_layers
 from napari_flock.plugin.layers.label_files import images_among
 from napari_flock.plugin.qt.controls import button, let_shrink, row
-from napari_flock.plugin.qt.dialogs import IMAGE_FILES, MASK_FILES, WORK_FILES, ask_file, ask_files, ask_folder
+from napari_flock.plugin.qt.dialogs import IMAGE_FILES, WORK_FILES, ask_file, ask_files, ask_folder, ask_labels
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_tooltip
 from napari_flock.workflows.work.naming import is_work_file
 
@@ -87,11 +87,11 @@ class Opener(QWidget):
             step="Opening",
         )
 
-    def open_labels(self, path: Path) -> None:
+    def open_labels(self, path: Path, field: str | None = None) -> None:
         """Open a file as labels, whatever its name and header say."""
         images = images_among(self._viewer.layers)
         self._worker.start(
-            lambda progress, cancel: label_layers(path, images, Job(progress, cancel, "threads")),
+            lambda progress, cancel: label_layers(path, images, Job(progress, cancel, "threads"), field),
             self.opened.emit,
             step="Opening",
         )
@@ -106,8 +106,8 @@ class Opener(QWidget):
             self.open([path])
 
     def _ask_for_labels(self) -> None:
-        if path := ask_file(self, "Open labels, or polygons with a class", MASK_FILES):
-            self.open_labels(path)
+        if chosen := ask_labels(self, "Open labels, or polygons with a class"):
+            self.open_labels(*chosen)
 
     def _ask_for_work(self) -> None:
         if path := ask_file(self, "Open saved work", WORK_FILES):

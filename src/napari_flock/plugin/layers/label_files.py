@@ -41,7 +41,7 @@ def images_among(layers: Iterable[Any]) -> list[Channels]:
     return [*reversed(images.values())]
 
 
-def placed_labels(path: Path, images: Sequence[Channels]) -> tuple[Source, StoredLabels]:
+def placed_labels(path: Path, images: Sequence[Channels], field: str | None = None) -> tuple[Source, StoredLabels]:
     """Read a label file, and say where it goes. This opens files, so it belongs in a worker.
 
     It lies on the first image that has its grid. Else it keeps its own, unless only resampling could line it up with
@@ -56,7 +56,7 @@ def placed_labels(path: Path, images: Sequence[Channels]) -> tuple[Source, Store
     name = filenames.stem(path)
     if path.suffix.lower() in POLYGON_SUFFIXES:
         like = sources[0].record if sources else None
-        return _on(sources[0] if sources else None, read_labels(path, like), name, None)
+        return _on(sources[0] if sources else None, read_labels(path, like, field=field), name, None)
     own = read_labels(path)
     geometry = own.record.geometry
     for source in sources:

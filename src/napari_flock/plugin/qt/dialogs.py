@@ -5,8 +5,9 @@ from pathlib import Path
 
 from napari.utils.history import get_open_history, update_open_history
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog, QMessageBox, QWidget
+from qtpy.QtWidgets import QFileDialog, QInputDialog, QMessageBox, QWidget
 
+from napari_flock.errors import FlockError
 from napari_flock.io.filenames import IMAGE_SUFFIXES, LABEL_SUFFIXES
 from napari_flock.io.masks.mask_reading import POLYGON_SUFFIXES
 from napari_flock.workflows.work.naming import WORK_SUFFIX
@@ -32,6 +33,24 @@ def ask_files(parent: QWidget, title: str, kinds: str) -> list[Path]:
 def ask_file(parent: QWidget, title: str, kinds: str) -> Path | None:
     """Ask for a file to read."""
     return _remembered(QFileDialog.getOpenFileName(parent, title, get_open_history()[0], kinds)[0])
+
+
+def ask_labels(parent: QWidget, title: str) -> tuple[Path, str | None] | None:
+    """Ask for a file of labels or shapes, and for the shapes' field of classes if several could be that."""
+    if (path := ask_file(parent, title, MASK_FILES)) is None:
+        return None
+    if path.suffix.lower() in POLYGON_SUFFIXES:
+        from napari_flock.io.masks.class_fields import FieldNotClear, class_field, tidied
+        from napari_flock.io.masks.polygons import read_fields
+
+        try:
+            class_field(path, {name: tidied(values) for name, values in read_fields(path).items()})
+        except FieldNotClear as error:
+            field, is_chosen = QInputDialog.getItem(parent, title, "The classes are in:", error.choices, 0, False)
+            return (path, field) if is_chosen else None
+        except FlockError:
+            pass  # Reading it gives the cause.
+    return path, None
 
 
 def ask_folder(parent: QWidget, title: str) -> Path | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from napari_flock.pixels.classes.legend import default_color
 from napari_flock.plugin.classify.class_layer import ClassLayer, colormap
 from napari_flock.plugin.classify.opened import OpenedLabels
 from napari_flock.plugin.classify.session import LayerSession
-from napari_flock.plugin.classify.teach.importing import from_layer
+from napari_flock.plugin.classify.teach.importing import from_file, from_layer
 from napari_flock.plugin.layers.display import levels_of
 
 if TYPE_CHECKING:
@@ -87,9 +86,9 @@ def classes_of(layer: Any) -> Callable[[], ClassMap]:
 
 
 def other_labels(given: Any, shown: ClassLayer) -> Other:
-    """Return the reader of a file, or of a layer as it is now."""
-    if isinstance(given, Path):
-        return lambda _: given
+    """Return the reader of a layer as it is now, or of a file that is given with its field of classes."""
+    if isinstance(given, tuple):
+        return partial(_imported, from_file(*given), shown.source)
     if (twin := ClassLayer.of(given)) is not None:
         ours, theirs = shown.source.record, twin.source.record
         is_placed = all(each.geometry.map or each.geometry.scanner for each in (ours, theirs))

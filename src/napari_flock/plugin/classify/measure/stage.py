@@ -106,7 +106,7 @@ class MeasureStage(QWidget):
     def _compare(self, work: Callable[[ClassMap, answers.Other, Job], Answer], title: str) -> None:
         layers = (each for each in self._viewer.layers if str(each.unique_id) == self.other.currentData())
         given = next(layers, None)
-        given = dialogs.ask_file(self, title, dialogs.MASK_FILES) if given is None else given
+        given = dialogs.ask_labels(self, title) if given is None else given
         if given is not None and self._editor.shown is not None:
             try:
                 other = answers.other_labels(given, self._editor.shown)

@@ -33,13 +33,13 @@ Reader = Callable[[Source, Mapping[int, str]], "LabelImage"]
 """Given the image and the names that classes have already, it returns labels on its grid. It belongs in a worker."""
 
 
-def from_file(path: Path) -> Reader:
+def from_file(path: Path, field: str | None) -> Reader:
     """Return the reader of a label file, or of polygons and points that have a class."""
 
     def read(source: Source, known: Mapping[int, str]) -> LabelImage:
         from napari_flock.io.labels.label_reading import read_labels
 
-        return read_labels(path, source.record, names=known)
+        return read_labels(path, source.record, field=field, names=known)
 
     return read
 
@@ -64,19 +64,20 @@ def _classed(
     outlines: Outlines, features: pd.DataFrame, brush: int, source: Source, known: Mapping[int, str]
 ) -> LabelImage:
     """Draw shapes or points in the classes of their features, which are read as a file's fields are."""
+    from napari_flock.io.labels.lookup_tables import ClassKey
     from napari_flock.io.labels.shapes import numbered_classes
     from napari_flock.io.masks.class_fields import class_field, tidied
 
     fields = {str(column): tidied(np.asarray(features[column])) for column in features}
-    notes, names = list[str](), dict[int, str]()
+    notes, key = list[str](), ClassKey()
     if (chosen := class_field(Path(outlines.name), fields, None)) is None:
         notes.append(f"“{outlines.name}” has no feature of classes, so all of it is class {brush}.")
         codes = np.full(len(outlines.corners), brush)
     else:
-        numbers, names = numbered_classes(Path(outlines.name), fields, chosen, known, notes)
+        numbers, key = numbered_classes(Path(outlines.name), fields, chosen, known, notes)
         codes = fields[chosen].map(numbers).fillna(0).to_numpy(int)
-    labels = _on(source, classes_drawn(outlines, codes, source), names, {})
-    return replace(labels, notes=tuple(notes), is_drawn=True)
+    labels = _on(source, classes_drawn(outlines, codes, source), key.names, {})
+    return replace(labels, notes=tuple(notes), found_by=key.found_by, is_drawn=True)
 
 
 def step_with(read: Reader, source: Source, work: Session, only_painted: bool, brush: int, notes: list[str]) -> Any:

@@ -20,7 +20,7 @@ from napari_flock.plugin.classify.teach.brush import Brush
 from napari_flock.plugin.classify.teach.teaching import Teaching
 from napari_flock.plugin.layers.looking import go_to
 from napari_flock.plugin.qt.controls import button, column, let_shrink, row
-from napari_flock.plugin.qt.dialogs import MASK_FILES, ask_file
+from napari_flock.plugin.qt.dialogs import ask_labels
 from napari_flock.plugin.qt.worker import StatusRow, Worker, plain_label, plain_tooltip
 
 _PIXELS_ACROSS = 200  # Where next? shows about so many: enough to see what a place is, and to paint within it.
@@ -106,13 +106,13 @@ class CorrectPage(QWidget):
                 quick=True,
             )
 
-    def take_examples(self, origin: Any) -> None:
+    def take_examples(self, origin: Any, field: str | None = None) -> None:
         """Learn from the examples of a Labels, Shapes or Points layer, or of the file at a path."""
         if (session := self._editor.session) is None:
             return
         try:
             is_file = isinstance(origin, Path)
-            read = importing.from_file(origin) if is_file else importing.from_layer(origin, self.brush.label)
+            read = importing.from_file(origin, field) if is_file else importing.from_layer(origin, self.brush.label)
         except FlockError as error:
             self._status.show_error(str(error))
             return
@@ -129,8 +129,8 @@ class CorrectPage(QWidget):
         self._editor.take(step, taken=taken)
 
     def _ask_for_examples(self) -> None:
-        if path := ask_file(self, "Take examples from labels, polygons or points", MASK_FILES):
-            self.take_examples(path)
+        if chosen := ask_labels(self, "Take examples from labels, polygons or points"):
+            self.take_examples(*chosen)
 
     def _fill_menu(self) -> None:
         menu, session = self.more_button.menu(), self._editor.session
