@@ -52,6 +52,7 @@ def test_a_mask_of_lesions_is_scored_against_its_background():
     assert report.table["dice"].tolist() == pytest.approx([0.5, 2 / 3])
     assert report.disagreement.labels.tolist() == [[0, 2, 0, 0, 1]]
     assert assess(np.array([[1, 1, 2, 3, 3]]), np.array([[0, 0, 0, 1, 1]])).overall == 1
+    assert assess(np.array([[0, 1, 2, 3, 3]]), np.array([[0, 1, 1, 1, 1]])).overall == 1
     assert "Class 1 is Background" in assess(np.array([[1, 1, 2, 3, 3]]), np.array([[0, 0, 0, 1, 1]])).summary()
 
 

@@ -139,3 +139,11 @@ def test_no_objects_unknown_classes_and_cancel():
     stop.set()
     with pytest.raises(Cancelled):
         result.objects(1, cancel=stop)
+
+
+def test_lazy_labels_are_computed_once_although_blocks_overlap():
+    tile, calls = np.ones((800, 800), np.uint8), []
+    tile[100:180, 100:180] = 2
+    labels = da.map_blocks(lambda: calls.append(0) or tile, chunks=((800,) * 2,) * 2, meta=tile[:0, :0])
+    assert find_objects(labels, 2).table["pixels"].tolist() == [6400] * 4
+    assert len(calls) == 4

@@ -171,6 +171,7 @@ def assess(
     are_found = own.found_by != truth.found_by or (own.found_by is None and own.seem_found and examples is None)
     is_one_of_many = bool(background) and len(other_codes) == 2 < len(codes)
     overlaps = overlaps_of(scored[scored["first"] > 0], "first", "second")
+    overlaps = overlaps.reindex(columns=other_codes, fill_value=0) if background else overlaps
     matched = matching(own, truth, overlaps, match, by_overlap=are_found or is_one_of_many)
     to, names = {0: 0} | matched.pairs, {code: truth.name(code) for code in other_codes}
     for code in overlaps.index:

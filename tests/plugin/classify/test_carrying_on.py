@@ -181,3 +181,12 @@ def test_the_pixels_that_taught_are_never_scored_however_the_labels_are_handed_o
         untaught
     ] * 2
     assert read_labels(tmp_path / "corrected.png").found_by == classified.widget.session.work.model.found_by
+
+
+def test_labels_are_measured_on_the_image_that_they_are_named_after(panel, stripes, tmp_path):
+    image, truth = stripes()
+    for name, gain in (("well_A1", 1), ("well_A10", 2)):
+        panel.viewer.add_image(image * gain, name=name)
+    tifffile.imwrite(tmp_path / "well_A1_labels.tif", truth)
+    panel.widget.open_image([tmp_path / "well_A1_labels.tif"])
+    assert panel.wait().features["mean_1"].tolist() == pytest.approx([60, 120, 180], abs=1)

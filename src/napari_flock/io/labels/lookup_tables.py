@@ -16,6 +16,7 @@ from napari_flock.io.tables.table_reading import find_column, read_table
 _CODE_COLUMNS = ("index", "value", "code", "classid", "classvalue", "labelid", "id", "class", "label", "number")
 _NAME_COLUMNS = ("name", "classname", "classnames", "labelname", "class", "label", "category", "description")
 _BIDS_DEPTH = 4  # A file in sub-01/ses-1/anat may take its table from those three folders, or from the dataset's.
+_NUMBER = re.compile(r"\+?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?")
 _RGB = r"(?P<red>\d+)\s+(?P<green>\d+)\s+(?P<blue>\d+)"
 _LINES = (
     re.compile(rf'(?P<value>\d+)\s+{_RGB}\s+[\d.]+\s+\d\s+\d\s+"(?P<name>.*)"'),  # ITK-SNAP
@@ -50,10 +51,11 @@ def key_of_rows(rows: Iterable[Mapping[str, Any]]) -> ClassKey:
     key = ClassKey()
     for row in rows:
         cells = {name: text for name, cell in row.items() if (text := str(cell).strip()) not in ("", "None", "n/a")}
-        numbers = {name: cell for name, cell in cells.items() if re.fullmatch(r"\d+([.,]0*)?", cell)}
+        numbers = {name: float(cell.replace(",", ".")) for name, cell in cells.items() if _NUMBER.fullmatch(cell)}
+        numbers = {name: number for name, number in numbers.items() if number.is_integer()}
         if (column := find_column(numbers, _CODE_COLUMNS)) is None:
             continue
-        code = int(re.split("[.,]", numbers[column])[0])
+        code = int(numbers[column])
         if name := find_column(cells.keys() - {column}, _NAME_COLUMNS):
             key.names[code] = unguard(cells[name])
         rgb = [find_column(numbers, (word, word[0])) for word in ("red", "green", "blue")]
@@ -61,7 +63,7 @@ def key_of_rows(rows: Iterable[Mapping[str, Any]]) -> ClassKey:
         if found := re.fullmatch("#?([0-9a-f]{6})(?:[0-9a-f]{2})?", color.lower()):
             key.colors[code] = f"#{found[1]}"
         elif all(rgb):
-            key.colors[code] = hex_color(numbers[str(part)].replace(",", ".") for part in rgb)
+            key.colors[code] = hex_color(numbers[str(part)] for part in rgb)
     return key
 
 

@@ -80,7 +80,7 @@ class Outputs(QWidget):
             labels.write(path, **job.part(0.3, 0.7).keywords())
             if table is not None:
                 write_tables_beside(path, record, table)
-            return _update_batch(path, job.part(0.7, 1)) if in_batch else None
+            return _update_batch(path, labels.names, job.part(0.7, 1)) if in_batch else None
 
         def saved() -> None:
             if isinstance(shown, OpenedLabels) and shown.saved[0] is None:  # They are all of its work.
@@ -218,11 +218,13 @@ def _is_of_a_batch(path: Path) -> bool:
     return Receipts(path.parent).knows(path.name)
 
 
-def _update_batch(path: Path, job: Job) -> str:
+def _update_batch(path: Path, names: dict[int, str], job: Job) -> str:
     from napari_flock.workflows.batch.correcting import update_batch
 
     try:
-        update_batch(path, progress=job.report, cancel=job.cancel)
+        report = update_batch(path, progress=job.report, cancel=job.cancel)
     except InputError as error:
         raise InputError(f"{path.name} is saved, but the batch's tables are not up to date. {error}") from error
-    return "The batch's tables are up to date."
+    shared = report.model.by_code()[0] if report is not None and report.model is not None else {}
+    is_renamed = any(names.get(code, name) != name for code, name in shared.items())
+    return "The batch's tables are up to date." + " Its classes keep the names that its model gives them." * is_renamed

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_flock.analysis.remembering import remembered
 from napari_flock.analysis.taught import Teaching
 from napari_flock.execution import Job
 from napari_flock.pixels.editing.canvas import Canvas
@@ -39,6 +41,11 @@ class View:
     is_estimate: bool
     fit_problem: str | None
     histogram: tuple[Any, Any] | None
+
+    @cached_property
+    def lazy_labels(self) -> Any:
+        """The labels, if they are lazy, as an array that computes each block once for all measurements."""
+        return remembered(self.canvas.labels, self.canvas.result.record.pixel_axes)
 
     @classmethod
     def of(cls, canvas: Canvas, job: Job) -> View:

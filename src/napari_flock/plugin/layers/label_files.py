@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -44,8 +46,8 @@ def images_among(layers: Iterable[Any]) -> list[Channels]:
 def placed_labels(path: Path, images: Sequence[Channels], field: str | None = None) -> tuple[Source, StoredLabels]:
     """Read a label file, and say where it goes. This opens files, so it belongs in a worker.
 
-    It lies on the first image that has its grid. Else it keeps its own, unless only resampling could line it up with
-    an image that it overlaps.
+    It lies on an image that has its grid: the one that it is named after, or the first. Else it keeps its own, unless
+    only resampling could line it up with an image that it overlaps.
     """
     from napari_flock.io.labels.label_reading import coverage_of, on_grid_of, read_labels
 
@@ -54,6 +56,7 @@ def placed_labels(path: Path, images: Sequence[Channels], field: str | None = No
         with suppress(InputError):
             sources.append(read_layers(channels))
     name = filenames.stem(path)
+    sources.sort(key=lambda source: -_words_in_common(source.name, name))
     if path.suffix.lower() in POLYGON_SUFFIXES:
         like = sources[0].record if sources else None
         return _on(sources[0] if sources else None, read_labels(path, like, field=field), name, None)
@@ -74,6 +77,11 @@ def placed_labels(path: Path, images: Sequence[Channels], field: str | None = No
                 note = f"{path.name} has another grid than “{source.name}”, and is shown and counted on the image's."
                 return _on(source, replace(resampled, notes=(note, *resampled.notes)), name, None)
     return _on(None, own, name, path)
+
+
+def _words_in_common(image: str, labels: str) -> int:
+    """Return how many words two names begin with alike."""
+    return len(os.path.commonprefix([re.split(r"[\W_]+", name.casefold()) for name in (image, labels)]))  # noqa: RUF071
 
 
 def _lines_up(image: Source, labels: ImageRecord) -> bool:

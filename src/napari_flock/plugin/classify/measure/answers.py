@@ -65,6 +65,7 @@ def classes_of(layer: Any) -> Callable[[], ClassMap]:
     assert shown is not None
     labels, legend, codes, source = shown.shown(layer), shown.classes, set(shown.table["class"].tolist()), shown.source
     result = shown.result if isinstance(shown, LayerSession) else None
+    labels = shown.view.lazy_labels if isinstance(shown, LayerSession) and shown.is_lazy else labels
     stored = shown.stored if isinstance(shown, OpenedLabels) else None
 
     def classes() -> ClassMap:
