@@ -70,6 +70,10 @@ class Job:
         Only a few results are held at a time. For a cluster, the function and items must pickle.
         """
         self.report(0.0, step)
+        if len(items) == 1 and self.cancel is None and (self.scheduler or _active_client() or "threads") == "threads":
+            yield function(items[0])  # Starting a thread would take longer than a small block does.
+            self.report(1.0, step)
+            return
         with _executor(self.scheduler) as (executor, workers):
             pending: deque[Future[Result]] = deque()
             submitted = 0
@@ -147,6 +151,7 @@ def _active_client() -> Any:
 def _executor(scheduler: Any) -> Iterator[tuple[Executor, int]]:
     with connected(scheduler) as client:
         if client == "threads":
+            _keep_freed_memory()
             executor, workers = ThreadPoolExecutor(core_count(), "napari-flock"), core_count()
         else:
             executor, workers = client.get_executor(pure=False), max(1, sum(client.nthreads().values()))
@@ -154,6 +159,24 @@ def _executor(scheduler: Any) -> Iterator[tuple[Executor, int]]:
             yield executor, workers
         finally:
             executor.shutdown(wait=False)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Spare each block the page faults of fresh memory, which are a quarter of its time.
+
+    glibc gives freed arrays back to the system, but only those larger than any, up to 32 MB, that it has seen freed.
+    """
+    bytes(31 << 20)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], object] | None) -> Iterator[None]:
+    """Get something ready on another thread, for whoever needs it later. They meet any error of it themselves."""
+    with ThreadPoolExecutor(1, "napari-flock") as executor:
+        if work is not None:
+            executor.submit(work)
+        yield
 
 
 class _OneBlasThread:
