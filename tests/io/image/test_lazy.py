@@ -1,4 +1,5 @@
 import pickle
+import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,7 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
+from napari_flock import ImageRecord, classify, synthetic_image
+from napari_flock.io.image import chunks as chunks_module
 from napari_flock.io.image.lazy import Chunked, Resampled, Stacked, rearranged
+from napari_flock.pixels.prepare import sampling
 
 VALUES = np.arange(4 * 9 * 11).reshape(4, 9, 11)
 INDICES = basic_indices(VALUES.shape)
@@ -78,3 +82,33 @@ def test_copies_on_a_worker_share_what_they_decode():
     first, second = pickle.loads(sent), pickle.loads(sent)
     assert first[0, 0, 1] == second[0, 0, 1] == 1
     assert second._decoder.calls == {(0, 0, 0): 1}
+
+
+def test_a_scene_is_sampled_and_labelled_with_each_tile_decoded_once(monkeypatch):
+    image = np.tile(synthetic_image(3, shape=(512, 256))[0], (1, 12, 3))
+    monkeypatch.setattr(sampling, "_MOST_PIXELS_READ", image.size // 2)
+    data = chunked(image, (1, 512, 512))
+    classify(ImageRecord(data, "CYX"), scheduler="threads")
+    assert set(data._decoder.calls.values()) == {1}
+
+
+def test_chunks_that_are_read_ahead_have_one_limit_for_all_arrays(monkeypatch):
+    arrays = [chunked(np.zeros((1, 4096, 8), np.uint8), (1, 512, 8)) for _ in range(2)]
+    monkeypatch.setattr(chunks_module, "_bytes_ahead", weakref.WeakKeyDictionary())
+    monkeypatch.setattr(chunks_module, "_MOST_BYTES_AHEAD", arrays[0].nbytes)
+    with chunks_module.reading_ahead():
+        for array in arrays:
+            array[:, 1:]
+    for array in arrays:
+        array[:, 1:]
+    assert [max(array._decoder.calls.values()) for array in arrays] == [1, 2]
+
+
+@settings(max_examples=100)
+@given(st.data(), st.sampled_from(["bool", "u1", "i2", "f4", "f8"]))
+def test_a_band_of_half_the_resolution_has_each_pixel_twice(data, dtype):
+    values = (VALUES % 7 - 1).astype(dtype)
+    expected = values.repeat(2, 1).repeat(2, 2)
+    index = data.draw(basic_indices(expected.shape))
+    doubled = Resampled(values, {1: np.arange(18) // 2, 2: np.arange(22) // 2})
+    np.testing.assert_array_equal(doubled[index], expected[index], strict=True)

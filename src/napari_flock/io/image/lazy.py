@@ -6,8 +6,6 @@ import math
 import operator
 import os
 import random
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -17,6 +15,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from napari_flock.errors import FlockError, InputError
+from napari_flock.execution import core_count
+from napari_flock.io.image.chunks import ChunkCache
 
 Window = tuple[slice, ...]
 """A slice for each axis of an image but its channels."""
@@ -160,7 +160,9 @@ class Chunked(LazyArray):
             else size
             for axis, size, chunk in zip(axes, self.shape, self._chunks, strict=True)
         ]
-        self._cache = _Cache(min(math.prod(kept) * self.dtype.itemsize, _MOST_CACHED_BYTES))
+        # One thread may be some blocks ahead of another.
+        size = math.prod(kept) + 2 * core_count() * min(math.prod(self._chunks), 4 * BLOCK**2)
+        self._cache = ChunkCache(min(size * self.dtype.itemsize, _MOST_CACHED_BYTES))
         self._token = os.urandom(16)
 
     def fill(self, window: Window, out: np.ndarray) -> None:
@@ -186,7 +188,7 @@ class Chunked(LazyArray):
         # A cluster's worker unpickles the array for each block; the copies share chunks and open files.
         self.__dict__.update(state)
         shared = _worker_state(self._token)
-        self._cache, self._decoder = shared.setdefault("parts", (_Cache(state["_cache"]), self._decoder))
+        self._cache, self._decoder = shared.setdefault("parts", (ChunkCache(state["_cache"]), self._decoder))
 
 
 @lru_cache(maxsize=16)
@@ -202,36 +204,6 @@ def _overlaps(wanted: slice, chunk: int, size: int) -> Iterator[tuple[slice, sli
         inside = range(indices[done] - start, min(chunk, indices.stop - start), indices.step)
         yield slice(start, min(start + chunk, size)), _as_slice(inside), slice(done, done + len(inside))
         done += len(inside)
-
-
-class _Cache:
-    """The most recently used chunks. Threads that want the same chunk wait for one decoding."""
-
-    def __init__(self, budget: int) -> None:
-        self.budget = budget
-        self._bytes = 0
-        self._lock = threading.Lock()
-        self._chunks: OrderedDict[tuple[int, ...], np.ndarray] = OrderedDict()
-        self._decoding: dict[tuple[int, ...], threading.Lock] = {}
-
-    def get(self, extent: Window, decode: Callable[[Window], np.ndarray]) -> np.ndarray:
-        key = tuple(part.start for part in extent)
-        with self._lock:
-            turn = self._decoding.setdefault(key, threading.Lock())
-        with turn:
-            with self._lock:
-                if key in self._chunks:
-                    self._chunks.move_to_end(key)
-                    return self._chunks[key]
-            chunk = decode(extent)
-            with self._lock:
-                self._bytes += 0 if key in self._chunks else chunk.nbytes
-                self._chunks[key] = chunk
-                while self._bytes > self.budget and len(self._chunks) > 1:
-                    oldest, dropped = self._chunks.popitem(last=False)
-                    self._bytes -= dropped.nbytes
-                    self._decoding.pop(oldest, None)
-            return chunk
 
 
 def rearranged(array: Any, order: Sequence[int], flipped: Sequence[bool] | None = None) -> Any:
@@ -279,9 +251,23 @@ class Resampled(LazyArray):
         for axis in sorted(wanted, reverse=True):  # Columns first: whole rows are then copied cheaply.
             last = axis == min(wanted) and part.dtype == out.dtype
             picks = (wanted[axis] - covering[axis].start) // covering[axis].step
-            part = part.take(picks, axis, out if last else None, mode="clip")
+            if axis == self.ndim - 1 and type(part) is np.ndarray and part.itemsize <= 4 and _are_in_pairs(picks):
+                part = _doubled(part)[..., picks[1] :][..., : len(picks)]
+            else:
+                part = part.take(picks, axis, out if last else None, mode="clip")
         if part is not out:
             out[...] = part
+
+
+def _are_in_pairs(picks: np.ndarray) -> bool:
+    """Whether they run 0, 0, 1, 1... or 0, 1, 1, 2..., as those of a 20 m band do on the grid of 10 m."""
+    return len(picks) > 2 and picks[1] < 2 and np.array_equal(picks, (np.arange(len(picks)) + picks[1]) // 2)
+
+
+def _doubled(part: np.ndarray) -> np.ndarray:
+    """Return each column twice, as both halves of a number twice as wide: five times as fast as picking them."""
+    size = part.itemsize
+    return np.multiply(part.view(f"u{size}"), 1 + 256**size, dtype=f"u{2 * size}", order="C").view(part.dtype)
 
 
 def entry(array: Any, axis: int, index: int) -> Any:

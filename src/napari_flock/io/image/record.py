@@ -163,7 +163,7 @@ class ImageRecord:
 
     def _tests(self, window: Window, stored: np.ndarray, values: np.ndarray) -> Iterator[np.ndarray]:
         if self.valid is not None:
-            yield np.asarray(load(self.valid[window])) != 0
+            yield _is_set(np.asarray(load(self.valid[window])))
         if np.ma.is_masked(stored):
             yield np.logical_not(np.ma.getmaskarray(stored).any(axis=0))
         spared, nodata = self.may_have_gaps, self.nodata or (None,) * len(values)
@@ -206,8 +206,13 @@ class ImageRecord:
 def _in_both(first: Any, second: Any, window: Window) -> np.ndarray:
     """Join two masks within a window, so that neither is read or copied whole."""
     part = load(second[window])
-    counts = np.asarray((part != 0) & (part == part))  # NaN is outside the mask.
-    return counts if first is None else counts & (load(first[window]) != 0)
+    counts = np.asarray(_is_set(part) & (part == part) if part.dtype.kind == "f" else _is_set(part))  # NaN is outside.
+    return counts if first is None else counts & _is_set(load(first[window]))
+
+
+def _is_set(mask: np.ndarray) -> np.ndarray:
+    """Return ``mask != 0``. Against a plain 0, NumPy would first make 64-bit integers of booleans."""
+    return mask != mask.dtype.type(0)
 
 
 def as_record(image: Any, *, channel_axis: int | Unset | None = UNSET, time_axis: int | None = None) -> ImageRecord:

@@ -6,6 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from napari_flock.io.image.chunks import reading_ahead
+
 _SIDE = 128  # 25 such windows are 400,000 pixels, and each lies within few of a file's tiles.
 _PLACES = (0.5, 0.1, 0.9, 0.3, 0.7)  # The middle of each fifth of a side.
 
@@ -36,7 +38,8 @@ def sampled_parts(record: Sampleable) -> Iterator[np.ndarray]:
             window.append((start, start + side))
         if tuple(window) not in seen:
             seen.add(tuple(window))
-            stored = np.asarray(record.stored(tuple(slice(*ends) for ends in window)))
+            with reading_ahead():
+                stored = np.asarray(record.stored(tuple(slice(*ends) for ends in window)))
             yield stored.reshape(len(stored), -1)
 
 
