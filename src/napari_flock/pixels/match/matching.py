@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from napari_flock.clustering.mixture import Mixture
-from napari_flock.pixels.match.profile import Probe, Profile, members_of, ratio
+from napari_flock.pixels.match.profile import Members, Probe, Profile, ratio
 from napari_flock.pixels.prepare.gains import OTHER_UNITS, ScaleMatch, moved
 from napari_flock.pixels.prepare.space import FeatureSpace
 
@@ -48,7 +48,7 @@ class Reference:
     def of(cls, probe: Probe, space: FeatureSpace, mixture: Mixture) -> "Reference":
         """Describe the pixels to which ``mixture`` was fitted."""
         profile = Profile.of(probe.values, probe.ends, space, mixture)
-        roughness = members_of(space.project(probe.values), mixture)[1] @ probe.roughness
+        roughness = Members(space.project(probe.values), mixture).means(probe.roughness[None])[:, 0]
         return cls(profile, probe.ends, probe.noise, roughness, probe.detail, probe.is_spatial)
 
 
@@ -177,9 +177,9 @@ class Matcher:
         weights, present = np.sqrt(profile.shares), profile.shares > 0
         unlikeness = ours.unlikeness(profile, _FLOOR * self.mixture.covariances) @ weights / weights.sum()
         surprise = profile.shares[present] @ np.log(profile.shares[present] / np.maximum(ours.shares[present], 1e-4))
-        shares, members = members_of(self.space.project(match.of(probe.values)), self._mixture(match))
+        members = Members(self.space.project(match.of(probe.values)), self._mixture(match))
         centred = probe.values - probe.values.mean(axis=1, keepdims=True)
-        variances = np.maximum(members @ (centred**2).T - (members @ centred.T) ** 2, 0) + probe.noise**2
+        shares, variances = members.shares, members.moments(centred)[1] + probe.noise**2
         variances += 1e-6 * centred.var(axis=1) + 1e-300
         disorder = shares @ (np.log(variances).mean(axis=1) / 2 - np.log(shares + 1e-12) / ours.means.shape[1])
         return MatchTrial(match, profile, float(unlikeness), float(surprise), float(disorder))

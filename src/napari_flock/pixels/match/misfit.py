@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_flock.pixels.match.matching import Matcher, MatchTrial, Reference
-from napari_flock.pixels.match.profile import Probe, Profile, members_of, ratio
+from napari_flock.pixels.match.profile import Members, Probe, Profile, ratio
 from napari_flock.pixels.prepare.gains import ScaleMatch
 
 _UNLIKE = 1.0  # In nats a feature: as if every class lay 1.4 standard deviations off in each.
@@ -30,8 +30,8 @@ def layout(probe: Probe, matcher: Matcher) -> np.ndarray:
     centred = probe.positions - probe.positions.mean(axis=1, keepdims=True)
     distances = (centred * (np.linalg.pinv(centred @ centred.T) @ centred)).sum(axis=0)
     ranks = (distances.argsort().argsort() + 0.5) / len(distances)
-    shares, members = members_of(matcher.space.project(probe.values), matcher.mixture)
-    return np.where(shares > 0, members @ ranks, 0.5)
+    members = Members(matcher.space.project(probe.values), matcher.mixture)
+    return np.where(members.shares > 0, members.means(ranks[None])[:, 0], 0.5)
 
 
 def misfit_of(trial: MatchTrial, usual: Profile, strayed: np.ndarray | None, *, is_fixed: bool) -> Misfit:

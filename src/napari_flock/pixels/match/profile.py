@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_flock.clustering.kmeans import nearest
-from napari_flock.clustering.mixture import Mixture, one_hot
+from napari_flock.clustering.mixture import Mixture
+from napari_flock.pixels.prepare.picking import quantiles
 from napari_flock.pixels.prepare.sampling import Sample
 from napari_flock.pixels.prepare.space import FeatureSpace
 
@@ -45,6 +46,10 @@ class Probe:
     @classmethod
     def of(cls, sample: Sample) -> "Probe":
         """Return the probe of a sample."""
+        return sample.remembered("probe", lambda: cls._of(sample))
+
+    @classmethod
+    def _of(cls, sample: Sample) -> "Probe":
         size = max(_LEAST_PIXELS, _MOST_VALUES // len(sample.values))
         values, patches = sample.denoised[:, :size], sample.patches[..., :size]
         centre, before, after = patches[0], patches[-min(2, len(patches))], patches[-1]
@@ -53,7 +58,7 @@ class Probe:
         for _ in range(3):  # Unlike a median, this is not 0 where most neighbours round to the same value.
             noise = np.minimum(steps, 3 * noise[:, None]).mean(axis=1)
         across, beside = ((after - before) ** 2).mean(axis=1), (steps**2).mean(axis=1)
-        ends, quartiles = np.split(np.quantile(values, [0.002, 0.998, 0.25, 0.5, 0.75], axis=1), [2])
+        ends, quartiles = np.split(quantiles(values, [0.002, 0.998, 0.25, 0.5, 0.75]), [2])
         roughness = (steps / np.where(noise > 0, noise, 1)[:, None]).mean(axis=0).reshape(2, -1).mean(axis=0)
         detail = ratio(across, beside) - 1
         return cls(values, sample.positions[:, :size], ends, quartiles, noise, roughness, detail, sample.is_spatial)
@@ -83,14 +88,14 @@ class Profile:
         """Describe ``values`` (n_channels, n). Those far beyond the model's ``ends`` count as just beyond them."""
         low, high = ends[:, :, None]
         values = np.clip(values, low - (high - low) / 4, high + (high - low) / 4)
-        features = space.project(values).astype(np.float64)
-        shares, members = members_of(features, mixture)
+        features = space.project(values)
+        members = Members(features, mixture)
         values -= low  # Else a large offset would swallow the variance.
-        levels, means = members @ values.T, members @ features.T
-        spreads = np.sqrt(np.maximum(members @ (values**2).T - levels**2, 0))
-        products = members @ (features[:, None] * features).reshape(len(features) ** 2, -1).T
+        exact = features.astype(np.float64)
+        means, products = members.means(exact), members.means((exact[:, None] * exact).reshape(len(exact) ** 2, -1))
+        levels, variances = members.moments(values)
         covariances = products.reshape(mixture.covariances.shape) - means[:, :, None] * means[:, None]
-        return cls(shares, levels + low.T, spreads, means, covariances)
+        return cls(members.shares, levels + low.T, np.sqrt(variances), means, covariances)
 
     def unlikeness(self, other: "Profile", floor: np.ndarray) -> np.ndarray:
         """Return each class's Kullback-Leibler divergence in ``other`` from this, in nats a feature.
@@ -103,11 +108,23 @@ class Profile:
         return ((nats + np.einsum("ki,kij,kj->k", gap, inverse, gap)) / gap.shape[1] - 1) / 2
 
 
-def members_of(features: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
-    """Return each class's share of the (D, n) features, and the (K, n) weights that average over its pixels."""
-    members = one_hot(nearest(mixture.costs(features))[0], len(mixture)).astype(np.float64)
-    sizes = members.sum(axis=1)
-    return sizes / sizes.sum(), members / np.maximum(sizes, 1)[:, None]
+class Members:
+    """The pixels of each of K classes, among those with the given (D, n) features, and their ``shares``."""
+
+    def __init__(self, features: np.ndarray, mixture: Mixture) -> None:
+        belongs = nearest(mixture.costs(features))[0] == np.arange(len(mixture), dtype=np.int32)[:, None]
+        self._belongs = belongs.astype(np.float64)
+        sizes = np.array([np.count_nonzero(row) for row in belongs])
+        self.shares, self._sizes = sizes / sizes.sum(), np.maximum(sizes, 1)[:, None]
+
+    def means(self, rows: np.ndarray) -> np.ndarray:
+        """Return the (K, m) means of m rows over each class's pixels; 0 for a class that has none."""
+        return self._belongs @ rows.T / self._sizes
+
+    def moments(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return those `means`, and the variances."""
+        means = self.means(rows)
+        return means, np.maximum(self.means(rows**2) - means**2, 0)
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

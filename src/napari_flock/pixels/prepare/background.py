@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from napari_flock.io.image.record import ImageRecord
+from napari_flock.pixels.prepare.picking import columns, quantiles
 from napari_flock.pixels.prepare.sampling import Sample
 from napari_flock.pixels.prepare.surround import Surround
 
@@ -31,7 +32,7 @@ def find_surround(stored: Sample, record: ImageRecord, zero_is_class: bool) -> S
     if len(stored.patches) == 1:
         return None
     reach = np.abs(stored.positions).max(axis=0)
-    on_frame = reach >= np.quantile(reach, 0.98)
+    on_frame = reach >= quantiles(reach, 0.98)
     values = stored.values
     brightness = values.sum(axis=0)
     (frame,) = np.nonzero(on_frame)
@@ -50,9 +51,9 @@ def _tried(sample: Sample, fill: np.ndarray, on_frame: np.ndarray, kind: str | N
     own = np.abs(sample.values - fill[:, None]).max(axis=0)
     if not own.any():
         return None
-    contrast = float(np.median(own[own > 0.1 * np.quantile(own, 0.98)]))
+    contrast = float(quantiles(own[own > 0.1 * quantiles(own, 0.98)], 0.5))
     is_picture = own > _RINGING * contrast
-    low, high = np.quantile(sample.values[:, is_picture][:, :2048], [0.02, 0.98], axis=1)
+    low, high = quantiles(columns(sample.values, is_picture)[:, :2048], [0.02, 0.98])
     is_far = np.maximum(low - fill, fill - high) > (high - low) / 2
     is_impossible = bool((is_far & (fill < 0) & (fill < low)).all())
     # Zero and impossible values mark gaps anywhere. Any other has to lie around the picture, and not be a patch in it.

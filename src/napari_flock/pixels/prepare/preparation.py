@@ -100,6 +100,7 @@ def _with_frames(image: PreparedImage, job: Job) -> PreparedImage:
     frames = sample_frames(image.record, image.surround, job)
     if not frames:
         return image
+    frames = {at: replace(sample, rounding=image.sample.rounding) for at, sample in frames.items()}
     parts = [sample.take(slice(_share(frames))) for sample in frames.values()]
     sample = replace(pooled(parts), valid_share=image.sample.valid_share)
     return replace(image, sample=sample, frames={at: _shaded(part, image.shading) for at, part in frames.items()})

@@ -1,17 +1,22 @@
 """An even sample of an image's pixels, each with its neighbours. It depends on the image alone, not on a seed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from typing import TypeVar
 
 import numpy as np
 
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
+from napari_flock.io.image.chunks import reading_ahead
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.prepare.blocks import Block, block_at, blocks_of, spatial_axes, window_size
+from napari_flock.pixels.prepare.picking import columns, patches_at
 from napari_flock.pixels.prepare.surround import Surround
+
+_Result = TypeVar("_Result")
 
 SAMPLE_SIZE = 16_384  # A class of 0.1% has 16 pixels in it, and the search takes the same time for any image.
 _MOST_PIXELS_READ = 2**25  # 32 tiles of a file: spread over a scene, at a small part of the cost of reading it.
@@ -61,9 +66,8 @@ class Sample:
 
     def take(self, which: np.ndarray | slice) -> "Sample":
         """Return some of the pixels."""
-        return replace(
-            self, patches=self.patches[..., which], positions=self.positions[:, which], blank=self.blank[:, which]
-        )
+        patches, positions, blank = (columns(part, which) for part in (self.patches, self.positions, self.blank))
+        return replace(self, patches=patches, positions=positions, blank=blank)
 
     def times(self, gains: np.ndarray) -> "Sample":
         """Return the sample with its values multiplied by ``gains``, of shape (n_channels, n) or (n_channels, 1)."""
@@ -75,13 +79,20 @@ class Sample:
             return self
         return replace(self, patches=self.patches * gain[:, None] + offset[:, None], rounding=self.rounding * gain)
 
+    def remembered(self, key: Hashable, work: Callable[[], _Result]) -> _Result:
+        """Return what ``work`` finds out about this sample. It runs once for each ``key``."""
+        known = self.__dict__.setdefault("_known", {})
+        return known[key] if key in known else known.setdefault(key, work())
+
     @cached_property
     def is_spatial(self) -> bool:
         """Whether neighbours are more alike than pixels far apart, by a sign test at four standard errors."""
         if len(self.patches) == 1:
             return False
         patches = self.patches[:, :: max(1, self.patches.shape[1] // 8)]
-        neighbours = patches[1 + np.arange(len(self)) % (len(patches) - 1), :, np.arange(len(self))].T
+        neighbours, turns = np.empty(patches.shape[1:]), len(patches) - 1
+        for turn in range(turns):
+            neighbours[:, turn::turns] = patches[1 + turn, :, turn::turns]
         near, far = (np.abs(other - patches[0]).sum(axis=0) for other in (neighbours, np.roll(patches[0], 1, axis=1)))
         votes = np.sign(far - near)[(near > 0) | (self.values == self.patches[1:]).all(axis=(0, 1))]
         return bool(votes.sum() > 4 * np.sqrt(np.count_nonzero(votes)))
@@ -100,10 +111,11 @@ class Sample:
         return rows[len(rows) // 2]
 
 
-def draw_sample(record: ImageRecord, job: Job, surround: Surround | None = None) -> Sample:
+def draw_sample(record: ImageRecord, job: Job, surround: Surround | None = None, most: int | None = None) -> Sample:
     """Return the stored values of about `SAMPLE_SIZE` of the pixels that count, or of all if there are fewer.
 
-    Of a very large image only some blocks are read, evenly spread; all are if those hold too little.
+    Of a very large image only some blocks are read, evenly spread; all are if those hold too little. With ``most``,
+    only so many of those pixels are kept.
     """
     every = blocks_of(record)
     blocks: Sequence[Block]
@@ -131,7 +143,8 @@ def draw_sample(record: ImageRecord, job: Job, surround: Surround | None = None)
     if sum(len(part) for part, _ in parts) < min(n_valid, 0.7 * SAMPLE_SIZE):
         holding = [block for block, (_, count) in zip(blocks, parts, strict=True) if count]
         parts = gather(holding, n_valid, job.part(0.75, 1))
-    return replace(pooled([part for part, _ in parts]), valid_share=n_valid / n_read)
+    sample = pooled([part for part, _ in parts], most)  # In the stored type, which is less to move.
+    return replace(sample, patches=sample.patches.astype(np.float64), valid_share=n_valid / n_read)
 
 
 def in_real_units(sample: Sample, record: ImageRecord) -> Sample:
@@ -148,14 +161,19 @@ def _rounding(sample: Sample) -> np.ndarray:
     return np.where(rounded & np.isfinite(steps), steps, 0)
 
 
-def pooled(samples: list[Sample]) -> Sample:
-    """Return several samples as one, shuffled."""
-    order = np.random.default_rng(0).permutation(sum(map(len, samples)))
+def pooled(samples: list[Sample], most: int | None = None) -> Sample:
+    """Return several samples as one, shuffled, or the first ``most`` pixels of that."""
+    order = _shuffled(sum(map(len, samples)))[:most]
     patches, positions, blank = (
         np.concatenate([getattr(sample, name) for sample in samples], axis=-1).take(order, axis=-1)
         for name in ("patches", "positions", "blank")
     )
     return Sample(patches, positions, blank, rounding=np.max([sample.rounding for sample in samples], axis=0))
+
+
+@lru_cache(maxsize=8)
+def _shuffled(count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)
 
 
 def kept_of_each(n_images: int, n_channels: int) -> int:
@@ -172,7 +190,8 @@ def real_units(record: ImageRecord) -> tuple[np.ndarray, np.ndarray]:
 def _sample_block(
     shape: tuple[int, ...], axes: list[int], rate: float, surround: Surround | None, block: Block
 ) -> tuple[Sample, int]:
-    values, valid = block.read(surround)
+    with reading_ahead():
+        values, valid = block.read(surround)
     inner = block.inner
     inside = None if valid is None else np.flatnonzero(valid[inner])
     count = window_size(inner) if inside is None else len(inside)
@@ -184,13 +203,12 @@ def _sample_block(
     where = np.array(np.unravel_index(chosen if inside is None else inside[chosen], [p.stop - p.start for p in inner]))
     where += np.array([part.start for part in inner])[:, None]
 
-    around = np.repeat(where[:, None], 1 + 2 * len(axes), axis=1)
+    moves = np.zeros((1 + 2 * len(axes), size), bool)
     for at, axis in enumerate(axes):
-        around[axis, 1 + 2 * at] = np.maximum(where[axis] - 1, 0)
-        around[axis, 2 + 2 * at] = np.minimum(where[axis] + 1, values.shape[1 + axis] - 1)
+        moves[1 + 2 * at], moves[2 + 2 * at] = where[axis] > 0, where[axis] < values.shape[1 + axis] - 1
     if valid is not None:
-        around = np.where(valid[tuple(around)], around, where[:, None])
-    patches = np.moveaxis(values[(slice(None), *around)], 0, 1).astype(np.float64, order="C")
+        moves &= patches_at(valid[None], where, axes, moves)[:, 0]
+    patches = patches_at(values, where, axes, moves)
     positions = [unit_position(where[axis] + block.padded[axis].start, shape[axis]) for axis in axes]
     return Sample(patches, np.reshape(positions, (len(axes), size)), np.logical_not(patches.any(axis=1))), count
 

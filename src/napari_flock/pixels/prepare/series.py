@@ -8,10 +8,10 @@ import numpy as np
 from napari_flock.execution import Job
 from napari_flock.io.image.lazy import entry
 from napari_flock.io.image.record import ImageRecord
-from napari_flock.pixels.prepare.sampling import NoPixelsError, Sample, draw_sample, in_real_units, kept_of_each
+from napari_flock.pixels.prepare.sampling import NoPixelsError, Sample, draw_sample, kept_of_each, real_units
 from napari_flock.pixels.prepare.surround import Surround
 
-# Each frame costs some hundredths of a second, and has to be read. Past these, frames between are interpolated.
+# Each frame costs some milliseconds, and has to be read. Past these, frames between are interpolated.
 _MOST_FRAMES = 100
 _MOST_PIXELS = 2**27
 _LEAST_FRAMES = 4
@@ -33,8 +33,8 @@ def sample_frames(record: ImageRecord, surround: Surround | None, job: Job) -> d
             levels=(),
         )
         try:
-            stored = draw_sample(frame, job.part(done / wanted, (done + 1) / wanted), surround)
+            stored = draw_sample(frame, job.part(done / wanted, (done + 1) / wanted), surround, size)
         except NoPixelsError:
             continue
-        samples[index] = in_real_units(stored.take(np.arange(min(size, len(stored)))), record)
+        samples[index] = stored.scaled(*real_units(record))
     return samples

@@ -7,10 +7,12 @@ are needed, and a step between two large regions is not taken for shading.
 
 import itertools
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.polynomial.polynomial import polyvander
 
+from napari_flock.pixels.prepare.picking import columns
 from napari_flock.pixels.prepare.sampling import Sample
 
 _DEGREE = 3  # A cubic follows a lamp's or a coil's falloff, and is too stiff to follow objects.
@@ -87,27 +89,28 @@ def _fit(
     field, (lit,) = np.zeros(len(terms)), np.nonzero(intensity > 0)
     if len(lit) < 20 * len(terms):
         return field, 0.0
-    lit = lit[_by_cell(positions[:, lit], _CELL)]
-    intensity, positions, terms = intensity[lit], positions[:, lit], terms[:, lit]
+    lit = lit[_by_cell(columns(positions, lit), _CELL)]
+    intensity, positions, terms = (columns(part, lit) for part in (intensity, positions, terms))
     logs = np.log(intensity)
     steps, slopes = np.diff(logs), np.diff(terms[1:])
     width = max(0.5 * float(np.median(np.abs(steps))), 0.01)
-    brightness = np.minimum(intensity[1:], intensity[:-1])  # The ratio of two dark pixels is mostly noise.
+    # The ratio of two dark pixels is mostly noise.
+    root_brightness, weighted = np.sqrt(np.minimum(intensity[1:], intensity[:-1])), np.empty_like(slopes)
     for _ in range(_MOST_STEPS):
-        weights = brightness / (1 + ((steps - field[1:] @ slopes) / width) ** 2) ** 2
-        weighted = slopes * (weights / weights.sum())
-        normal = weighted @ slopes.T
+        roots = root_brightness / (1 + ((steps - field[1:] @ slopes) / width) ** 2)  # Of the weights.
+        roots /= np.sqrt(roots @ roots)
+        np.multiply(slopes, roots, out=weighted)
+        normal = weighted @ weighted.T
         normal += np.diag(_STIFFNESS * curved[1:] * normal.diagonal() + 1e-12)
-        previous, field[1:] = field[1:].copy(), np.linalg.solve(normal, weighted @ steps)
+        previous, field[1:] = field[1:].copy(), np.linalg.solve(normal, weighted @ (roots * steps))
         if np.abs(field[1:] - previous).max() < 1e-3:
             break
     field[0] = -(field @ terms).mean()
+    corrected = logs - field @ terms
 
     def tightening(one: np.ndarray, other: np.ndarray, width: float) -> float:
         weights = np.minimum(intensity[one], intensity[other])
-        before, after = (
-            np.sum(weights / (1 + ((u[one] - u[other]) / width) ** 2)) for u in (logs, logs - field @ terms)
-        )
+        before, after = (np.sum(weights / (1 + ((u[one] - u[other]) / width) ** 2)) for u in (logs, corrected))
         return float(np.log(after / before))
 
     # A stair of flat classes is like a slope from afar, but its close pixels agree better as they are.
@@ -120,14 +123,21 @@ def _fit(
 
 
 def _by_cell(positions: np.ndarray, edge: float) -> np.ndarray:
-    return np.lexsort(np.floor(2 * positions / edge + 0.5))
+    cells = np.floor(2 * positions / edge + 0.5)
+    return np.lexsort(cells.astype(np.int16))  # NumPy sorts 16 bits by counting.
 
 
+@cache
 def _powers(n_axes: int) -> np.ndarray:
     return np.array([p for p in itertools.product(range(_DEGREE + 1), repeat=n_axes) if sum(p) <= _DEGREE])
 
 
 def polynomial_terms(positions: np.ndarray) -> np.ndarray:
     """Return the (n_terms, n) terms of a cubic at ``positions`` (n_axes, n), the constant first."""
-    powers = _powers(len(positions))
-    return np.prod([polyvander(along, _DEGREE).T[powers[:, at]] for at, along in enumerate(positions)], axis=0)
+    powers = _powers(len(positions)).tolist()
+    terms = np.ones((len(powers), positions.shape[1]))
+    for at, power in enumerate(powers[1:], 1):  # Each is an earlier term times one position.
+        axis = power.index(max(power))
+        lower = [*power[:axis], power[axis] - 1, *power[axis + 1 :]]
+        np.multiply(terms[powers.index(lower)], positions[axis], out=terms[at])
+    return terms

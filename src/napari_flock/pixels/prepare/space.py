@@ -1,12 +1,13 @@
 """The space in which pixels are compared: free of units, at most eight dimensions, and with noise played down."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from napari_flock.clustering.mixture import MOST_FEATURES
-from napari_flock.compilation import kernel
+from napari_flock.compilation import aligned, kernel
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.prepare.block_values import BlockValues
 from napari_flock.pixels.prepare.sampling import Sample
@@ -19,7 +20,7 @@ _HOT = 100  # A squared step of this many times the variance is a hot pixel, and
 _WIDEST_GAP = 2.0  # Times the range of all other values: what is beyond stays apart, and the rest keep a third.
 _KNEE = 0.05  # Below this share of the spread lies noise about zero, which a root would blow up.
 _KNEE_SLOPE = 0.5 / _KNEE**0.5
-_STRIP = 512  # Pixels at a time: four rows of them stay in the fastest cache.
+_STRIP = 512  # Pixels at a time: their channels and features stay in the fastest cache.
 _SLAB_VALUES = 2**18  # A megabyte of float32, so that the copy stays in the cache.
 
 
@@ -48,21 +49,33 @@ class FeatureSpace:
         return 0
 
     def of_block(self, values: BlockValues) -> np.ndarray:
-        """Return the float32 (D, n_pixels) features of a block, in slabs along its first long axis."""
+        """Return the float32 (D, n_pixels) features of a block."""
+        features, start = np.empty((self.n_features, math.prod(values.shape)), np.float32), 0
+        for terms in self._slabs(values):
+            self._write_features(*terms, features, start)
+            start += terms[0][0].size
+        return features
+
+    def in_pieces(self, values: BlockValues) -> Iterator[np.ndarray]:
+        """Yield the same columns, so few at a time that they are still in the cache when they are used."""
+        for terms in self._slabs(values):
+            features = np.empty((self.n_features, terms[0][0].size), np.float32)
+            self._write_features(*terms, features, 0)
+            yield features
+
+    @staticmethod
+    def _slabs(values: BlockValues) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]]:
+        """Yield the first arguments of `_write_features`, for slabs along the block's first long axis."""
         shape, lift = values.shape, values.lift
-        features = np.empty((self.n_features, math.prod(shape)), np.float32)
         axis = next((at for at, size in enumerate(shape) if size > 1), 0)
-        row = math.prod(shape[axis + 1 :])
-        step = max(1, _SLAB_VALUES // (row * len(values.stored)))
+        step = max(1, _SLAB_VALUES // (math.prod(shape[axis + 1 :]) * len(values.stored)))
         for start in range(0, shape[axis], step):
             slab = (slice(None),) * axis + (slice(start, start + step),)
             if values.shading is None or not lift.any():
                 factors = None if values.shading is None else values.shading[:, *slab]
-                terms = values.stored[:, *slab], values.scale, values.offset + lift, factors
+                yield values.stored[:, *slab], values.scale, values.offset + lift, factors
             else:  # The lift comes after shading.
-                terms = values.corrected(slab), np.ones_like(lift), np.zeros_like(lift), None
-            self._write_features(*terms, features, start * row)
-        return features
+                yield values.corrected(slab), np.ones_like(lift), np.zeros_like(lift), None
 
     def of_sample(self, sample: Sample, *, denoised: bool) -> np.ndarray:
         """Return the features of sampled pixels, or of the median of each and its neighbours."""
@@ -105,7 +118,7 @@ class FeatureSpace:
         n = len(flat) // len(stored)
         strides = (len(stored), 1) if interleaved else (1, n)
         terms = (np.ascontiguousarray(term, np.float32) for term in (slope, intercept, self.basis, self.shift))
-        _project(flat, n, *strides, int(self.roots), np.empty((4, _STRIP), np.float32), out, start, *terms)
+        _project(flat, n, *strides, int(self.roots), aligned(4 + MOST_FEATURES, _STRIP), out, start, *terms)
 
 
 def fit_space(sample: Sample, *, plain: bool = False) -> FeatureSpace:
@@ -238,9 +251,9 @@ def _project(
     for start in range(0, n_pixels, _STRIP):
         n = min(_STRIP, n_pixels - start)
         for feature in range(len(shift)):
-            target, value = out[feature, first + start :], -shift[feature]
+            total, value = rows[4 + feature], -shift[feature]
             for i in range(n):
-                target[i] = value
+                total[i] = value
         for group in range(0, len(slope), 4):  # Four channels at a time save loads and stores.
             size = min(4, len(slope) - group)
             for spare in range(size, 4):
@@ -257,7 +270,12 @@ def _project(
                         row[i] = np.sqrt(above) + (row[i] - above) * np.float32(_KNEE_SLOPE)
             x0, x1, x2, x3 = rows[0], rows[1], rows[2], rows[3]
             for feature in range(len(shift)):
-                target, w = out[feature, first + start :], basis[feature, group:]
+                total, w = rows[4 + feature], basis[feature, group:]
                 w0, w1, w2, w3 = w[0], w[min(1, size - 1)], w[min(2, size - 1)], w[size - 1]
-                for i in range(n):
-                    target[i] += w0 * x0[i] + w1 * x1[i] + w2 * x2[i] + w3 * x3[i]
+                if group + 4 < len(slope):
+                    for i in range(n):
+                        total[i] += w0 * x0[i] + w1 * x1[i] + w2 * x2[i] + w3 * x3[i]
+                else:
+                    target = out[feature, first + start :]
+                    for i in range(n):
+                        target[i] = total[i] + (w0 * x0[i] + w1 * x1[i] + w2 * x2[i] + w3 * x3[i])
