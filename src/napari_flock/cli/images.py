@@ -183,12 +183,12 @@ def _run_one(
     image: "Input", output: Path, rule: "PixelModel | Settings", options: dict[str, Any], save_model: Path | None
 ) -> None:
     record = image.open()
-    from napari_flock.analysis.polygons import check_scene
-    from napari_flock.io.tables.spreadsheet import write_csv
     from napari_flock.workflows.single import extra_paths, label_image, notes_on, write_extras
 
     beside = extra_paths(output, options["objects"], options["also"])
     if "polygons" in beside:
+        from napari_flock.analysis.polygons import check_scene
+
         check_scene(record)
     with progress_bar() as progress, connected(options["scheduler"]) as client:
         job, share = Job(progress, scheduler=client), 0.6 if beside else 1
@@ -197,6 +197,8 @@ def _run_one(
     if save_model is not None:
         result.model.save(save_model)
     if options["table"] is not None:
+        from napari_flock.io.tables.spreadsheet import write_csv
+
         write_csv(table, options["table"])
     say(f"{image.name}: {_described(record)}")
     for note in (*notes_on(record, result.record), *result.notes):

@@ -1,5 +1,7 @@
 """The ``napari-flock`` command. Commands import what they need when they run, so that ``--help`` is quick."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -43,8 +45,18 @@ for command in app.registered_commands:
     command.cls = StrictCommand
 
 
+def _tune_interpreter() -> None:
+    # Imports make a million lasting objects. Searching those for garbage, then and at exit, is a quarter of a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # A thread that decodes a tile in 5 ms should not then wait as long for one that runs Python.
+    sys.setswitchinterval(0.0002)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A problem that the user can put right is one message and exit status 1."""
+    if arguments is None:  # The process is ours.
+        _tune_interpreter()
     # What format libraries log about a bad file is said once, by the error that follows.
     logging.getLogger("tifffile").disabled = logging.getLogger("nibabel.global").disabled = True
     # A job scheduler stops a run with SIGTERM; unwinding as for Ctrl-C removes unfinished files.

@@ -1,22 +1,24 @@
 """One image from file to file."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from napari_flock.analysis.taught import record_teaching
-from napari_flock.execution import Job
+from napari_flock.execution import Job, meanwhile
 from napari_flock.io import filenames
 from napari_flock.io.bands.usable import LEFT_OUT
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import read_image
-from napari_flock.io.tables.spreadsheet import write_csv
 from napari_flock.io.writing import check_target, write_labels
 from napari_flock.pixels.classification import Classification, PixelModel, classify
 from napari_flock.pixels.settings import Settings
+from napari_flock.pixels.warm_up import warm_up
 from napari_flock.workflows.outputs.extras import OBJECTS, OUTLINES, POLYGONS, ObjectRule, extra_name, write_extra
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from napari_flock.analysis.objects.finding import Objects
 
 _OBJECT_TABLE = "object table"
+_LARGE = 2**24  # Pixels. Sampling so many takes about as long as loading numba.
 
 
 def classified(record: ImageRecord, rule: PixelModel | Settings, job: Job) -> Classification:
@@ -40,7 +43,20 @@ def label_image(
     """Apply a model, or find classes with these settings; write the labels; return the result and class sizes."""
     check_target(target, record)
     # Labels too large for memory are worked out as they are written.
-    result = classified(record, rule, job.part(0, 0.8))
+    with meanwhile(_load_libraries if math.prod(record.shape) > _LARGE else None):
+        result = classified(record, rule, job.part(0, 0.8))
+    # Whoever reports on found classes says how firm their count is, which takes ten more searches.
+    with meanwhile((lambda: result.model.firmness) if isinstance(rule, Settings) else None):
+        return result, _written(result, target, job, objects)
+
+
+def _load_libraries() -> None:
+    """Load on one core what is needed later, while the other decodes the tiles that are sampled."""
+    warm_up()
+    import_module("pandas")
+
+
+def _written(result: Classification, target: Path, job: Job, objects: ObjectRule | None) -> "pd.DataFrame":
     classes, record = result.class_map, result.record  # A model may take the bands on another grid.
     if objects is not None:
         objects.numbered(classes.names)  # An unknown class is refused before anything is written.
@@ -53,7 +69,7 @@ def label_image(
         written = read_image(target, lazy=True)
         labels = written.data if tuple(written.data.shape) == record.shape else labels
     table = result.measure(labels, means=False, progress=job.part(0.95, 1).report, cancel=job.cancel)
-    return result, without_float_noise(table)
+    return without_float_noise(table)
 
 
 def extra_paths(target: Path, objects: ObjectRule | None, also: Sequence[str]) -> dict[str, Path]:
@@ -65,6 +81,8 @@ def extra_paths(target: Path, objects: ObjectRule | None, also: Sequence[str]) -
 
 def write_extras(result: Classification, paths: dict[str, Path], rule: ObjectRule | None, job: Job) -> "Objects | None":
     """Write the `extra_paths` of a result, and return its objects if there is a rule for them."""
+    from napari_flock.io.tables.spreadsheet import write_csv
+
     objects = None if rule is None else rule.find(result.class_map, job.part(0, 0.5))
     for at, (kind, path) in enumerate(paths.items()):
         source = objects if objects is not None and kind in (OBJECTS, OUTLINES) else result

@@ -1,11 +1,13 @@
 """The build of the specimen in a volume, in a few numbers that do not depend on its classes, pose or voxel size."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from napari_flock.io.image.record import ImageRecord
+from napari_flock.pixels.prepare.picking import quantiles
 
 # A body that fills a twentieth of its grid still gives the most points, which put a share within a percent.
 _PROBES, _MOST_POINTS, _LEAST_POINTS = 200_000, 10_000, 1_000
@@ -27,9 +29,9 @@ def build_of(labels: Any, axes: str, image: ImageRecord | None) -> dict[str, Any
     volume = labels[tuple(0 if axis == "T" else slice(None) for axis in axes)]
     if volume.ndim != 3 or min(volume.shape) < 2:
         return {}
-    places = np.random.default_rng(0).random((3, _PROBES)) * np.array(volume.shape)[:, None]
-    inside = volume[tuple(places.astype(int))] != 0
-    places = places[:, inside][:, :_MOST_POINTS]
+    places, voxels = _probes(volume.shape)
+    inside = np.ravel(volume)[voxels] != 0
+    places = places.take(np.flatnonzero(inside)[:_MOST_POINTS], axis=1)
     if places.shape[1] < _LEAST_POINTS:
         return {}
     points = np.linalg.solve(np.linalg.cholesky(np.cov(places)), places - places.mean(axis=1, keepdims=True))
@@ -42,6 +44,13 @@ def build_of(labels: Any, axes: str, image: ImageRecord | None) -> dict[str, Any
     return build
 
 
+@lru_cache(maxsize=1)  # The volumes of a study mostly have one shape.
+def _probes(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return random places (3, n) in a grid, and the flat index of the voxel at each."""
+    places = np.random.default_rng(0).random((3, _PROBES)) * np.array(shape)[:, None]
+    return places, np.ravel_multi_index(tuple(places.astype(int)), shape)
+
+
 def _flattest(points: np.ndarray) -> float:
     """Return the most of ``points`` (3, n) that lie in the rind under one face. A cut is a large face of their hull."""
     from scipy.spatial import ConvexHull
@@ -50,5 +59,5 @@ def _flattest(points: np.ndarray) -> float:
     corners = points.T[hull.simplices]
     areas = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
     heights = hull.equations[areas.argsort()[-_FACES_TRIED:], :3] @ points
-    faces = np.quantile(heights, 1 - _STRAYS, axis=1, keepdims=True)
+    faces = quantiles(heights, 1 - _STRAYS)[:, None]
     return float((heights > faces - _RIND).mean(axis=1).max())

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from napari_flock.errors import InputError
 from napari_flock.io.tables.spreadsheet import write_csv
@@ -24,8 +23,7 @@ from napari_flock.workflows.inputs.finding import Input
 from napari_flock.workflows.outputs import overlays
 from napari_flock.workflows.outputs.class_tables import AREAS, LOOKUP, MODEL, VOLUMES, lookup_table
 from napari_flock.workflows.outputs.extras import OBJECTS
-from napari_flock.workflows.outputs.own_files import SOFTWARE
-from napari_flock.workflows.outputs.receipts import Receipt, Receipts
+from napari_flock.workflows.outputs.receipts import Receipt, Receipts, checksum, digest
 
 METHODS = "methods.txt"
 
@@ -140,13 +138,17 @@ def _sizes(images: Sequence[dict[str, Any]]) -> pd.DataFrame:
 
 def _write_pages(receipts: Receipts, counted: Sequence[Receipt], legend: list[Any], key: str) -> list[str]:
     worst_first, written = sorted(counted, key=lambda receipt: not receipt.facts["poor_fit"]), []
-    signature = PngInfo()
-    signature.add_text("Software", SOFTWARE)
     for number, start in enumerate(range(0, len(counted), overlays.TILES_ON_A_PAGE), 1):
-        tiles = [_tile(receipts, receipt) for receipt in worst_first[start : start + overlays.TILES_ON_A_PAGE]]
-        with receipts.writing(_page_name(number), {"rule": key}) as path:
-            overlays.overlay_page(tiles, legend).save(path, compress_level=3, pnginfo=signature)
-        written.append(_page_name(number))
+        name, shown = _page_name(number), worst_first[start : start + overlays.TILES_ON_A_PAGE]
+        # A page takes longer to draw than the rest of a run that has nothing to label.
+        captions = [(_caption(each), each.facts["what_to_check"]) for each in shown]
+        pictures = checksum([receipts.thumbnail(each.name) for each in shown])
+        facts, old = {"rule": key, "shows": digest([legend, captions, pictures])}, receipts.of(name)
+        if not (pictures and old and old.facts == facts and receipts.describes(old)):
+            page = overlays.overlay_page([_tile(receipts, receipt) for receipt in shown], legend)
+            with receipts.writing(name, facts) as path:
+                path.write_bytes(overlays.as_png(page))
+        written.append(name)
     return written
 
 
@@ -160,5 +162,8 @@ def _tile(receipts: Receipts, receipt: Receipt) -> overlays.Tile:
             picture = stored.convert("RGB")
     except OSError:
         picture = Image.new("RGB", (overlays.TILE_SIZE,) * 2)
-    facts = receipt.facts
-    return overlays.Tile(facts["image"] + " (edited)" * facts["edited"], picture, facts["what_to_check"])
+    return overlays.Tile(_caption(receipt), picture, receipt.facts["what_to_check"])
+
+
+def _caption(receipt: Receipt) -> str:
+    return receipt.facts["image"] + " (edited)" * receipt.facts["edited"]

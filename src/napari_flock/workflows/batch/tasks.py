@@ -10,7 +10,7 @@ from typing import Any
 
 from napari_flock.analysis.taught import taught_path
 from napari_flock.errors import Cancelled, FlockError, StorageError
-from napari_flock.execution import Job
+from napari_flock.execution import Job, one_blas_thread
 from napari_flock.io import filenames
 from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
@@ -54,7 +54,8 @@ def run_tasks(
         # An event cannot travel to a cluster, whose tasks are cancelled instead.
         inner = Job(cancel=job.cancel if job.scheduler == "threads" else None, scheduler="threads")
         outcomes = job.part(0, share).map(partial(_attempt, receipts, rule, inner), small, "Labelling images")
-        yield from zip(small, outcomes, strict=True)
+        with one_blas_thread:  # Every core has an image already.
+            yield from zip(small, outcomes, strict=True)
     done = {task.output for task in small}
     for position, task in enumerate((task for task in tasks if task.output not in done), len(small)):
         yield task, _attempt(receipts, rule, job.part(position / len(tasks), (position + 1) / len(tasks)), task)

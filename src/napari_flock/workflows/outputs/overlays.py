@@ -4,11 +4,13 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont, PngImagePlugin
 
 from napari_flock.io.atomic import replacing
 from napari_flock.io.image.channels import true_colour
@@ -16,6 +18,7 @@ from napari_flock.io.image.lazy import load
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.reading import EAGER_BYTES
 from napari_flock.io.writing import by_number
+from napari_flock.workflows.outputs.own_files import SOFTWARE
 
 Colors = Sequence[str] | Mapping[int, str]
 
@@ -27,6 +30,7 @@ _PAGE_WIDTH = 2000  # About a full-HD screen.
 _LETTER, _REASON_LINE = 7, 17  # The mean width of a letter, and the height of a line, of the 14-pixel font.
 _MARGIN, _LINE = 8, 22  # Room for a red frame, and for a name with space under it.
 _ALARM = "#ff5050"
+_PNG_HEADER = 33  # Bytes, after which any chunk may come.
 
 
 def overlay(record: ImageRecord, labels: Any, colors: Colors, *, size: int = 512) -> Image.Image:
@@ -95,7 +99,14 @@ def save_thumbnail(path: Path, record: ImageRecord, labels: Any, colors: Colors)
     """Keep an image's overlay for its tile, so that a page can be made again without reading the image."""
     size = _PLANE_SIZE if _has_three_planes(record, labels) else TILE_SIZE
     with replacing(path) as temporary:
-        overlay(record, labels, colors, size=size).save(temporary, compress_level=1)
+        temporary.write_bytes(as_png(overlay(record, labels, colors, size=size)))
+
+
+def as_png(picture: Image.Image) -> bytes:
+    """Return an RGB picture as a PNG that is known as ours. Pillow tries every filter, and takes twice as long."""
+    data, signature = imagecodecs.png_encode(np.asarray(picture), level=1, filter=imagecodecs.PNG.FILTER.UP), BytesIO()
+    PngImagePlugin.putchunk(signature, b"tEXt", b"Software\0" + SOFTWARE.encode())
+    return b"".join([data[:_PNG_HEADER], signature.getvalue(), data[_PNG_HEADER:]])
 
 
 def _plane(block: np.ndarray, axes: str, plane: str) -> np.ndarray:

@@ -126,7 +126,7 @@ def _options(shape: tuple[int, ...], dtype: np.dtype, palette: np.ndarray | None
         "photometric": "minisblack" if palette is None else "palette",
         "colormap": colormap,
         "compression": "zlib",
-        "compressionargs": {"level": 1},
+        "compressionargs": {"level": 2},  # On labels, a third faster than level 1, and smaller.
         "maxworkers": core_count(),
         "buffersize": 16 << 20,
         "software": "napari-flock",
