@@ -1,9 +1,9 @@
 """Times of the folder annotator through the panel, the command line and Python.
 
-python annotating.py [DATA_FOLDER] [--million] [--features classic]. It starts Xvfb if need be.
+python annotating.py [DATA_FOLDER] [--million] [--keep PLACE] [--features classic]. It starts Xvfb if need be.
 
-The folders are generated. The large one is made of links to 2,000 cell crops, and each link is given a vector of its
-own, mixed from the crops' real ones, since computing a million would take hours. --million adds 1,000,000 images.
+The folders are generated; see linked_folders.py. --million adds 1,000,000 images, and --keep holds the large folders
+for the next run.
 """
 
 import argparse
@@ -14,14 +14,15 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from cell_crops import write_cells
+from linked_folders import LABEL, crop_of, linked_folder
 from measuring import print_table, run_process, seconds
 
-N_CROPS = 2000
-LABEL = "spots"
+N_CLASSES = 8
 
 
 def command(*arguments):
@@ -38,47 +39,9 @@ def write_photos(folder, count=8):
         coarse.resize((5472, 3648), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
 
 
-def link_crops(crops, folder, count):
-    """Fill the folder with links. A link's name ends in the number of its crop."""
-    files = sorted(map(str, crops.glob("*/*.tif")))
-    for number in range(count):
-        if number % 10_000 == 0:
-            (plate := folder / f"plate{number // 10_000:03d}").mkdir(parents=True)
-        os.link(files[number % N_CROPS], f"{plate}/A{1 + number % 12:02d}_{number:07d}_{number % N_CROPS}.tif")
-
-
-def crop_of(path):
-    return int(path[path.rindex("_") + 1 : -4])
-
-
-def seed_index(crops, folder, spotted, n_marks):
-    """Give the links their vectors, and mark some: a third yes, as after many pages of suggestions."""
-    from napari_flock import Annotator
-    from napari_flock.annotation.index.picture_vectors import PictureVectors
-
-    with Annotator(crops) as small:
-        small.index()
-        source, kind = small.parts.index.source, small.features
-        real = source.vectors(np.arange(N_CROPS))[:].astype(np.float32)
-    shutil.rmtree(folder / ".napari-flock", ignore_errors=True)
-    with Annotator(folder, features=kind) as large:
-        catalogue, random = large.catalogue, np.random.default_rng(0)
-        large.parts.project.cache.write(f"extractor-{kind}-single", source.extractor.to_bytes())
-        store = PictureVectors(catalogue, source.extractor)._store
-        numbers = np.array([crop_of(path) for path in catalogue.paths])
-        catalogue.digests[:] = random.integers(2, 2**62, len(catalogue))
-        for files in np.array_split(catalogue.shuffled, 1 + len(catalogue) // 8192):
-            others = real[random.integers(N_CROPS, size=len(files))] - real[random.integers(N_CROPS, size=len(files))]
-            store.add(catalogue.digests[files], real[numbers[files]] + 0.25 * others)
-        catalogue.save()
-        large.index(rescan=False)
-        is_yes = np.isin(numbers, spotted)
-        yes, no = (
-            [catalogue.paths[file] for file in random.choice(np.flatnonzero(chosen), count, replace=False)]
-            for chosen, count in ((is_yes, n_marks // 3), (~is_yes, n_marks - n_marks // 3))
-        )
-        for page in range(n_marks // 50):
-            large.mark(LABEL, yes=yes[page :: n_marks // 50], no=no[page :: n_marks // 50])
+def class_of(path, spotted):
+    """Spotted crops are one class. The others are spread over the rest, which no model can learn."""
+    return "class 0" if crop_of(path) in spotted else f"class {1 + crop_of(path) % (N_CLASSES - 1)}"
 
 
 def in_python(folder, spotted, scratch):
@@ -89,7 +52,13 @@ def in_python(folder, spotted, scratch):
         annotator.mark(LABEL, yes=yes, no=set(page) - set(yes))
         page[:] = annotator.suggest(LABEL)
 
+    def sort():
+        annotator.assign({path: class_of(path, spotted) for path in page})
+        page[:] = annotator.propose([f"class {number}" for number in range(N_CLASSES)])
+
     page = []
+    with Annotator(folder) as annotator:
+        yield "open as remembered, to the first page", seconds(lambda: (annotator.scan(remembered=True), turn()))
     with Annotator(folder) as annotator:
         yield "open: scan and load the index", seconds(annotator.index)
         yield "first round", seconds(turn)
@@ -99,6 +68,11 @@ def in_python(folder, spotted, scratch):
         yield "a round after that", seconds(turn)
         yield "rates by well", seconds(lambda: annotator.counts(by="{plate}/{well}_*"))
         yield "full export", seconds(lambda: annotator.export_csv(scratch / "full.csv", full=True))
+        yield "a round of Sort (median)", statistics.median(seconds(sort) for _ in range(7))
+        yield "estimate of mistakes", seconds(annotator.estimate_mistakes)
+        yield "label the rest with classes", seconds(annotator.predict_classes)
+        yield "a round of Sort after that", seconds(sort)
+        yield "save the classes", seconds(lambda: annotator.save_classes(scratch / "cells.flockclasses"))
 
 
 def in_panel(folder, features, spotted):
@@ -113,18 +87,23 @@ def in_panel(folder, features, spotted):
     start = time.perf_counter()
     _, widget = viewer.window.add_plugin_dock_widget("napari-flock", "Annotate folder")
     times = {"open the panel": time.perf_counter() - start}
-    screenshots.pause()
-    grid, beats = widget.grid, [time.perf_counter()]
+    screenshots.pause(3)  # A folder is being chosen.
+    from napari_flock.plugin.annotate.state.page import TileChoice
+    from napari_flock.plugin.annotate.views.tile import is_in_view
+
+    grid, board, beats = widget.grid, widget.sort_tab.board, [time.perf_counter()]
     heart = QTimer(interval=5, timeout=lambda: beats.append(time.perf_counter()))
     heart.start()
 
-    def until_shown(action):
-        before, start = grid.page, time.perf_counter()
+    def until_shown(action, view=grid):
+        def is_shown():
+            images = view.page.files if view is board else range(min(len(view.page), grid.capacity))
+            in_view = [image for image in images if is_in_view(view.box(image), view.viewport().rect())]
+            return view.page is not before and in_view and view.page.seen.issuperset(in_view)
+
+        before, start = view.page, time.perf_counter()
         action()
-        screenshots.wait_until(
-            lambda: grid.page is not before and len(grid.page.seen) >= max(1, min(len(grid.page), grid.capacity)),
-            timeout=900,
-        )
+        screenshots.wait_until(is_shown, timeout=900)
         return time.perf_counter() - start
 
     def submit():
@@ -133,12 +112,20 @@ def in_panel(folder, features, spotted):
             grid.page.choose([tile], TileChoice(crop_of(grid.page.path(tile)) in spotted))
         return until_shown(widget.submit)
 
+    def accept():
+        screenshots.pause(1)
+        screenshots.wait_until(lambda: not widget.sort_tab.estimator.busy)
+        for path in board.page.files:
+            board.page.move([path], class_of(path, spotted))
+        board.lay_out()
+        screenshots.pause(0.1)
+        board.page.seen.update(board.page.files)
+        return until_shown(widget.submit, board)
+
     times["folder to first page on screen"] = until_shown(lambda: widget.open_folder(folder, features=features))
     if spotted:
-        from napari_flock.plugin.annotate.state.page import TileChoice
-
         times["first submit to next page on screen"] = submit()
-        screenshots.wait_until(lambda: not widget.session.indexer.busy)
+        screenshots.wait_until(lambda: not (widget.session.indexer.busy or widget.session.tasks.busy))
         widget.view.page_size.value = 50
         screenshots.wait_until(lambda: len(grid.page) == 50)
         times["submit to next page on screen (median)"] = statistics.median(submit() for _ in range(7))
@@ -149,6 +136,11 @@ def in_panel(folder, features, spotted):
             frames.append(seconds(grid.viewport().repaint))
             screenshots.pause(0.01)
         times["slowest frame while scrolling through them"] = max(frames)
+        widget.workspace.go_to(widget.sort_tab)
+        screenshots.wait_until(lambda: not widget.marking.pager.busy)
+        widget.label_bar.add_classes(",".join(f"class {number}" for number in range(N_CLASSES)))
+        screenshots.wait_until(lambda: len(board.page) and not widget.marking.pager.busy)
+        times["Sort: accept to next page on screen (median)"] = statistics.median(accept() for _ in range(7))
     else:
         screenshots.pause(3)
     times["longest stall of the GUI thread"] = float(np.diff(beats).max())
@@ -162,16 +154,23 @@ def panel_rows(name, scratch, *arguments):
     yield [name, "panel", "peak memory with napari, in GB", peak / 1000]
 
 
-def rows(scratch, features, sizes):
+@contextmanager
+def hidden(project):
+    """Let a folder be new for a while."""
+    aside = project.rename(project.parents[1] / "project aside")
+    try:
+        yield
+    finally:
+        shutil.rmtree(project, ignore_errors=True)
+        aside.rename(project)
+
+
+def rows(scratch, kept, features, sizes):
     from napari_flock import Annotator
 
-    crops, photos, few = scratch / "crops", scratch / "photos", scratch / "few"
-    positives = write_cells(crops, N_CROPS)
-    names = sorted(path.relative_to(crops).as_posix() for path in crops.glob("*/*.tif"))
-    spotted = [number for number, name in enumerate(names) if name in positives]
+    photos, few = scratch / "photos", scratch / "few"
     write_cells(few, 200)
     write_photos(photos)
-    command("index", crops, "--features", "classic")
     for name, folder in (("200 crops", few), ("8 photos of 20 megapixels", photos)):
         for state in ("cold", "warm"):
             yield [name, "command line", f"index, {state}", command("index", folder, "--features", features)]
@@ -180,15 +179,21 @@ def rows(scratch, features, sizes):
     shutil.rmtree(photos / ".napari-flock")
     yield from panel_rows("8 photos of 20 megapixels, new", scratch, str(photos), features, [])
     for count, n_marks in sizes:
-        folder, name = scratch / str(count), f"{count:,} crops, {n_marks:,} marks"
-        link_crops(crops, folder, count)
-        yield from panel_rows(f"{count:,} crops, new", scratch, str(folder), features, [])
-        seed_index(crops, folder, spotted, n_marks)
-        yield from panel_rows(name, scratch, str(folder), "classic", spotted)
-        yield from ([name, "Python", *item] for item in in_python(folder, set(spotted), scratch))
-        yield [name, "command line", "export", command("export", folder, "-o", scratch / "labels.csv", "--overwrite")]
+        (folder, spotted), name = (
+            linked_folder(kept / str(count), count, n_marks),
+            f"{count:,} crops, {n_marks:,} marks",
+        )
+        with hidden(folder / ".napari-flock"):
+            yield from panel_rows(f"{count:,} crops, new", scratch, str(folder), features, [])
+        yield [name, "command line", "index, warm", command("index", folder)]
+        yield from panel_rows(name, scratch, str(folder), "classic", sorted(spotted))
+        linked_folder(kept / str(count), count, n_marks)
+        yield from ([name, "Python", *item] for item in in_python(folder, spotted, scratch))
+        export = ("export", folder, "--label", LABEL, "-o", scratch / "labels.csv", "--overwrite")
+        yield [name, "command line", "export", command(*export)]
         other = ("--project", scratch / f"import {count}")
         yield [name, "command line", "import the full export", command("import", folder, scratch / "full.csv", *other)]
+        yield [name, "command line", "apply-classes", command("apply-classes", scratch / "cells.flockclasses", folder)]
 
 
 if __name__ == "__main__":
@@ -196,6 +201,7 @@ if __name__ == "__main__":
     parser.add_argument("data", nargs="?", help="Not used: the images are generated.")
     parser.add_argument("--features", default="deep", help="For the rows that index.")
     parser.add_argument("--million", action="store_true")
+    parser.add_argument("--keep", type=Path)
     parser.add_argument("--panel", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
@@ -206,4 +212,6 @@ if __name__ == "__main__":
     else:
         with tempfile.TemporaryDirectory() as scratch:
             sizes = [(50_000, 1000), (1_000_000, 10_000)][: 1 + options.million]
-            print_table(["Folder", "Through", "Step", "Seconds"], rows(Path(scratch), options.features, sizes))
+            os.environ["XDG_DATA_HOME"] = scratch  # Where the panel keeps ticks.
+            found = rows(Path(scratch), options.keep or Path(scratch), options.features, sizes)
+            print_table(["Folder", "Through", "Step", "Seconds"], found)

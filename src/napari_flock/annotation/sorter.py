@@ -25,6 +25,8 @@ if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing shoul
 
 # Of a label that was applied by itself, its surest predictions are its examples. More would take in its mistakes.
 _STAND_INS = 10
+# The rows among which a page is chosen.
+_LOOKED_AHEAD = 10_000
 
 
 class _Sorting(NamedTuple):
@@ -106,6 +108,15 @@ class Sorter:
             rows = found.basis.snapshot.rows[files]
             places[rows >= 0] = found.ranker.verdicts(rows[rows >= 0]).first
         return {catalogue.paths[f]: None if p < 0 else names[p] for f, p in zip(files, places, strict=True)}
+
+    def upcoming(self, classes: Iterable[str], n: int) -> list[int]:
+        """Return about ``n`` files from which the next page will mostly come, so that they can be loaded ahead."""
+        if (found := self._round(self._named(classes), wait=False)) is None or found.ranker.taught.sum() < 2:
+            return []
+        files = found.basis.snapshot.files
+        rows = np.flatnonzero(found.ranker.open & (files >= 0))[:_LOOKED_AHEAD]
+        closest = rows[best(-found.ranker.verdicts(rows).lead, n)]
+        return list(files[np.append(rows[: n // 8], closest)].tolist())  # The first rows are those drawn at random.
 
     def start_from_groups(
         self, n: int = 50, *, progress: Progress | None = None, cancel: threading.Event | None = None

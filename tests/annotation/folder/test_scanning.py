@@ -76,3 +76,10 @@ def test_channel_files_count_as_one_image(tmp_path):
         assert load_picture(joined.catalogue.listing.files(2))[:, 0, 0].tolist() == [102, 202, 1002]
     with Annotator(tmp_path) as again:
         assert len(again.paths) == 5
+
+
+def test_a_file_keeps_the_stamp_that_earlier_releases_gave_it(folder):
+    with Annotator(folder, features="classic") as annotator:
+        listing = annotator.catalogue.listing
+    statuses = [(folder / path).stat() for path in listing.paths]
+    assert listing.stamps.tolist() == [(s.st_mtime_ns * 31 + s.st_ctime_ns + s.st_size) % 2**56 for s in statuses]

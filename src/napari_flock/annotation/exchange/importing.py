@@ -74,7 +74,7 @@ def answers_from_subfolders(labelling: Labelling, source: Path | None, pattern: 
     The class is the top subfolder, or the first field of ``pattern``. ``source`` is another folder of that kind,
     whose files have the names that they have here.
     """
-    paths = labelling.project.catalogue.paths if source is None else sorted(path for path, _ in walk(source, {}))
+    paths = labelling.project.catalogue.paths if source is None else sorted(walk(source))
     keys = pd.Series(paths, range(1, len(paths) + 1), "string")
     if pattern is None and not keys.str.contains("/", regex=False).any():
         raise InputError(

@@ -67,11 +67,13 @@ class Catalogue:
         self._name = f"files-{self.layout}"
         data = cache.read(self._name) or (lender and lender.read(self._name)) or b""
         saved = np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize)
-        self.digests = np.append(saved["digest"], UNKNOWN)[positions(self.keys ^ listing.stamps, saved["key"])]
+        keys = self.keys ^ listing.stamps
+        places = np.arange(len(keys)) if np.array_equal(keys, saved["key"]) else positions(keys, saved["key"])
+        self.digests = np.append(saved["digest"], UNKNOWN)[places]
         self._n_saved = int(np.count_nonzero(self.digests)) * bool(cache.names(self._name))
         with suppress(ValueError, OverflowError):
             reasons = _REASONS.validate_json(bytes(cache.read(f"{self._name}-unreadable") or b"{}"))
-            files = positions(np.array(list(reasons), np.int64), self.keys ^ listing.stamps) if reasons else ()
+            files = positions(np.array(list(reasons), np.int64), keys) if reasons else ()
             self.unreadable = {int(file): why for file, why in zip(files, reasons.values(), strict=True) if file >= 0}
         self._saved_unreadable = self.unreadable.copy()
 

@@ -1,12 +1,17 @@
 """Finding a folder's pictures."""
 
 import os
+import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +31,9 @@ _OTHER_IMAGE_SUFFIXES = frozenset({".avif", ".cr2", ".dcm", ".dng", ".heic", ".n
 # Arrow holds the GIL while it converts. Smaller steps stall a window less, and cost more calls.
 _TEXTS_PER_STEP = 50_000
 _WINDOWS_HIDDEN = 0x2
+# More would make progress and cancelling coarser.
+_FILES_PER_STEP = 1024
+_PLAIN_PICTURES = re.compile(rf"(?ai)(?:(?!\.)[ -.0-~]+(?:{'|'.join(map(re.escape, sorted(PICTURE_SUFFIXES)))})/)+")
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,13 @@ class Listing:
     problems: dict[str, str] = field(default_factory=dict)
     layout: str = "single"
 
+    @classmethod
+    def of(cls, folder: Path, paths: pa.Array, *fields: Any, **named: Any) -> "Listing":
+        """Return the listing of paths that are an Arrow array already."""
+        listing = cls(folder, paths.to_numpy(False).tolist(), *fields, **named)
+        vars(listing)["path_array"] = paths
+        return listing
+
     @cached_property
     def keys(self) -> np.ndarray:
         """A hash of each path."""
@@ -77,29 +92,30 @@ class Listing:
 
 def scan(folder: Path, *, join_channels: bool | str, skip: Path, job: Job) -> Listing:
     """List the pictures in and below ``folder``, but for those in the folder ``skip``."""
-    paths, sizes, stamps = [], [], []
+    paths, facts, count = [text_array([])], [np.empty((0, 3), np.int64)], 0
     problems: dict[str, str] = {}
-    for path, status in walk(folder, problems, skip):
-        paths.append(path)
-        sizes.append(status.st_size)
-        stamps.append((status.st_mtime_ns * 31 + status.st_ctime_ns + status.st_size) % 2**56)
-        if len(paths) > MAX_IMAGES:
+    for found, statuses in _batches(folder, problems, skip):
+        if (count := count + len(found)) > MAX_IMAGES:
             raise InputError(f"{folder} holds more than {MAX_IMAGES:,} pictures. Annotate its subfolders one by one.")
-        if len(paths) % 2048 == 0:
-            job.report(0.0, f"Looking for images: {len(paths):,} so far")
-    order = pc.sort_indices(text_array(paths)).to_numpy()
-    listing = Listing(
-        folder,
-        np.array(paths, object)[order].tolist(),
-        np.array(sizes, np.int64)[order],
-        np.array(stamps, np.int64)[order],
-        problems=problems,
-    )
+        job.report(0.0, f"Looking for images: {count:,} so far")
+        paths.append(pa.array(found, pa.large_string()))
+        facts.append(_facts(statuses))
+    order = pc.sort_indices(unsorted := pa.concat_arrays(paths)).to_numpy()
+    sizes, written, changed = np.concatenate(facts)[order].T
+    stamps = (written * 31 + changed + sizes) % 2**56
+    listing = Listing.of(folder, unsorted.take(order), sizes.copy(), stamps, problems=problems)
     return _with_channels_joined(listing, join_channels) if join_channels else listing
 
 
-def walk(folder: Path, problems: dict[str, str], skip: Path | None = None) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield each picture's relative path and status, entering each real folder once."""
+def walk(folder: Path) -> Iterator[str]:
+    """Yield each picture's relative path."""
+    return (path for paths, _ in _batches(folder, {}, None) for path in paths)
+
+
+def _batches(
+    folder: Path, problems: dict[str, str], skip: Path | None
+) -> Iterator[tuple[list[str], list[os.stat_result]]]:
+    """Yield the pictures' relative paths and statuses, some at a time, entering each real folder once."""
     seen = {os.path.realpath(skip)} if skip else set()
     # Links wait at the back, so that a picture goes by its real path if it has one inside the folder.
     waiting = deque([""])
@@ -112,10 +128,9 @@ def walk(folder: Path, problems: dict[str, str], skip: Path | None = None) -> It
         seen.add(real)
         below: list[tuple[str, bool]] = []
         try:
-            with os.scandir(folder / prefix) as entries:
-                for entry in entries:
-                    if (status := _inspect(entry, prefix, below, problems)) is not None:
-                        yield prefix + entry.name, status
+            with _entries(folder / prefix) as entries:
+                while batch := list(islice(entries, _FILES_PER_STEP)):
+                    yield _pictures(batch, prefix, below, problems)
         except OSError as error:
             if not prefix:
                 raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from error
@@ -133,6 +148,40 @@ def text_array(texts: list[str]) -> pa.Array:
     """Return the texts as an Arrow array, in steps between which other threads can run."""
     steps = range(0, len(texts) + 1, _TEXTS_PER_STEP)
     return pa.concat_arrays([pa.array(texts[at : at + _TEXTS_PER_STEP], pa.large_string()) for at in steps])
+
+
+@contextmanager
+def _entries(folder: Path) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Open a folder so that, where the system allows it, a file's status is found without going down its whole path."""
+    with ExitStack() as stack:
+        if os.scandir in os.supports_fd:
+            stack.callback(os.close, opened := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            yield stack.enter_context(os.scandir(opened))
+        else:
+            yield stack.enter_context(os.scandir(folder))
+
+
+def _pictures(
+    entries: list[os.DirEntry[str]], prefix: str, below: list[tuple[str, bool]], problems: dict[str, str]
+) -> tuple[list[str], list[os.stat_result]]:
+    """Return the paths and statuses of the pictures among some entries."""
+    names = [entry.name for entry in entries]
+    # Most of a large folder's batches are plain pictures throughout, which is told at once.
+    if os.name != "nt" and _PLAIN_PICTURES.fullmatch("/".join(names) + "/"):
+        with suppress(OSError):
+            if all(map(os.DirEntry.is_file, entries)):
+                return [prefix + name for name in names], list(map(os.DirEntry.stat, entries))
+    found = {prefix + entry.name: status for entry in entries if (status := _inspect(entry, prefix, below, problems))}
+    return list(found), list(found.values())
+
+
+def _facts(statuses: list[os.stat_result]) -> np.ndarray:
+    """Return a row of size, time of writing and time of change for each status."""
+    rows = list(chain.from_iterable(map(attrgetter("st_size", "st_mtime_ns", "st_ctime_ns"), statuses)))
+    try:
+        return np.array(rows, np.int64).reshape(-1, 3)
+    except OverflowError:  # A time centuries away, as some archives give.
+        return np.array([value % 2**56 for value in rows], np.int64).reshape(-1, 3)
 
 
 def _inspect(

@@ -160,9 +160,12 @@ class IndexedRows:
                 self._save(self._snapshot)
         self._cached = self._snapshot
 
+    def _indexed(self) -> np.ndarray:
+        order = self.source.catalogue.shuffled
+        return order[self.source.slots[order] >= 0]
+
     def _built(self, job: Job) -> Snapshot | None:
-        source = self.source
-        files = source.catalogue.shuffled[source.slots[source.catalogue.shuffled] >= 0]
+        source, files = self.source, self._indexed()
         if not len(files):
             return None
         space = Space.build(source.vectors(files), source.blocks, progress=job.report, cancel=job.cancel)
@@ -188,9 +191,9 @@ class IndexedRows:
         if self._cached is not None or (data := source.cache.read(_ROWS_NAME)) is None or len(data) < 32:
             return self._cached
         name, checksum, n_fitted = np.frombuffer(data, "<u8", 3).tolist()
-        indexed = np.flatnonzero(source.slots >= 0)
-        keys = np.frombuffer(data, "<i8", len(data) // 8 - 3, 24)
-        files = np.append(indexed, -1)[positions(_told_apart(keys), _told_apart(source.keys(indexed)))]
+        keys, files = np.frombuffer(data, "<i8", len(data) // 8 - 3, 24), self._indexed()
+        if not np.array_equal(keys, present := source.keys(files)):
+            files = np.append(files, -1)[positions(_told_apart(keys), _told_apart(present))]
         path = source.cache.path / f"space-{name:016x}"
         with suppress(OSError, InputError):
             if np.mean(files < 0) <= _MOST_CHANGE and path.is_file() and _checksum(path) == checksum:

@@ -128,7 +128,7 @@ def _path_key(folder: Path) -> str:
 
 def _content_key(folder: Path) -> str:
     key = xxhash.xxh3_64()
-    found = sorted(path for path, _ in islice(walk(folder, {}), 20_000))
+    found = sorted(islice(walk(folder), 20_000))
     for path in found[:: max(1, len(found) // 16)]:
         with suppress(OSError), (folder / path).open("rb") as file:
             key.update(path.encode() + file.read(2**20))

@@ -40,7 +40,7 @@ def projects_around(folder: Path, subfolders: Iterable[str]) -> Iterator[OtherPr
 
 def projects_with_marks(folder: Path) -> list[OtherProject]:
     """Return the projects with marks on the images of a folder that has none of its own, and create nothing."""
-    subfolders = {parent for path, _ in walk(folder, {}) for parent in accumulate(path.split("/")[:-1], "{}/{}".format)}
+    subfolders = {parent for path in walk(folder) for parent in accumulate(path.split("/")[:-1], "{}/{}".format)}
     return with_unseen_marks(projects_around(folder, sorted(subfolders)), folder, None)
 
 

@@ -17,6 +17,7 @@ from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.state.summary import LabelSummary
 from napari_flock.plugin.annotate.tabs.tab import DOUBLE_PRESS_SECONDS, PageRequest, Tab
 from napari_flock.plugin.annotate.views.grid import Grid
+from napari_flock.plugin.qt.controls import later
 from napari_flock.plugin.qt.worker import Worker, explain
 
 if TYPE_CHECKING:
@@ -38,9 +39,11 @@ class Marking(QObject):
         self.pager = Worker(self)
         self._session, self._grid, self._tab, self._page_size = session, grid, tab, page_size
         self._shown_at = 0.0
+        self._soon = later(self, self._fill_if_empty, 100)
         self._restored: set[str] = set()
         self.pager.failed.connect(session.failed)
         session.stale.connect(self.refresh)
+        session.indexing_ended.connect(self._fill_if_empty)
         session.opened.connect(self.pager.cancel)  # Its file numbers would be those of the last scan.
 
     def refresh(self, keep_place: bool = False, undone: UndoStep | None = None) -> None:
@@ -150,11 +153,19 @@ class Marking(QObject):
         parts = [f"{counts[choice]:,} {choice.name.lower()}" for choice in TileChoice if counts[choice]]
         ticked = ", ".join(parts)
         if not page.rest_is_no:
-            return f"Submit records {ticked}, and nothing else." if parts else "Click an image to mark it or change it."
+            idle = f"Click an image to mark it or change it for “{self._session.label}”."
+            return f"Submit records {ticked}, and nothing else." if parts else idle
         rest = len(page.unticked())
         if not parts:
             return f"Click what fits. Submit records the other {rest} seen as no."
         return f"Submit records {ticked}, and the other {rest} seen as no." if rest else f"Submit records {ticked}."
+
+    def _fill_if_empty(self, *_: object) -> None:
+        """Make anew a page that may have waited for the indexing. One that is being made is not started over."""
+        if self.pager.busy:
+            self._soon.start()
+        elif not len(self._grid.page) and not self._session.writer.busy:
+            self.refresh()
 
     def _take(self, summary: LabelSummary) -> None:
         self.summary = summary

@@ -13,7 +13,7 @@ from napari_flock.plugin.annotate.menus.cropping import Cropping
 from napari_flock.plugin.annotate.menus.folder_menu import FEATURES, FolderMenu
 from napari_flock.plugin.annotate.menus.transfer import Transfer
 from napari_flock.plugin.annotate.state.page import Page
-from napari_flock.plugin.annotate.state.session import FolderSession
+from napari_flock.plugin.annotate.state.session import UNNAMED, FolderSession
 from napari_flock.plugin.annotate.tabs.find import FindTab
 from napari_flock.plugin.annotate.tabs.finish import FinishTab
 from napari_flock.plugin.annotate.tabs.groups import GroupsTab
@@ -32,6 +32,7 @@ from napari_flock.plugin.qt import dialogs
 from napari_flock.plugin.qt.controls import column, let_shrink
 from napari_flock.plugin.qt.worker import StatusRow, plain_tooltip
 
+_FIRST_STEP = "Name what you look for, and click it. Or give every image a class under Sort."
 # However small the dock, a round should be worth its wait.
 _LEAST_PAGE = 8
 
@@ -74,7 +75,7 @@ class AnnotateWidget(KeyKeeper):
         # Otherwise napari pads the dock below the panel, by more each time that one is opened.
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         for box in self.findChildren(QComboBox):
-            let_shrink(box, 8)
+            let_shrink(box, 2 if box is self.label_bar.choice else 8)
         for control in (*self.findChildren(QComboBox), *self.findChildren(QPushButton)):
             control.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # A click leaves the keyboard with the grid.
         self._connect_controls()
@@ -169,7 +170,6 @@ class AnnotateWidget(KeyKeeper):
     def _connect_parts(self) -> None:
         session = self.session
         session.opened.connect(self._on_opened)
-        session.indexing_ended.connect(self._on_indexing_ended)
         session.said.connect(self.status.show_message)
         for failure in (session.failed, self.grid.refused, self.follower.worker.failed):
             failure.connect(self.status.show_error)
@@ -211,15 +211,10 @@ class AnnotateWidget(KeyKeeper):
         self._leave_tabs_that_need_marks()
         if self.session.moves:
             self.workspace.go_to(self.sort_tab)
-        self.status.show_message("")
+        self.status.show_message(_FIRST_STEP * (self.session.label == UNNAMED and not self.workspace.is_sorting))
         self.welcome.hide()
         self.workspace.show()
         self.workspace.focus_images()
-
-    def _on_indexing_ended(self) -> None:
-        page = self.grid.page
-        if not len(page) and not self.session.writer.busy:
-            self.marking.refresh()
 
     def _on_summarised(self) -> None:
         self.workspace.show_summary(self.marking.summary)
@@ -251,6 +246,8 @@ class AnnotateWidget(KeyKeeper):
         self.grid.show_page(Page.empty("Working…"))
         self.marking.refresh()
         self.workspace.focus_images()
+        if self.workspace.is_sorting and not self.session.labels:
+            self.label_bar.name.setFocus()
 
     def _on_view_toggled(self, shown: bool) -> None:
         if not shown and not self.view.page_size.value and len(self.grid.page) < self._page_size():

@@ -1,7 +1,7 @@
 """A page of tiles and what has been ticked on it, apart from how it is drawn."""
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -51,6 +51,8 @@ class Page:
         Whether a tile that was seen and not ticked counts as no.
     scores, classes : ndarray, optional
         To be written on the tiles: numbers, which may be NaN, and names.
+    rivals : collection of str
+        The classes that rule the label out. A tile that has one needs no cross, which would seem to be about that.
     empty_text : str
         Shown if there are no tiles.
     detail
@@ -70,6 +72,7 @@ class Page:
     rest_is_no: bool = False
     scores: np.ndarray | None = None
     classes: np.ndarray | None = None
+    rivals: Collection[str] = ()
     empty_text: str = ""
     detail: Any = None
     upcoming: list[int] = field(default_factory=list)
@@ -94,6 +97,11 @@ class Page:
         """Return the lines to write on a tile."""
         score = "" if self.scores is None or np.isnan(self.scores[tile]) else f"{self.scores[tile]:.2f}"
         return "\n".join(filter(None, (score, "" if self.classes is None else self.classes[tile])))
+
+    def sign(self, tile: int) -> TileChoice | Status:
+        """Return what a tile's corner shows. An audit is blind."""
+        is_hidden = self.mode == "audit" or (self.classes is not None and self.classes[tile] in self.rivals)
+        return self.choice(tile) or Status(0 if is_hidden else self.statuses[tile])
 
     def choice(self, tile: int) -> TileChoice | None:
         """Return what has been said of a tile, if anything."""

@@ -124,7 +124,7 @@ class FolderSession(QObject):
         def work(progress: Progress, cancel: threading.Event) -> _Opened:
             from napari_flock.annotation.annotator import Annotator
 
-            if folder.is_dir() and next(walk(folder.resolve(), {}), None) is None:  # It should not get a project.
+            if folder.is_dir() and next(walk(folder.resolve()), None) is None:  # It should not get a project.
                 raise InputError(f"{folder} holds no TIFF, PNG or JPEG image, nor do its subfolders.")
             annotator = Annotator(folder, **options)
             try:
@@ -239,8 +239,7 @@ class FolderSession(QObject):
             self.reopen()
 
     def _preload(self) -> None:
-        names = ("annotation.annotator", "ranking.ranker", "ranking.class_ranker")
-        self._preloader.start(lambda *_: [import_module(f"napari_flock.{name}") for name in names])
+        self._preloader.start(_load_ranking)
 
     def _refuses_more(self) -> bool:
         if self.tasks.busy or self.writer.busy:
@@ -256,6 +255,17 @@ class FolderSession(QObject):
         if self.annotator.n_indexed or not self.indexer.busy or time.monotonic() > self._deadline:
             self._first_page.stop()
             self.stale.emit(False)
+
+
+def _load_ranking(*_: object) -> None:
+    """Import what a first page needs, and start numba, whose first kernel takes most of a second."""
+    import numpy as np
+
+    from napari_flock.ranking.space import Space
+
+    for name in ("annotation.annotator", "ranking.ranker", "ranking.class_ranker"):
+        import_module(f"napari_flock.{name}")
+    Space.build(row := np.ones((1, 2), np.float32)).like(row, 1)
 
 
 def _close(annotators: "list[Annotator]", *_: object) -> None:

@@ -21,6 +21,8 @@ class SortPage:
         if the panel is closed.
     seen : set of str
         The images that have been on screen with their picture, or cannot be shown.
+    upcoming : list of int
+        Files that are likely to be on the next page, whose thumbnails are loaded ahead.
     """
 
     classes: list[str] = field(default_factory=list)
@@ -28,6 +30,7 @@ class SortPage:
     proposed: Moves = field(default_factory=dict)
     moves: Moves = field(default_factory=dict)
     seen: set[str] = field(default_factory=set)
+    upcoming: list[int] = field(default_factory=list)
     earlier: list[Moves] = field(default_factory=list)
     later: list[Moves] = field(default_factory=list)
 

@@ -71,7 +71,9 @@ class ReviewTab(Tab):
             found = annotator.class_of_each(annotator.classes_with(request.label) or None)
             if not found.classes and which in (_ANY_CLASS, _NO_CLASS):
                 return Page.empty("There are no classes yet. Name them under Sort.", subfolders)
-            scores = found.scores if which == _ANY_CLASS else annotator.predicted_scores(request.label)
+            rivals = annotator.rivals(request.label)
+            of_classes = which == _ANY_CLASS or (rivals and statuses is None)
+            scores = found.scores if of_classes else annotator.predicted_scores(request.label)
             if which == _NO_CLASS:
                 files = files[found.places[files] == NO_CLASS]
             elif which == _ANY_CLASS:
@@ -81,8 +83,8 @@ class ReviewTab(Tab):
                 sign = -1 if statuses == (Status.PREDICTED_NO,) else 1
                 files = files[np.argsort(sign * scores[files], kind="stable")]
             names = np.array([*found.classes, ""], object)[found.places[files]]
-            empty = "No image fits these filters."
-            return request.page(files, scores=scores[files], classes=names, empty_text=empty, detail=subfolders)
+            shown = {"scores": scores[files], "classes": names, "rivals": rivals}
+            return request.page(files, **shown, empty_text="No image fits these filters.", detail=subfolders)
 
         return make
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from qtpy.QtGui import QPixmap
 
 from napari_flock.annotation.project.classing import NO_CLASS
+from napari_flock.errors import Cancelled
 from napari_flock.plugin.annotate.state.page import Actions, Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.state.sort_page import Moves, SortPage
-from napari_flock.plugin.annotate.tabs.tab import DOUBLE_PRESS_SECONDS, PageRequest, Tab
+from napari_flock.plugin.annotate.tabs.tab import AHEAD, DOUBLE_PRESS_SECONDS, PageRequest, Tab
 from napari_flock.plugin.annotate.views.board import Board
 from napari_flock.plugin.annotate.views.class_keys import ClassKeys
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
@@ -28,11 +29,11 @@ _PAGE = 50
 # The estimate takes every core for a moment, so it lets the page's thumbnails load first.
 _THUMBNAILS_FIRST_SECONDS = 0.3
 _START = (
-    "Type the names of the classes in the box at the top, with commas between them. "
+    "Type the names of the classes in the box at the top, with commas between them, and press Enter.\n\n"
     "Or start from the groups that the folder has by itself, and name those."
 )
 _NOT_YET = "After a page or two, this says how many of the rest would be wrong."
-_KEYS = "Move: 1 to 0, drag · No class: S · Many: Shift, Ctrl, A · Accept: Enter"
+_KEYS = "Move: 1 to 0, drag · Skip: S · Many: Shift, Ctrl, A · Accept: Enter"
 
 
 class _Made(NamedTuple):
@@ -146,7 +147,7 @@ class SortTab(Tab):
             control.setEnabled(made.can_predict)
         self.estimate.setEnabled(False)  # The last figures stay, dimmed, so that the board keeps its size.
         if made.can_predict:
-            self._start_estimate(new.classes)
+            self._look_ahead(new)
         else:
             self._show_estimate(None)
 
@@ -215,7 +216,7 @@ class SortTab(Tab):
 
         def done(names: list[str]) -> None:
             self.session.label = names[0]
-            self.session.report(f"Found {len(names)} groups. Double-click a heading to name it; merge under Edit.")
+            self.session.report(f"Found {len(names)} groups. Double-click a heading to name it. Edit merges them.")
 
         self.session.run("Finding the groups", lambda annotator, **job: annotator.start_from_groups(size, **job), done)
 
@@ -255,17 +256,24 @@ class SortTab(Tab):
             self.session.failed.emit("Accept this page first, so that your moves count.")
         return moved
 
-    def _start_estimate(self, classes: list[str]) -> None:
+    def _look_ahead(self, page: SortPage) -> None:
+        """While the person looks at a page, estimate the mistakes and load the thumbnails of the next."""
         annotator = self.session.annotator
         assert annotator is not None
 
-        def work(_: object, cancel: threading.Event) -> "SortingEstimate | None":
-            return (
-                None if cancel.wait(_THUMBNAILS_FIRST_SECONDS) else annotator.estimate_mistakes(classes, cancel=cancel)
-            )
+        def work(_: object, cancel: threading.Event) -> "tuple[SortingEstimate | None, list[int]]":
+            if cancel.wait(_THUMBNAILS_FIRST_SECONDS):
+                raise Cancelled
+            estimate = annotator.estimate_mistakes(page.classes, cancel=cancel)
+            return estimate, annotator.parts.sorter.upcoming(page.classes, AHEAD)
+
+        def done(found: "tuple[SortingEstimate | None, list[int]]") -> None:
+            estimate, page.upcoming = found
+            self._show_estimate(estimate)
+            self.board.viewport().update()
 
         if annotator.is_indexed:
-            self.estimator.start(work, self._show_estimate)
+            self.estimator.start(work, done)
         else:
             self.estimate.setText("The estimate of mistakes comes when every image is indexed.")
 

@@ -198,7 +198,7 @@ class Board(QAbstractScrollArea):
         """Draw what is in view, and note which images have been seen."""
         page, area, ink = self.page, self.viewport().rect(), self.palette().windowText().color()
         in_view, n_seen = [path for path in self._tiles if self.box(path).intersects(area)], len(page.seen)
-        self._loader.want([page.files[path] for path in in_view], list(page.files.values()))
+        self._loader.want([page.files[path] for path in in_view], [*page.files.values(), *page.upcoming])
         with QPainter(self.viewport()) as painter:
             start_drawing(painter, area, ink, "" if len(page) else self.empty_text)
             targets = [] if self._dragged_to is None else self._blocks_at(self._dragged_to)

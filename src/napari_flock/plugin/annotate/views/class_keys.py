@@ -16,7 +16,9 @@ _NAME_WIDTH, _MOST_HEIGHT = 100, 70
 
 def titled(classes: list[str], name: str | None) -> str:
     """Return a class's name after its key."""
-    return "No class" if name is None else f"{KEYS[classes.index(name) :][:1]} {name}".strip()
+    if name is None:
+        return "No class"
+    return f"{KEYS[place]}: {name}" if (place := classes.index(name)) < len(KEYS) else name
 
 
 class ClassKeys(QScrollArea):

@@ -4,7 +4,6 @@ from qtpy.QtCore import QEvent, QPoint, QRect, QSize, Qt, Signal
 from qtpy.QtGui import QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QResizeEvent
 from qtpy.QtWidgets import QAbstractScrollArea, QFrame, QToolTip, QWidget
 
-from napari_flock.annotation.project.statuses import Status
 from napari_flock.plugin.annotate.state.page import Page, TileChoice
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
 from napari_flock.plugin.annotate.views.tile import describe, draw_tile, is_in_view, start_drawing
@@ -186,7 +185,7 @@ class Grid(QAbstractScrollArea):
         """Name the tile under the pointer."""
         if isinstance(event, QHelpEvent) and (tile := self._tile_at(event.pos())) is not None:
             picture = self._loader.get(int(self.page.files[tile]))
-            words = picture if isinstance(picture, str) else describe(self._state(tile))
+            words = picture if isinstance(picture, str) else describe(self.page.sign(tile))
             lines = filter(None, (self.page.path(tile), words, self.page.caption(tile)))
             QToolTip.showText(event.globalPos(), plain_tooltip("\n".join(lines)), self)
             return True
@@ -208,7 +207,7 @@ class Grid(QAbstractScrollArea):
             start_drawing(painter, area, ink, "" if len(page) else page.empty_text)
             for tile in range(first, min(len(page), first + count)):
                 box, picture = self.box(tile), self._loader.get(int(page.files[tile]))
-                draw_tile(painter, box, picture, self._state(tile), page.caption(tile), ink)
+                draw_tile(painter, box, picture, self.page.sign(tile), page.caption(tile), ink)
                 if is_in_view(box, area) and isinstance(picture, QPixmap):
                     page.seen.add(tile)
                 if tile == self.current:
@@ -225,10 +224,6 @@ class Grid(QAbstractScrollArea):
     @property
     def _pitch(self) -> int:
         return max(2 * GAP, self.viewport().width() // self.columns)
-
-    def _state(self, tile: int) -> TileChoice | Status:
-        blind = self.page.mode == "audit"
-        return self.page.choice(tile) or Status(0 if blind else self.page.statuses[tile])
 
     def _tile_at(self, point: QPoint) -> int | None:
         row, column = (point.y() + self.verticalScrollBar().value()) // self._pitch, point.x() // self._pitch

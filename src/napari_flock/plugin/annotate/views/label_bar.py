@@ -68,7 +68,6 @@ class LabelBar(QWidget):
             if not listed or not session.labels:
                 self._set_naming(not session.labels)
         self.choice.setCurrentIndex(session.labels.index(session.label) if session.labels else -1)
-        self.menu_button.setEnabled(bool(session.labels))
 
     def name_classes(self, classes: Callable[[], list[str]] | None) -> None:
         """Have new names join the classes that ``classes`` returns; with None, they are plain labels again."""
@@ -219,8 +218,9 @@ class LabelBar(QWidget):
         self._is_renaming = renaming
         self.name.setText(self._session.label if renaming else "")
         self.name.selectAll()
-        prompt = "The new label's name" if self._session.labels else "Name what you look for"
-        self.name.setPlaceholderText("Name the classes: a, b, c" if self._classes else prompt)
+        prompt = "The new label's name" if self._session.labels else "What you look for"
+        self.name.setPlaceholderText("cat, dog, bird" if self._classes else prompt)
         self.name.setVisible(naming)
-        self.choice.setVisible(not naming)
+        for control in (self.choice, self.menu_button):
+            control.setVisible(not naming)
         self.add_button.setText("Rename" if renaming else "Add class" if self._classes else "Add label")

@@ -23,8 +23,8 @@ _WELCOME = (
     "Marks are saved at once, in a hidden folder beside the images. The images are never changed."
 )
 _KEYS = (
-    "Yes: click, Y · No: right-click, N · Skip: Ctrl-click, S · Many: drag, Shift\n"
-    "All: A · None: Esc · Move: arrows · Submit: Enter\n"
+    "Yes: click, Y · No: right-click, N · Skip: Ctrl-click, S\n"
+    "Many: drag, Shift · All: A · None: Esc · Submit: Enter\n"
     "Undo: Ctrl+Z · Redo: Ctrl+Y · Open: double-click, V · More like it: L"
 )
 
