@@ -202,12 +202,21 @@ def test_undo_and_redo_in_two_windows_leave_one_class(tmp_path):
         assert classes_of(one, "a0.png") == []
 
 
+def test_a_class_that_another_window_has_used_cannot_be_undone(sorted_once):
+    with Annotator(sorted_once.folder) as other:
+        sorted_once.add_classes([*CLASSES, "d"])
+        other.assign({"a0.png": "d"})
+    with pytest.raises(FlockError, match="has since worked on “d”"):
+        sorted_once.undo()
+
+
 def test_merged_classes_go_on_from_all_that_was_saved_of_them(sorted_once, tmp_path):
     sorted_once.save_classes(tmp_path / "model")
     with make(tmp_path / "new", 90, seed=1) as new:
         new.apply_classes(tmp_path / "model")
         new.merge_labels("a", into="b")
         new.rename_label("b", "ab")
+        assert new.tally("ab").predicted_yes == 60
         assert new.predict_classes() == {"ab": 60, "c": 30}
         assert {path[0] for path in new.suggest("ab", 60)} == {"a", "b"}
 

@@ -1,4 +1,4 @@
-"""Kill a process that is marking and indexing, at random moments: python killing.py [DATA_FOLDER] [--kills N]
+"""Kill a process that marks or sorts, and indexes, at random moments: python killing.py [DATA_FOLDER] [--kills N]
 
 After each kill the project must open, pass SQLite's integrity check, and hold every acknowledged action. The one
 action that was under way may be there or not, but only whole.
@@ -22,6 +22,8 @@ from PIL import Image
 
 from napari_flock import Annotator
 
+KILLS_PER_PROJECT = 20
+
 
 def actions(seed, paths):
     """Yield pages of answers, and now and then None for an undo of the page before."""
@@ -32,6 +34,11 @@ def actions(seed, paths):
             yield None
 
 
+def sorts(seed):
+    """Every other project is sorted into two classes."""
+    return seed // KILLS_PER_PROJECT % 2
+
+
 def work(folder, seed, pipe):
     annotator = Annotator(folder, features="classic")
     paths = annotator.paths
@@ -40,6 +47,8 @@ def work(folder, seed, pipe):
     for page in actions(seed, paths):
         if page is None:
             annotator.undo()
+        elif sorts(seed):
+            annotator.assign({path: "x" if yes else "y" for path, yes in page.items()})
         else:
             annotator.mark("x", yes=[p for p in page if page[p]], no=[p for p in page if not page[p]])
         os.write(pipe, b".")
@@ -66,6 +75,7 @@ def survives(folder, seed, paths, marks):
         states.append(states[-2] if page is None else states[-1] | page)
     with Annotator(folder) as annotator:
         marks = annotator.marks("x")
+        assert not sorts(seed) or annotator.marks("y") == {path: not yes for path, yes in marks.items()}
     assert marks in states[-2:], f"Kill {seed} lost an acknowledged action."
     with closing(sqlite3.connect(folder / ".napari-flock/marks.sqlite")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -81,7 +91,7 @@ def main(kills):
             annotator.index()  # Compiles once, for every process that follows.
         marks, acknowledged, torn = {}, 0, 0
         for seed in range(kills):
-            if seed % 20 == 0:  # Creating a project is among the things that get killed.
+            if seed % KILLS_PER_PROJECT == 0:  # Creating a project is among the things that get killed.
                 shutil.rmtree(folder / ".napari-flock")
                 marks = {}
             elif seed % 4 == 1:

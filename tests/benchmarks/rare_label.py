@@ -1,6 +1,6 @@
-"""Pages of a rare label while a large new folder is indexed: python rare_label.py FOLDER SUBFOLDER [--plain]
+"""Pages of a rare label while a large new folder is indexed: python rare_label.py DATA_FOLDER [--plain]
 
-The folder has 50,000 links to FOLDER's images, of which 1% are SUBFOLDER's, so images occur several times. A simulated
+The folder has 50,000 links to the blood cells, of which 1% are basophils, so images occur several times. A simulated
 person gives one example, and marks a page of 20 every 10 seconds. Time is CPU time over the number of cores. With
 --plain, images are indexed in their usual order.
 """
@@ -14,11 +14,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from measuring import print_table
+
 from napari_flock import Annotator, FlockError
 from napari_flock.annotation.index import scout
 from napari_flock.execution import core_count
 
-COUNT, PAGE, SECONDS = 50_000, 20, 120
+COUNT, PAGE, SECONDS = 50_000, 20, 90
 
 
 def link(source, rare, folder):
@@ -47,7 +49,7 @@ def search(annotator):
         yes = [path for path in page if path.startswith("rare")]
         annotator.mark("rare", yes=yes, no=set(page) - set(yes))
         annotator.suggest("rare", PAGE, wait=False)  # The panel asks at once.
-        print(f"{second} s: {len(yes)} of {len(page)}, with {annotator.n_indexed:,} indexed", flush=True)
+        yield second, len(yes), f"{annotator.n_indexed:,}"
     cancel.set()
     thread.join()
 
@@ -57,6 +59,7 @@ if __name__ == "__main__":
         scout.LEAST_WAITING = 2 * COUNT
     with tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "links")).mkdir()
-        link(shutil.copytree(sys.argv[1], Path(scratch, "copies"), copy_function=shutil.copyfile), sys.argv[2], folder)
+        cells = Path(sys.argv[1], "folders", "blood_cells")
+        link(shutil.copytree(cells, Path(scratch, "copies"), copy_function=shutil.copyfile), "basophil", folder)
         with Annotator(folder) as opened:
-            search(opened)
+            print_table(["Seconds", f"Hits among {PAGE}", "Indexed"], search(opened))

@@ -12,6 +12,8 @@ import numpy as np
 from measuring import print_table, seconds, side_by_side
 from simulating import labelled_folder, logistic, ours
 
+from napari_flock.ranking.class_ranker import ClassRanker
+from napari_flock.ranking.examples import UNKNOWN
 from napari_flock.ranking.linear import best
 from napari_flock.ranking.ranker import Ranker
 from napari_flock.ranking.space import Space
@@ -29,6 +31,14 @@ def enlarged(tiles, count):
         noise = rng.standard_normal(own.shape, np.float32) * rows.std(axis=0)
         features[part] = own + rng.random((len(part), 1), np.float32) * 0.45 * (other - own) + 0.5 * noise
     return features, parents
+
+
+def sorting_round(space, kinds, n_marks):
+    """Return the time to learn the first rows' classes, and to choose a page."""
+    marks = np.full((len(space), kinds.max() + 1), UNKNOWN, np.int8)
+    marks[:n_marks] = np.eye(marks.shape[1])[kinds[:n_marks]]
+    nothing = np.zeros(len(space), bool)
+    return side_by_side({"ours": lambda: ClassRanker(space, marks).page(PAGE, nothing)}, 3)["ours"]
 
 
 def measure(tiles, count, n_marks):
@@ -58,6 +68,9 @@ def measure(tiles, count, n_marks):
             first = seconds(lambda m=marks: ours(Space.load(Path(scratch, "space")))(*m, PAGE))
         size = f"{space.rows.nbytes / 1e6:.0f}"
         yield f"{count:,}", f"{n_marks:,}", label, times["ours"], times["peer"], shared, first, build, size
+    kinds = np.argmax(list(tiles.truth.values()), axis=0)[parents]
+    for marked in (200, n_marks):
+        yield f"{count:,}", f"{marked:,}", "Sort, ten classes", sorting_round(space, kinds, marked), *[""] * 5
 
 
 if __name__ == "__main__":

@@ -84,6 +84,8 @@ def put_back(
             table = returned.areas
     print_table(table.head(_MOST_ROWS_SHOWN))
     say(f"Wrote {', '.join(map(str, written))}{'' if output else ', and the labels of each field'}.")
+    if output is not None and returned.note:
+        warn(returned.note)
     if output is None and report.failures:
         warn("\n".join(report.failure_lines()))
         raise typer.Exit(1)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_flock.annotation.project.actions import CLEARED, Action, State
-from napari_flock.annotation.project.history import joined
 from napari_flock.annotation.project.label_editing import LabelEditor
 from napari_flock.annotation.project.labelling import label_name
 from napari_flock.annotation.project.statuses import CurrentAnswers, Status
@@ -129,9 +128,8 @@ class Classing:
                 chosen = is_free & (places == place) & (current.statuses(name)[files] < Status.NO)
                 counts[name] = int(chosen.sum())
                 if chosen.any():
-                    new, old = self.project.entries(files[chosen], 1, scores[chosen]), action.predictions.get(name)
-                    gone = [] if old is None else [old[~np.isin(old["image"], new["image"])]]
-                    action.predictions[name] = joined([*gone, new])
+                    entries = self.project.entries(files[chosen], 1, scores[chosen])
+                    self.labelling.drop_predictions(action, current, name, entries)
             if model is not None:
                 action.start_from(model, {name: [place] for place, name in enumerate(classes)})
         return counts

@@ -89,8 +89,10 @@ class ActionHistory:
         ]
 
     def built_upon(self, number: int) -> str | None:
-        """Return a label that the action renamed or removed, if later work counts on it."""
-        names = _edited(self.actions[number])
+        """Return a label that the action renamed, removed or added as a class, if later work counts on it."""
+        names, edits = _edited(self.actions[number]), self.actions[number].edits
+        if any(edit[0] == "exclusive" for edit in edits):  # Its later marks would stay, and rule out no other class.
+            names |= {str(edit[1]) for edit in edits if edit[0] == "add"}
         for later, action in self.actions.items():
             if later > number and action.state == State.DONE:
                 for name in sorted(names & (_edited(action) | action.marks.keys() | action.predictions.keys())):

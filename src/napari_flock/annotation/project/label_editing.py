@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_flock.annotation.project.actions import CLEARED, Action
+from napari_flock.annotation.project.history import joined
 from napari_flock.annotation.project.labelling import Labelling, label_name
 from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.errors import InputError
@@ -43,7 +44,8 @@ class LabelEditor:
         """Make ``into`` mean either of two labels, and remove the other.
 
         An image is yes if it was yes for either, and no if it was no for both. One that was no for just one of
-        them may still be the other, so it becomes undecided. Predictions of both are dropped.
+        them may still be the other, so it becomes undecided. Predictions are dropped, but for the yeses of
+        two classes.
         """
         label, into = label_name(label), label_name(into)
         with self.project.acting(f"Merge “{label}” into “{into}”") as (action, current):
@@ -52,7 +54,8 @@ class LabelEditor:
                 raise InputError(f"Choose another label to merge “{label}” into.")
             used = [name for name in (label, into) if len(current.own(name).slots)] or [into]
             # A no that only follows from a yes for a third class must go on following from it.
-            read = current.own if label in self.project.history.rivals(into) else current.decisions
+            are_classes = label in self.project.history.rivals(into)
+            read = current.own if are_classes else current.decisions
             both = [read(name) for name in used]
             both = [marks.where(marks.statuses >= Status.NO) for marks in both]
             entries = np.concatenate([marks.entries for marks in both])
@@ -60,7 +63,9 @@ class LabelEditor:
             refusals = np.bincount(slots, entries["answer"] == 0)[slots]
             entries["answer"][(entries["answer"] == 0) & (refusals < len(used))] = CLEARED
             action.marks[into] = entries[np.argsort(entries["answer"], kind="stable")]
-            self.labelling.drop_predictions(action, current, into)
+            yeses = map(current.yeses, (label, into) if are_classes else ())
+            kept = [each.entries[each.statuses == Status.PREDICTED_YES] for each in yeses]
+            self.labelling.drop_predictions(action, current, into, joined(kept))
             action.edits.append(("remove", label))
             own, other = (self.project.history.labels[name].start for name in (into, label))
             starts = [start for start in (own, other) if start]

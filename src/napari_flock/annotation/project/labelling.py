@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from napari_flock.annotation.project.actions import CLEARED, Action
-from napari_flock.annotation.project.history import PageHits, Start
+from napari_flock.annotation.project.history import PageHits, Start, joined
 from napari_flock.annotation.project.project import PathLike, Project
 from napari_flock.annotation.project.statuses import CurrentAnswers, Status
 from napari_flock.errors import InputError
@@ -245,8 +245,13 @@ class Labelling:
             )
             return dict(zip(current.paths(decisions.slots), (decisions.entries["answer"] == 1).tolist(), strict=True))
 
-    def drop_predictions(self, action: Action, current: CurrentAnswers, label: str) -> None:
-        """Have the action under way take away a label's predictions."""
-        if len(entries := current.own(label, predicted=True).entries.copy()):
-            entries["answer"] = CLEARED
+    def drop_predictions(
+        self, action: Action, current: CurrentAnswers, label: str, instead: np.ndarray | None = None
+    ) -> None:
+        """Have the action under way take away a label's predictions, and store the entries ``instead``."""
+        entries = current.own(label, predicted=True).entries.copy()
+        entries["answer"] = CLEARED
+        if instead is not None:
+            entries = joined([entries[~np.isin(entries["image"], instead["image"])], instead])
+        if len(entries):
             action.predictions[label] = entries

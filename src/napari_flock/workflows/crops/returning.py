@@ -91,11 +91,19 @@ class CropMap:
         A row for each crop: its file and label, its centre in pixels and on the map, and its real size.
     areas : DataFrame
         A row for each label: its crops, pixels and real size.
+    n_undecided : int
+        The crops that have no label, and have not been refused for each.
     """
 
     class_map: ClassMap
     table: pd.DataFrame
     areas: pd.DataFrame
+    n_undecided: int
+
+    @property
+    def note(self) -> str:
+        """A sentence on the undecided crops, if there are any."""
+        return f"Crops that are undecided, and in no label's size: {self.n_undecided:,}." if self.n_undecided else ""
 
     @staticmethod
     def paths(path: Path) -> list[Path]:
@@ -140,7 +148,8 @@ def map_of_crops(
     keys = ["frame"] * ("T" in axes) + ["class", "name"]
     sums = {name: (name, "sum") for name in amounts}
     areas = table[table["class"] > 0].groupby(keys, as_index=False).agg(crops=("crop", "size"), **sums)
-    return CropMap(ClassMap(record, dict(enumerate(answers.names, 1))), table, areas)
+    undecided = (answers.values == 0) & answers.words.eq("").any(axis=1)
+    return CropMap(ClassMap(record, dict(enumerate(answers.names, 1))), table, areas, int(undecided.sum()))
 
 
 def _painted(crops: CropList, values: np.ndarray) -> Any:

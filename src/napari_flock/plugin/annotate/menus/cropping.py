@@ -170,7 +170,7 @@ class Cropping:
         self._viewer.reset_view()
         self._session.said.emit("Added a Labels layer, with marks and predictions.")
         text = "The size of each label, without nodata. Saving writes the map, and this table and one of every crop."
-        table = ReturnedTable(self._parent, "Labels on the image", text, returned.areas)
+        table = ReturnedTable(self._parent, "Labels on the image", f"{text} {returned.note}".strip(), returned.areas)
         table.offer("Save the map and tables…", lambda: self._save_map(source, returned))
         table.show()
 
@@ -199,7 +199,7 @@ class Cropping:
         def done(report: Any) -> None:
             text = f"Wrote rates.csv, objects.csv and the labels of each field in {report.folder}."
             if report.rates["undecided"].any():
-                text += " A rate is given once all its objects are decided: label the rest under Finish."
+                text += " A rate is given once all its objects are decided: use Label the rest, for classes under Sort."
             ReturnedTable(self._parent, "Rates", "\n".join([text, *report.failure_lines()[:3]]), report.rates).show()
 
         text = "The labels go back on every field of the batch, and into its table of objects.\n"
