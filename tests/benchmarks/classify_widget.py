@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 
 import numpy as np
@@ -157,6 +157,20 @@ def session(start):
                 pause(0.001)  # In which the canvas is drawn.
             results.editor.layer.events.data.disconnect(note)
             finish()
+        work, measure = Path(os.environ["XDG_DATA_HOME"], "work.flock"), results.measure
+        viewer.add_labels(np.array(results.editor.layer.data)[::-1], name="reference")
+        measure.other.setCurrentText("reference")
+        for name, action in (
+            ("Count objects", measure.count),
+            ("Accuracy", measure.assess),
+            ("Change", measure.change),
+            ("Save work", partial(results.work.save, work)),
+            ("Open that work", partial(widget.open_work, work)),
+        ):
+            pause()
+            with stalls.watch(f"{name}, {side} x {side} x 3"):
+                action()
+                finish()
 
     viewer.layers.clear()
     pause()

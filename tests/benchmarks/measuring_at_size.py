@@ -2,22 +2,28 @@
 
 The volumes hold ellipsoids of varied size and brightness that press on each other, blurred and noisy, at 1 and at 3
 pixels between slices. `script` is a watershed on the distance with a least distance of the nuclei's true radius.
-The large map repeats one tile of touching discs, so its true count is known.
+The large map repeats one tile of touching discs, so its true count is known. Each measurement is also timed from file
+to file, on a scene of the usual size and of nine times that: as a new process, and warm in Python.
 """
 
 import resource
+import tempfile
 import time
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import rasterio
+from measuring import print_table, run_process, side_by_side
 from objects import compare
 from scipy import ndimage
 from skimage import feature, filters, segmentation
 
-from napari_flock import ImageRecord, assess, change, classify, find_objects
+from napari_flock import ImageRecord, assess, change, classify, find_objects, write_polygons
 from napari_flock.io.image.geometry import Geometry
 
 RADIUS, SHAPE, TILE, REPEATS = 9, (54, 120, 120), 500, 24
+COMMAND = "from napari_flock.cli.main import main; main()"
 
 
 def nuclei(step, seed):
@@ -54,9 +60,33 @@ def volumes():
             print(f"{truth.max()} nuclei, slices {step} apart, {name}: F1 {f1:.3f}, count error {error:.3f}")
 
 
-def large_map():
+def discs():
     y, x = np.indices((TILE, TILE)) % 50
-    tile = 1 + ((np.hypot(y - 25, x - 17) < 10) | (np.hypot(y - 25, x - 33) < 10)).astype(np.uint8)
+    return 1 + ((np.hypot(y - 25, x - 17) < 10) | (np.hypot(y - 25, x - 33) < 10)).astype(np.uint8)
+
+
+def files(folder, repeats):
+    side, grid = TILE * repeats, {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 5e6)}
+    image, before, after = (folder / f"{name}.tif" for name in ("image", "before", "after"))
+    noisy = discs() * 80 + np.random.default_rng(0).integers(0, 8, (TILE, TILE), np.uint8)
+    for path, tile in ((image, noisy), (before, discs()), (after, discs().T)):
+        with rasterio.open(path, "w", "GTiff", side, side, 1, dtype="uint8", tiled=True, **grid) as file:
+            file.write(np.tile(tile, (repeats, repeats)), 1)
+    labelling = ["classify", image, "--classes", 2, "-o", folder / "classes.tif"]
+    jobs = {
+        "Objects; the command also classifies": ([*labelling, "--objects", 2], lambda: find_objects(before, 2).table),
+        "Polygons; likewise": ([*labelling, "--also", "polygons"], lambda: write_polygons(folder / "a.gpkg", before)),
+        "Accuracy": (["assess", before, after, "-o", folder / "report.csv"], lambda: assess(before, after)),
+        "Change": (["change", before, after, "-o", folder / "change"], lambda: change(before, after).labels),
+    }
+    for name, (command, call) in jobs.items():
+        warm = side_by_side({name: call}, repeats=1)[name]
+        cold, peak = run_process("-c", COMMAND, *command, "--overwrite")
+        yield name, f"{side:,} x {side:,}", cold, round(peak), warm
+
+
+def large_map():
+    tile = discs()
     labels, other = (da.tile(da.from_array(each, TILE), (REPEATS, REPEATS)) for each in (tile, tile.T))
     steps = {
         f"objects (of {200 * REPEATS**2:,})": lambda: len(find_objects(labels, 2).table),
@@ -72,3 +102,6 @@ def large_map():
 if __name__ == "__main__":
     volumes()
     large_map()
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = (row for repeats in (2, 6) for row in files(Path(scratch), repeats))
+        print_table(["Job", "Pixels", "Command, s", "Its peak, MB", "Warm in Python, s"], rows)

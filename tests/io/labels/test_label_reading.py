@@ -146,3 +146,11 @@ def test_shapes_with_a_class(tmp_path, scene, fields, options, codes, names):
     np.testing.assert_array_equal(found, expected)
     assert found.names == names
     assert tmp_path / "a.gpkg" in scene.sources
+
+
+def test_a_table_of_points_does_not_make_labels_of_an_image(tmp_path):
+    tifffile.imwrite(tmp_path / "cells.tif", np.eye(9, dtype=np.uint8))
+    (tmp_path / "cells.csv").write_text("id,x,y,class\n1,4,4,mitotic\n2,6,6,resting\n")
+    assert not is_label_file(tmp_path / "cells.tif")
+    (tmp_path / "cells.csv").write_text("id;class\n1,00E+00;mitotic\n")
+    assert read_labels(tmp_path / "cells.tif").names == {1: "mitotic"}

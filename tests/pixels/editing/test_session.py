@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from napari_flock import Cancelled, FlockError, Session, classify, synthetic_image
+from napari_flock import Cancelled, FlockError, Session, classify, find_objects, synthetic_image
 from napari_flock.execution import Job
 from napari_flock.pixels.editing.history import Step
 
@@ -115,3 +115,10 @@ def test_lazy_labels_are_edited_but_not_painted(found):
     np.testing.assert_array_equal(session.labels, np.array([0, 1, 1, 2, 3])[found.labels])
     with pytest.raises(FlockError, match="cannot be painted"):
         session.paint(CORNER, 1)
+
+
+def test_a_session_is_measured_with_its_painting_and_names():
+    session = Session(classify(np.random.default_rng(0).normal(np.arange(60) // 30 * 50, 2, (40, 60)), n_clusters=2))
+    session.paint(np.s_[5:10, 5:10], 7)
+    session.rename(7, "dust")
+    assert find_objects(session, "dust").table["pixels"].tolist() == [25]

@@ -98,6 +98,12 @@ def test_maps_too_large_to_hold_are_shown_and_saved(classified, stage, monkeypat
         assert np.count_nonzero(tifffile.imread(tmp_path / f"{kind}.tif")) == pixels
 
 
+def test_an_answer_too_wide_for_the_screen_gets_a_pyramid(classified, monkeypatch):
+    monkeypatch.setattr("napari_flock.plugin.classify.measure.answers.LARGEST_TEXTURE", 32)
+    classified.press("Count objects")
+    assert classified.viewer.layers["stripes objects"].data.shapes[:2] == ((48, 60), (24, 30))
+
+
 def test_points_of_one_class_give_its_recall(classified, stage):
     places = [(5000, 25_000), (9000, 25_000), (7000, 27_000), (5000, 2000)]
     classified.viewer.add_points(places, name="cells", units="nm")

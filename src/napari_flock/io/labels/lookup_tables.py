@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from napari_flock.errors import InputError
 from napari_flock.io import filenames
 from napari_flock.io.image.lazy import reading
 from napari_flock.io.tables.spreadsheet import unguard
@@ -15,6 +16,8 @@ from napari_flock.io.tables.table_reading import find_column, read_table
 
 _CODE_COLUMNS = ("index", "value", "code", "classid", "classvalue", "labelid", "id", "class", "label", "number")
 _NAME_COLUMNS = ("name", "classname", "classnames", "labelname", "class", "label", "category", "description")
+_PLACE_COLUMNS = ("x", "axis0", "centroid0", "centroidx", "lon", "longitude")
+_MOST_BYTES = 4 << 20  # Sixty letters for each of the most classes.
 _BIDS_DEPTH = 4  # A file in sub-01/ses-1/anat may take its table from those three folders, or from the dataset's.
 _NUMBER = re.compile(r"\+?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?")
 _RGB = r"(?P<red>\d+)\s+(?P<green>\d+)\s+(?P<blue>\d+)"
@@ -84,11 +87,14 @@ def shared_tables(path: Path) -> Iterator[Path]:
 
 
 def read_lookup(path: Path) -> ClassKey:
-    """Read a lookup table. One that lists no classes gives an empty key."""
+    """Read a lookup table. One that lists no classes, or lists points or objects, gives an empty key."""
     ending = path.suffix.lower()
-    if ending in (".tsv", ".csv"):
-        return key_of_rows(read_table(path, key=_CODE_COLUMNS).to_dict("records"))
     with reading(path):
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"A table of classes takes at most {_MOST_BYTES >> 20} MB, and {path.name} is larger.")
+        if ending in (".tsv", ".csv"):
+            table = read_table(path, key=_CODE_COLUMNS)
+            return ClassKey() if find_column(table, _PLACE_COLUMNS) else key_of_rows(table.to_dict("records"))
         if ending == ".qml":
             return key_of_rows(entry.attrib for entry in ElementTree.parse(path).iter("paletteEntry"))
         if ending == ".dbf":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from napari_flock.pixels.settings import LARGEST_CODE
 if TYPE_CHECKING:
     import pandas as pd
 
+    from napari_flock.analysis.class_map import ClassMap
     from napari_flock.pixels.classification import Classification, PixelModel
     from napari_flock.pixels.lesson.examples import Examples
 
@@ -81,6 +82,14 @@ class Session:
     def examples(self) -> Examples | None:
         """The image's examples, if it has any."""
         return self.result.examples
+
+    @property
+    def class_map(self) -> ClassMap:
+        """`labels` with their names and grid, as `assess`, `change` and `find_objects` take them."""
+        classes, painted = self.classes, (pixels.under(self.model) for pixels in self.canvas.painted())
+        codes = sorted({*self.model.codes}.union(*(np.unique(labels).tolist() for labels in painted)) - {0})
+        names, colors = ({code: part(code) for code in codes} for part in (classes.name, classes.color))
+        return replace(self.canvas.result.class_map.with_labels(self.labels), names=names, colors=colors)
 
     def measure(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> pd.DataFrame:
         """Return the class table of `labels`."""

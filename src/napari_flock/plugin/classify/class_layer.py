@@ -40,8 +40,8 @@ class ClassLayer:
         Whether the labels are read or computed as they are looked at, and so cannot be painted.
     changes : int
         Goes up with all that a person does to the layer.
-    counted : int
-        `changes` when the table was last brought up to date.
+    has_uncounted : bool
+        Whether a stroke has been noted that the table may not show yet.
     has_strokes : bool
         Whether that includes painting.
     saved : (Path, int) or None
@@ -56,7 +56,7 @@ class ClassLayer:
 
     def __init__(self, source: Source) -> None:
         self.source, self.is_estimate = source, False
-        self.changes, self.counted, self.has_strokes, self.key = 0, 0, False, uuid.uuid4().hex
+        self.changes, self.has_uncounted, self.has_strokes, self.key = 0, False, False, uuid.uuid4().hex
         self.saved: tuple[Path | None, int] = (None, 0)
         self._layer_id: Hashable = None
         self._layer_name = ""
@@ -177,6 +177,7 @@ class ClassLayer:
 
     def _on_paint(self) -> None:
         self.note_stroke()
+        self.has_uncounted = True
 
     def _on_replaced(self) -> None:
         self._is_replaced = True

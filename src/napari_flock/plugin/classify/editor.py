@@ -273,15 +273,14 @@ class Editor(QObject):
         if self.counter.busy:
             self._timer.start()  # Starting afresh would throw away a long pass at each step of a slider.
             return
-        count = session.exact_table(layer)
+        count, changes = session.exact_table(layer), session.changes
 
         def done(table: pd.DataFrame) -> None:
             is_new = session.is_estimate or not session.classes.described(table).equals(session.table)
-            # Pixels have changed with no stroke since the last count: napari's own undo or redo did that.
-            session.changes += (
-                is_new and not session.is_estimate and session.changes in (session.counted, session.saved[1])
-            )
-            session.counted = session.changes
+            # Pixels have changed with no stroke: napari's own undo or redo did that.
+            is_undone = is_new and not (session.is_estimate or session.has_uncounted)
+            session.has_uncounted &= session.changes != changes
+            session.changes += is_undone
             if is_new:
                 session.table, session.is_estimate = table, False
                 self._show(session, layer)

@@ -18,12 +18,12 @@ from napari_flock.pixels.classes.legend import default_color
 from napari_flock.pixels.editing.canvas import Canvas
 from napari_flock.plugin.classify.inputs import Request
 from napari_flock.plugin.classify.session import View
+from napari_flock.plugin.layers.display import LARGEST_TEXTURE
 from napari_flock.plugin.layers.sources import Source
 
 if TYPE_CHECKING:
     from napari_flock.pixels.classification import PixelModel
 
-_LARGEST_TEXTURE = 16384  # Of most graphics cards; napari shows a wider layer thinned out.
 _COPIES_OF_LABELS = 4
 """An edit holds the model's labels and the layer's, old and new."""
 
@@ -67,7 +67,7 @@ def view_of(record: ImageRecord, rule: PixelModel | dict[str, Any], job: Job) ->
 
 def laziness(record: ImageRecord) -> bool | None:
     """Return True for an image too large for memory or for one texture, and else None: the pixel count decides."""
-    if max(record.shape[-2:]) > _LARGEST_TEXTURE and math.prod(record.shape) > _LARGEST_TEXTURE**2 // 4:
+    if max(record.shape[-2:]) > LARGEST_TEXTURE and math.prod(record.shape) > LARGEST_TEXTURE**2 // 4:
         return True
     per_pixel = max(record.n_channels * np.dtype(record.data.dtype).itemsize, _COPIES_OF_LABELS)
     return True if math.prod(record.shape) * per_pixel > psutil.virtual_memory().total else None

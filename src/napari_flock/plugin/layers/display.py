@@ -26,6 +26,7 @@ from napari_flock.plugin.layers.sources import LayerData as LayerData
 MOST_CHANNEL_LAYERS = 13
 """An image with more channels than a Sentinel-2 scene gets one layer, with a slider for them."""
 
+LARGEST_TEXTURE = 16384  # Of most graphics cards; napari shows a wider layer thinned out.
 _COARSEST_SIDE = 1500  # About a canvas, so that the whole image is first shown from the coarsest level.
 _CONTRAST_SIDE = 256  # 65,000 pixels of a plane, of which 65 lie above the highest percentile that is used.
 _DARK = 0.25  # Of white: the least at which shades of ground can be told apart on a screen.

@@ -69,7 +69,8 @@ def placed_labels(path: Path, images: Sequence[Channels], field: str | None = No
             with suppress(InputError):  # Formats differ in the order of axes, and in whether they keep one of length 1.
                 record = on_grid_of(source.record, own.record, [])
                 coverage = coverage_of(own.record, source.record, own.coverage)
-                return _on(source, replace(own, record=record, coverage=coverage), name, path)
+                notes = (f"They are shown and measured on “{source.name}”.",) * (len(sources) > 1) + own.notes
+                return _on(source, replace(own, record=record, coverage=coverage, notes=notes), name, path)
     for source in sources:
         if locator(source.record.geometry, geometry) is not None and not _lines_up(source, own.record):
             with suppress(InputError):  # They do not overlap.

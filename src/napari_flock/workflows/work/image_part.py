@@ -188,8 +188,8 @@ def pixels_of(record: ImageRecord) -> np.ndarray:
     """Return the pixels, to be kept inside."""
     if math.prod(record.data.shape) * np.dtype(record.data.dtype).itemsize > MOST_BYTES_INSIDE:
         raise InputError(
-            f"The image comes from no file that Flock can read again, and at over {MOST_BYTES_INSIDE >> 30} GB is too "
-            "large to be kept in the work file. Save the model, which holds the strokes, and the labels."
+            f"These pixels cannot be read again from a file as they are, and at over {MOST_BYTES_INSIDE >> 30} GB are "
+            "too many to be kept in the work file. Save the labels, and the model, which holds the strokes."
         )
     return load(record.data[(slice(None),) * len(record.axes)])
 

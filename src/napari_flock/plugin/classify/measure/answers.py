@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_flock.execution import Job
+from napari_flock.io.image.pyramids import pyramid
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.io.sources import opened_for
 from napari_flock.pixels.classes.legend import default_color
@@ -17,7 +18,7 @@ from napari_flock.plugin.classify.class_layer import ClassLayer, colormap
 from napari_flock.plugin.classify.opened import OpenedLabels
 from napari_flock.plugin.classify.session import LayerSession
 from napari_flock.plugin.classify.teach.importing import from_file, from_layer
-from napari_flock.plugin.layers.display import levels_of
+from napari_flock.plugin.layers.display import LARGEST_TEXTURE, levels_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -151,6 +152,8 @@ def change_answer(classes: ClassMap, other: Other, job: Job) -> Answer:
 
 def _data(record: ImageRecord, job: Job) -> Any:
     levels = levels_of(record, job)
+    if not levels[1:] and max(record.shape[-2:]) > LARGEST_TEXTURE:
+        levels = pyramid(levels, record.axes, LARGEST_TEXTURE // 8)
     return levels if levels[1:] else levels[0]
 
 

@@ -114,6 +114,8 @@ class MeasureStage(QWidget):
                 self._status.show_error(str(error))
                 return
             self._start(lambda classes, job: work(classes, other, job), "Comparing")
+            if isinstance(given, Labels):
+                given.visible = False  # Its colours would mix with the answer's.
 
     def _start(self, work: Callable[[ClassMap, Job], Answer], step: str) -> None:
         shown, layer = self._editor.shown, self._editor.layer
