@@ -160,7 +160,8 @@ def _name_labels(rows: pd.DataFrame, known: list[str]) -> None:
             problems[text] = str(error)
     for text, problem in problems.items():
         _reject(rows, rows["label"] == text, problem)
-    rows["label"] = rows["label"].map(lambda text: names.get(text, text))
+    codes, texts = pd.factorize(rows["label"])
+    rows["label"] = pd.array([names.get(text, text) for text in texts], "string").take(codes)
 
 
 def _loosely(name: str) -> str:

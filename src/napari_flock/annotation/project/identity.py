@@ -103,7 +103,7 @@ class Identities:
         """Yield the store's rows that tie ``images`` to ``files``."""
         catalogue = self.catalogue
         sizes, digests = catalogue.listing.sizes[files].tolist(), catalogue.digests[files].tolist()
-        return zip(images.tolist(), (catalogue.paths[file] for file in files), sizes, digests, strict=True)
+        return zip(images.tolist(), map(catalogue.paths.__getitem__, files.tolist()), sizes, digests, strict=True)
 
     def _append(self, paths: list[str], sizes: np.ndarray, digests: np.ndarray, files: np.ndarray) -> None:
         self.image_of[files[files >= 0]] = len(self.paths) + np.flatnonzero(files >= 0)
