@@ -61,9 +61,8 @@ def classify(
         None says that there are no channels. Left out, it means the same, except that uint8 with a last axis
         of 3 is RGB, and another 3-D array whose first or last axis is at most 16 long is refused.
     time_axis : int, optional
-        All frames share classes, to which each is fitted, and none is smoothed into the next.
-        Of four axes beside the channel, the
-        first is time.
+        All frames share classes, to which each is fitted, and none is smoothed into the next. Of four axes beside
+        the channel, the first is time.
     mask : array of bool, optional
         True where pixels count; of the image's shape without channels.
     examples : array of int or LabelImage, optional

@@ -226,6 +226,31 @@ def test_a_new_class_may_be_any_share_of_the_found_class_that_hid_it(share):
     assert min((labels[truth == code] == code).mean() for code in (1, 2, 3)) > 0.85
 
 
+@pytest.mark.parametrize(("share", "contrast"), [(0.003, 30), (0.01, 20), (0.05, 10)])
+def test_small_spots_are_added_and_the_rim_of_a_brighter_class_is_not(share, contrast):
+    rng = np.random.default_rng(1)
+    blobs = ndimage.gaussian_filter(rng.normal(size=(160, 160)), 4)
+    spots = np.pad(blobs < np.quantile(blobs, share), [(0, 0), (0, 80)])
+    image = np.where(np.arange(240) < 160, 50, 200) + contrast * spots + rng.normal(0, 3, spots.shape)
+    y, x = np.unravel_index(blobs.argmin(), blobs.shape)
+    examples = 3 * (spots & (np.hypot(*np.ogrid[-y : 160 - y, -x : 240 - x]) <= 3))
+    added = classify(image, n_clusters=2, shading="off").taught(examples).labels == 3
+    assert 2 * (added & spots).sum() / (added.sum() + spots.sum()) > 0.85
+
+
+def test_one_faint_spot_among_clear_ones_does_not_flood_its_class():
+    rng = np.random.default_rng(0)
+    image = 100 + 25 * ndimage.gaussian_filter(rng.normal(size=(240, 240)), 2) + rng.normal(0, 1, (240, 240))
+    examples = np.zeros(image.shape, int)
+    for at, contrast in zip(range(30, 240, 45), [30, 30, 30, 30, 7], strict=True):
+        image[at : at + 3, at : at + 3] = 100 + contrast
+        examples[at : at + 3, at : at + 3] = 2
+    image[200:203, 40:43] = 130
+    added = classify(image, n_clusters=1, shading="off").taught(examples).labels == 2
+    assert added[200:203, 40:43].all()
+    assert added.mean() < 0.003
+
+
 def test_a_stroke_of_the_found_class_takes_back_what_a_new_one_claimed(field):
     field.image[100:, :60] += 12
     examples = np.zeros_like(field.truth)

@@ -12,8 +12,7 @@ Reach = tuple[int, int, int]
 def blurred(values: np.ndarray, reaches: list[Reach]) -> np.ndarray:
     """Return the values after the filter (1, 2, 1) / 4, with its outer taps at each of the ``reaches`` in turn."""
     for reach in reaches:
-        values, source = np.empty_like(values), values
-        _blur(source, *reach, np.empty((2, values.shape[3]), np.float32), values)
+        values = _filtered(values, reach, 0.25, 0.5, 0.25)
     return values
 
 
@@ -30,15 +29,17 @@ def blurred_within_edges(values: np.ndarray, counts: np.ndarray, reaches: list[R
 
 def slope(values: np.ndarray, reach: Reach) -> np.ndarray:
     """Return the difference between the pixels ``reach`` after and before each."""
-    out = np.empty_like(values)
-    _stencil(values, *reach, np.float32(-1), np.float32(0), np.empty((2, values.shape[3]), np.float32), out)
-    return out
+    return _filtered(values, reach, -1, 0, 1)
 
 
 def bend(values: np.ndarray, reach: Reach) -> np.ndarray:
     """Return the second difference over ``reach``."""
+    return _filtered(values, reach, 1, -2, 1)
+
+
+def _filtered(values: np.ndarray, reach: Reach, *taps: float) -> np.ndarray:
     out = np.empty_like(values)
-    _stencil(values, *reach, np.float32(1), np.float32(-2), np.empty((2, values.shape[3]), np.float32), out)
+    _stencil(values, *reach, np.array(taps, np.float32), np.empty((2, values.shape[3]), np.float32), out)
     return out
 
 
@@ -59,21 +60,10 @@ def _row(volume: np.ndarray, z: int, y: int, shift: int, spare: np.ndarray) -> n
 
 
 @kernel
-def _blur(values: np.ndarray, dz: int, dy: int, dx: int, spare: np.ndarray, out: np.ndarray) -> None:
-    for c in range(len(values)):
-        for z in range(values.shape[1]):
-            for y in range(values.shape[2]):
-                before = _row(values[c], z - dz, y - dy, -dx, spare[0])
-                after = _row(values[c], z + dz, y + dy, dx, spare[1])
-                own, target = values[c, z, y], out[c, z, y]
-                for x in range(len(own)):
-                    target[x] = (before[x] + after[x]) * np.float32(0.25) + own[x] * np.float32(0.5)
-
-
-@kernel
 def _stencil(
-    values: np.ndarray, dz: int, dy: int, dx: int, first: Single, middle: Single, spare: np.ndarray, out: np.ndarray
+    values: np.ndarray, dz: int, dy: int, dx: int, taps: np.ndarray, spare: np.ndarray, out: np.ndarray
 ) -> None:
+    first, middle, last = taps[0], taps[1], taps[2]
     for c in range(len(values)):
         for z in range(values.shape[1]):
             for y in range(values.shape[2]):
@@ -81,7 +71,7 @@ def _stencil(
                 after = _row(values[c], z + dz, y + dy, dx, spare[1])
                 own, target = values[c, z, y], out[c, z, y]
                 for x in range(len(own)):
-                    target[x] = first * before[x] + middle * own[x] + after[x]
+                    target[x] = first * before[x] + last * after[x] + middle * own[x]
 
 
 @kernel

@@ -4,13 +4,15 @@ The found classes stand in for the examples that nobody painted. But where a str
 class that look like the stroke are wrong as well, and must not speak against it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from napari_flock.pixels.lesson.rows import Rows, evenly
+from napari_flock.pixels.describe.described import KINDS
+from napari_flock.pixels.lesson.rows import DAB, Rows, evenly
 from napari_flock.pixels.lesson.weighing import squared_distances
 
-_MOST_KEPT = 112  # Unpainted pixels for each found class: as many as four dabs have.
-_MOST_CLAIMED = 28  # And for each correction, as many as one has.
+_MOST_KEPT = 3 * DAB  # Unpainted pixels that stand in as examples of each found class. A correction gets one dab's.
 _MOST_CORRECTIONS = 64  # Beyond this, the strokes that make the same change are taken together.
 _LEAST_SHARE = 0.2  # Less of a stroke than this in a class is the brush running over an edge.
 _RIDGE = 0.01  # Of the squared length that places have on average.
@@ -18,8 +20,29 @@ _STEPS = 3
 _STEEP = 4  # Where pixels thin out this much toward a stroke, it lies in a tail of the class and not in a group.
 _BEYOND = 1.3  # A rival stroke is painted amid a mistake, which reaches somewhat past it.
 _MOST_BETWEEN = 0.06  # Of a class, in the middle third between two things. One thing cut in two has over twice that.
-_CLEAR = 3.0  # In standard deviations of a class. Nearer to its middle, a pixel is as likely its own as a stroke's.
-_FARTHEST = 1.5  # Times the way to the stroke. What lies this far out goes with it, however wide the class is.
+_VALLEY = 0.3  # Of a small group, in that third. With more it is the thin end of a class.
+_APART = 6.0  # Standard deviations between a class and a stroke that shows another thing in it.
+_CLEAR = 2.5  # In standard deviations of a class. Nearer to its middle, a pixel is as likely its own as a stroke's.
+_CAUTION = 1.5  # More of those for each factor of e by which a stroke is smaller than a dab: small things are rare.
+_FARTHEST = 2.0  # Times the way to the stroke. What lies this far out goes with it, however wide the class is.
+_IS_VALUE = np.array([view == "values" for view, _ in KINDS.values()])
+
+
+class Claims(NamedTuple):
+    """What to learn from. A target is a class's code, or minus the number of a found class that stays as it is.
+
+    ``positions``, among the painted and then the unpainted, are the rows that serve as examples, in their ``groups``
+    and with their ``targets``. Each unpainted pixel has a ``presumed`` target, or 0, and a ``gain``: how far it lies
+    from its found class (0) toward the border with some correction (1). They are ``plain`` if every correction
+    lies in a group of its own.
+    """
+
+    positions: np.ndarray
+    groups: np.ndarray
+    targets: np.ndarray
+    presumed: np.ndarray
+    gains: np.ndarray
+    plain: bool
 
 
 def with_found_classes(
@@ -28,18 +51,17 @@ def with_found_classes(
     kept: np.ndarray,
     places: np.ndarray,
     unpainted_places: np.ndarray,
-    is_value: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the rows to learn from, as positions among the painted and then the unpainted, their groups and targets.
+    kinds: np.ndarray,
+) -> Claims:
+    """Share out the unpainted pixels between the corrections and the found classes.
 
-    Last come the targets of all the unpainted. A target is a class's code, or minus the number of a found class that
-    stays as it is. ``kept`` gives the code of each found class, after a leading 0.
-    The places are those of the rows, with features weighed beforehand; ``is_value`` marks the plain values.
+    ``kept`` gives the code of each found class, after a leading 0. The places are those of the rows, with features
+    weighed beforehand; ``kinds`` are the features' positions in `KINDS`.
     """
     is_change = kept[painted.found] != painted.codes
     targets = np.where(is_change, painted.codes, -painted.found.astype(int))
     others = -unpainted.found.astype(int)
-    groups, gains = others.copy(), np.zeros(len(others))
+    groups, gains, plain = others.copy(), np.zeros(len(others)), True
     for number, rows in enumerate(_corrections(painted, is_change), 1):
         (members,) = np.nonzero(unpainted.found == painted.found[rows[0]])
         # Another class's stroke on the same found class shows how far this one does not reach.
@@ -48,7 +70,12 @@ def with_found_classes(
             places[is_rival & (painted.strokes == each)].mean(axis=0)
             for each in np.unique(painted.strokes[is_rival])[:_MOST_CORRECTIONS]
         ]
-        gain = _toward(places[rows].mean(axis=0), np.vstack([unpainted_places[members], *rivals]), is_value)
+        # One faint stroke would claim the whole tail of a class, so the others of its code count as a dab more of it.
+        alike = places[is_change & (painted.codes == painted.codes[rows[0]])].mean(axis=0)
+        stroke = (places[rows].sum(axis=0) + DAB * alike) / (len(rows) + DAB)
+        around = np.vstack([unpainted_places[members], *rivals])
+        if (gain := _across_a_gap(stroke, around, kinds)) is None:
+            gain, plain = _toward(stroke, around, _CLEAR + _CAUTION * max(np.log(DAB / len(rows)), 0)), False
         gain = gain[: len(members)] / max(1, _BEYOND * gain[len(members) :].max(initial=0))
         wins = members[gain > np.maximum(gains[members], 1)]
         gains[members] = np.maximum(gains[members], gain)
@@ -58,15 +85,11 @@ def with_found_classes(
     lost = claimed[painted.codes[nearest] != others[claimed]]
     others[lost] = groups[lost] = -unpainted.found[lost].astype(int)
     (known,) = np.nonzero(others)
-    most = np.where(np.unique(groups[known]) < 0, _MOST_KEPT, _MOST_CLAIMED)
+    most = np.where(np.unique(groups[known]) < 0, _MOST_KEPT, DAB)
     chosen = known[evenly(groups[known], lambda _: most)]
     positions = np.concatenate([np.arange(len(painted)), len(painted) + chosen])
-    return (
-        positions,
-        np.concatenate([painted.strokes, groups[chosen]]),
-        np.concatenate([targets, others[chosen]]),
-        others,
-    )
+    groups, targets = np.concatenate([painted.strokes, groups[chosen]]), np.concatenate([targets, others[chosen]])
+    return Claims(positions, groups, targets, others, gains, plain)
 
 
 def _corrections(painted: Rows, is_change: np.ndarray) -> list[np.ndarray]:
@@ -80,28 +103,42 @@ def _corrections(painted: Rows, is_change: np.ndarray) -> list[np.ndarray]:
     return [rows[of_row.ravel() == at] for at in large]
 
 
-def _toward(stroke: np.ndarray, members: np.ndarray, is_value: np.ndarray) -> np.ndarray:
-    """Return how far each member of a class lies from the rest of it (0) toward a stroke; past 1 it goes with that.
+def _across_a_gap(stroke: np.ndarray, members: np.ndarray, kinds: np.ndarray) -> np.ndarray | None:
+    """Return what `_toward` does if a class falls in two, with the stroke in one part; and else None.
 
-    The border lies halfway if the stroke stands clear of the class, and else farther out. But a stroke on the larger
-    of two things in a class is near their mean, so it is first asked whether the class falls in two, by its values
-    or by all features.
+    A pixel's own value is tried first, for along another class every blurred one lies between the two.
     """
     if len(members) < 2:
         return np.zeros(len(members))
-    for chosen in (is_value, np.ones_like(is_value)):
-        own, centred = stroke[chosen], members[:, chosen] - members[:, chosen].mean(axis=0)
-        variances, axes = np.linalg.eigh(centred.T @ centred / len(members))
+    for chosen in (kinds == 0, _IS_VALUE[kinds], kinds >= 0):
+        own, some = stroke[chosen], members[:, chosen]
+        centred, (variances, axes) = some - some.mean(axis=0), _principal(some)
         inverse = axes / (variances + _RIDGE * variances.sum() + 1e-12) @ axes.T
-        side = (centred @ axes[:, -1]) * ((own - members[:, chosen].mean(axis=0)) @ axes[:, -1]) > 0
-        gain, spread = _parted(own, members[:, chosen], inverse, side)
-        if _CLEAR * spread <= 0.5 and np.mean(np.abs(gain - 0.5) < 0.17) < _MOST_BETWEEN:
-            return gain / 0.5
-    inverse = axes / (variances + _RIDGE) @ axes.T
-    gain, spread = _parted(stroke, members, inverse, np.zeros(len(members), bool))
+        # A stroke on the larger of two things is near their mean, so only the main axis shows its side.
+        side = (centred @ axes[:, -1]) * ((own - some.mean(axis=0)) @ axes[:, -1]) > 0
+        for start in (side, np.zeros_like(side)):
+            gain, spread = _parted(own, some, inverse, start)
+            _, between, beyond = np.bincount(np.digitize(gain, [1 / 3, 2 / 3]), minlength=3)
+            is_tail = start is not side and between > _VALLEY * (beyond + 1)
+            if _APART * spread <= 1 and between < _MOST_BETWEEN * len(gain) and not is_tail:
+                return gain / 0.5
+    return None
+
+
+def _toward(stroke: np.ndarray, members: np.ndarray, clear: float) -> np.ndarray:
+    """Return how far each member of a class lies from the rest of it (0) toward a stroke; past 1 it goes with that.
+
+    The border lies halfway if that is ``clear`` standard deviations from the class, and else farther out.
+    """
+    variances, axes = _principal(members)
+    gain, spread = _parted(stroke, members, axes / (variances + _RIDGE) @ axes.T, np.zeros(len(members), bool))
     before, around = np.histogram(gain, [0.25, 0.75, 1.25])[0]
     is_tail = before > _STEEP * (around + 1)
-    return gain / np.clip(_CLEAR * spread, 1 if is_tail else 0.5, _FARTHEST)
+    return gain / np.clip(clear * spread, 1 if is_tail else 0.5, _FARTHEST)
+
+
+def _principal(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.linalg.eigh(np.atleast_2d(np.cov(points.T, bias=True)))
 
 
 def _parted(stroke: np.ndarray, members: np.ndarray, inverse: np.ndarray, goes: np.ndarray) -> tuple[np.ndarray, float]:

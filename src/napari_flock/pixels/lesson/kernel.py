@@ -39,6 +39,8 @@ class KernelClassifier:
             places = np.empty((count + len(self), len(strip)), np.float32)
             _gather(features, strip, self.means, stretch, places)
             np.matmul(slopes, places[:count], out=places[count:])
+            if metric.mixing is not None:
+                places[:count] = metric.mixing.T @ places[:count]
             own = np.empty(len(strip), np.float32)
             _finish_places(places, count, metric.biases, np.float32(metric.pull), own)
             products = centres @ places

@@ -7,17 +7,20 @@ import numpy as np
 from napari_flock.execution import one_blas_thread
 from napari_flock.pixels.describe.described import KINDS
 from napari_flock.pixels.lesson import weighing
-from napari_flock.pixels.lesson.claims import with_found_classes
+from napari_flock.pixels.lesson.claims import Claims, with_found_classes
 from napari_flock.pixels.lesson.kernel import KernelClassifier
-from napari_flock.pixels.lesson.rows import Rows, at_most, evenly
+from napari_flock.pixels.lesson.rows import DAB, Rows, at_most, evenly
 from napari_flock.pixels.lesson.weighing import Metric, Painted, Task, likeness, squared_distances
 
 MOST_ROWS = 4096
 _MOST_CENTRES = 256  # Labelling takes time in proportion to them.
 _ROWS_FOR_A_CENTRE = 7.5  # Neighbours say much the same: a dab of 29 pixels has four centres.
 _LEAST_CENTRES = 3
-_PRESUMED = 0.05  # Of a centre, for each unpainted pixel in a found class: a large class is not lightly overrun.
-_DAB = 29  # Pixels in a disc of radius 3.
+_PRESUMED = 0.04  # Of a centre, for each unpainted pixel in a found class: a large class is not lightly overrun.
+_DOUBTFUL = 0.4  # Of the way to a correction's border. Counting these as found too cost new classes 0.02 of Dice.
+_CENTRES_IN_DOUBT = 12
+# With these three and those centres, nine dabs on MS lesions give a Dice of 0.39 in place of 0.30.
+_WHITENED, _PRIOR_POWER, _WHITENING_RIDGE = 1.44, 0.25, 0.01
 _MOST_WEIGHED = 1024  # Unpainted pixels. More change no weight.
 _LEAST_SPREAD = 2.0  # In the steps to which features are rounded.
 
@@ -37,32 +40,63 @@ def learn(
     points, others = ((rows.features[:, : len(columns)] - means) * factors for rows in (painted, unpainted))
     kinds, constants = np.array([list(KINDS).index(kind) for kind, _ in columns]), weighing.learned()
     task = Task(None, None, None, others[:_MOST_WEIGHED].astype(float), kinds, shares)
-    groups, targets = painted.strokes, painted.codes.astype(int)
+    groups, targets, claims = painted.strokes, painted.codes.astype(int), None
     with one_blas_thread:
         if kept:
             stretch = weighing.prior_weights(constants, task) ** 0.5
-            is_value = np.array([KINDS[kind][0] == "values" for kind, _ in columns])
-            chosen, groups, targets, presumed = with_found_classes(
-                painted, unpainted, np.array([0, *kept]), points * stretch, others * stretch, is_value
+            claims = with_found_classes(
+                painted, unpainted, np.array([0, *kept]), points * stretch, others * stretch, kinds
             )
-            points = np.concatenate([points, others])[chosen]
+            points, groups, targets = np.concatenate([points, others])[claims.positions], claims.groups, claims.targets
         outputs, targets = np.unique(targets, return_inverse=True)
         classes = np.eye(len(outputs))[targets]
         centres, counts, sizes = centres_among(groups * len(outputs) + targets, targets)
         task = task._replace(examples=points[centres].astype(float), classes=classes[centres], sizes=sizes[centres])
         metric = weighing.metric_for(constants, task)
+        metric = metric if claims is None or claims.plain else _with_small_differences(metric, others, stretch)
         rows, sample = Painted(metric.place(points), classes, sizes), metric.place(task.unpainted)
         places = rows.places[centres]
         goals, trust = weighing.goals_for(constants, 1, Painted(places, task.classes, task.sizes), sample, rows)
         fitted = [rows.places, goals, counts * trust]
-        if kept:
-            more = metric.place(others), (presumed[:, None] == outputs) - 1 / len(outputs), _PRESUMED * (presumed != 0)
-            fitted = [np.concatenate(pair) for pair in zip(fitted, more, strict=True)]
-        coefficients = _regressed(constants, places, *fitted)
-        alike = likeness(squared_distances(sample, places))
-        offsets = weighing.offsets_for(constants, task.classes, coefficients, alike)
-    single = [np.asarray(each, np.float32) for each in (*metric, places, coefficients, offsets)]
-    return KernelClassifier(means, factors, Metric(*single[:4]), *single[4:]), tuple(outputs.clip(0).tolist())
+        if claims is None:
+            coefficients = _regressed(constants, places, *fitted)
+            alike = likeness(squared_distances(sample, places))
+            offsets = weighing.offsets_for(constants, task.classes, coefficients, alike)
+        else:
+            rest, (more, nearest) = metric.place(others), _presumed(claims, outputs)
+            places = np.concatenate([places, rest[nearest]])
+            coefficients = _regressed(constants, places, *map(np.concatenate, zip(fitted, (rest, *more), strict=True)))
+            offsets = np.exp(constants["level"]) * coefficients.sum(axis=0)
+    metric = Metric(*(each if each is None else np.asarray(each, np.float32) for each in metric))
+    single = (np.asarray(each, np.float32) for each in (places, coefficients, offsets))
+    return KernelClassifier(means, factors, metric, *single), tuple(outputs.clip(0).tolist())
+
+
+def _with_small_differences(metric: Metric, others: np.ndarray, stretch: np.ndarray) -> Metric:
+    """Return the metric with a half-whitened distance added to its own.
+
+    The features vary most between the found classes. What a correction is about, such as a lesion, varies little.
+    """
+    gentle = stretch**_PRIOR_POWER * (stretch > 0)
+    gentle /= np.linalg.norm(gentle)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((others * gentle).T, bias=True)))
+    whitening = gentle[:, None] * axes / (variances + _WHITENING_RIDGE) ** 0.25
+    spread = (others @ whitening).var(axis=0).sum() + 1e-9
+    added = whitening @ whitening.T * (_WHITENED * metric.weights @ metric.weights / spread)
+    whole = np.linalg.cholesky(np.diag(metric.weights**2) + added)
+    weights = np.linalg.norm(whole, axis=1)
+    return metric._replace(weights=weights, mixing=whole / weights[:, None])
+
+
+def _presumed(claims: Claims, outputs: np.ndarray) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+    """Return the goals and weights of the unpainted pixels, and some that nearly went with a correction.
+
+    Those have no say, being in doubt, but as centres they let the border bend there.
+    """
+    (left,) = np.nonzero(claims.presumed < 0)
+    has_say = (claims.presumed > 0) | ((claims.presumed < 0) & (claims.gains <= _DOUBTFUL))
+    nearest = left[np.argsort(-claims.gains[left], kind="stable")[: 4 * _CENTRES_IN_DOUBT : 4]]
+    return ((claims.presumed[:, None] == outputs) - 1 / len(outputs), _PRESUMED * has_say), nearest
 
 
 def standardised(
@@ -82,7 +116,7 @@ def centres_among(groups: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, 
     centres = evenly(groups, lambda sizes: np.maximum(sizes / _ROWS_FOR_A_CENTRE, _LEAST_CENTRES))
     _, of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     counts = (np.bincount(of_row[centres]) / sizes)[of_row]
-    return centres[at_most(targets[centres], _MOST_CENTRES)], counts, sizes[of_row] / _DAB
+    return centres[at_most(targets[centres], _MOST_CENTRES)], counts, sizes[of_row] / DAB
 
 
 def _regressed(

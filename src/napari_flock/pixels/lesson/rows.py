@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+DAB = 29
+"""The pixels in one touch of a brush of radius 3, by which the size of a stroke is told."""
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:

@@ -48,17 +48,20 @@ class Metric(NamedTuple):
 
     It is x times the ``weights`` (D,), followed by ``pull`` times the chances of the classes under the linear rule
     ``x @ slopes + biases``. Those are the same throughout a dense group of pixels, and so hold it together.
+    A ``mixing`` (D, D), whose rows have length 1, acts on the weighed features.
     """
 
     weights: Any
     slopes: Any
     biases: Any
     pull: Any
+    mixing: Any = None
 
     def place(self, points: Any) -> Any:
         """Return the places of (n, D) points."""
-        chances = softmax(points @ self.slopes + self.biases)
-        return points.__array_namespace__().concat([points * self.weights, chances * self.pull], axis=1)
+        chances, weighed = softmax(points @ self.slopes + self.biases), points * self.weights
+        weighed = weighed if self.mixing is None else weighed @ self.mixing
+        return points.__array_namespace__().concat([weighed, chances * self.pull], axis=1)
 
 
 @cache

@@ -64,6 +64,7 @@ class _Classifier(Part):
     centres: str
     coefficients: str
     offsets: str
+    mixing: str | None = None
 
 
 class StoredLesson(Part):
@@ -92,7 +93,9 @@ def stored_lesson(lesson: Lesson) -> dict[str, Any]:
     if classifier is not None:
         arrays = vars(classifier) | classifier.metric._asdict()
         content["classifier"] = {"n_centres": len(classifier.centres), "pull": classifier.metric.pull} | {
-            name: _packed(array, "f4") for name, array in arrays.items() if name not in ("metric", "pull")
+            name: None if array is None else _packed(array, "f4")
+            for name, array in arrays.items()
+            if name not in ("metric", "pull")
         }
     return content | {"sources": [_stored_source(source) for source in lesson.sources]}
 
@@ -135,7 +138,8 @@ def lesson_from(stored: StoredLesson, n_channels: int, n_values: int, n_found: i
         means, factors, weights = (_unpacked(each, "f4", width) for each in (fit.means, fit.factors, fit.weights))
         biases, offsets = (_unpacked(each, "f4", count) for each in (fit.biases, fit.offsets))
         require(count > 0 and weights.min() > 0, "its classifier is empty")
-        metric = Metric(weights, _unpacked(fit.slopes, "f4", width, count), biases, np.float32(fit.pull))
+        mixing = None if fit.mixing is None else _unpacked(fit.mixing, "f4", width, width)
+        metric = Metric(weights, _unpacked(fit.slopes, "f4", width, count), biases, np.float32(fit.pull), mixing)
         centres = _unpacked(fit.centres, "f4", fit.n_centres, width + count)
         coefficients = _unpacked(fit.coefficients, "f4", fit.n_centres, count)
         classifier = KernelClassifier(means, factors, metric, centres, coefficients, offsets)
