@@ -164,6 +164,7 @@ def test_bad_requests_are_refused_and_change_nothing(sorted_once, tmp_path):
         (lambda: sorted_once.propose("abc"), "list of names"),
         (lambda: sorted_once.propose([]), "list of names"),
         (lambda: sorted_once.propose(["a", "other"]), "more than one"),
+        (lambda: sorted_once.predicted_classes(["a", "other"]), "more than one"),
         (lambda: sorted_once.assign({"a0.png": "a", "gone.png": "b"}), "gone.png"),
         (lambda: sorted_once.predicted_classes(["a", "z"]), "no label “z”"),
         (lambda: sorted_once.export_training_set(tmp_path / "set", classes=["a", "other"]), "one class"),
@@ -272,3 +273,18 @@ def test_too_many_classes_and_an_empty_training_set_are_refused(tmp_path):
         annotator.add_classes(CLASSES)
         with pytest.raises(FlockError, match="No image has a class"):
             annotator.export_training_set(tmp_path / "set")
+
+
+def test_one_class_is_counted_as_it_stands_among_its_rivals(sorted_once):
+    sorted_once.predict_classes()
+    assert sorted_once.predict("a", threshold=0) == sorted_once.tally("a").predicted_yes < 100
+
+
+def test_imported_classes_are_sorted_on_by_the_command(tmp_path):
+    with make(folder := tmp_path / "images", 90) as annotator:
+        annotator.index()
+        (tmp_path / "t.csv").write_text("file;class\n" + "".join(f"{p};{p[0]}\n" for p in annotator.paths[::2]))
+        annotator.import_csv(tmp_path / "t.csv")
+        assert "two classes or more" in str(CliRunner().invoke(app, ["sort", str(folder), "a"]).exception)
+        assert "45 images have a predicted class" in CliRunner().invoke(app, ["sort", str(folder)]).output
+        assert annotator.counts()["rate"].tolist() == [1 / 3] * 3

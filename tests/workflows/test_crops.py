@@ -9,8 +9,9 @@ from napari_flock import Annotator, FlockError, ImageRecord, map_of_crops, read_
 from napari_flock.analysis import class_map
 from napari_flock.io.image.geometry import Geometry, MapGrid
 from napari_flock.io.pictures import load_picture, load_stack
-from napari_flock.workflows.crops import crop_objects, cut_tiles, labels_from_crops
+from napari_flock.workflows.crops import crop_objects, cut_tiles, labels_from_crops, lists
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 IMAGE = np.random.default_rng(0).integers(60000, size=(40, 50, 2), dtype=np.uint16)
 
 
@@ -114,9 +115,37 @@ def test_a_large_map_is_drawn_where_it_is_read(tmp_path, monkeypatch):
 
 
 def test_a_list_of_format_1_opens(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "crops-v1", tmp_path / "cells")
+    shutil.copytree(FIXTURES / "crops-v1", tmp_path / "cells")
     with Annotator(tmp_path / "cells") as annotator:
         annotator.mark("wedge", yes=annotator.paths[1:])
         labels = labels_from_crops(annotator).labels
     assert labels.sum() == labels[10:15, 10:15].sum() == 15
     np.testing.assert_array_equal(labels[10:15, 10:15], np.tri(5))
+
+
+def test_a_list_of_format_2_opens_with_its_grid_and_tells_of_undecided_crops(tmp_path):
+    shutil.copytree(FIXTURES / "crops-v2" / "objects", tmp_path / "cells")
+    with Annotator(tmp_path / "cells") as annotator:
+        annotator.mark("wedge", yes=annotator.paths[1:])
+        returned = map_of_crops(annotator)
+    labels = np.asarray(returned.class_map.record.data)
+    assert labels.sum() == 15
+    np.testing.assert_array_equal(labels[10:15, 10:15], np.tri(5))
+    assert returned.class_map.record.geometry.map.crs == CRS.from_epsg(32633).to_wkt()
+    assert returned.areas.iloc[0].tolist() == [1, "wedge", 1, 15, pytest.approx(0.15)]
+    assert returned.note.endswith(": 1.")
+
+
+def test_a_list_of_a_batch_opens():
+    header, arrays = lists.load_list(FIXTURES / "crops-v2" / "batch" / lists.BATCH_LIST)
+    assert (header["images"], header["way"]) == (["A01_s1", "A02_s1"], "../counted")
+    assert header["names"] == [f"A0{well}_s1_{number:06d}.tif" for well in (1, 2) for number in (1, 2)]
+    assert (arrays["images"].tolist(), arrays["numbers"].tolist()) == ([0, 0, 1, 1], [1, 2, 1, 2])
+
+
+def test_a_newer_list_is_refused_by_name(tmp_path, monkeypatch):
+    with monkeypatch.context() as newer:
+        newer.setattr(lists, "_FORMAT", 3)
+        cut_tiles(IMAGE, tmp_path / "tiles", size=16, channel_axis=-1)
+    with pytest.raises(FlockError, match=r"newer napari-flock \(format 3\)"):
+        lists.CropList.load(tmp_path / "tiles")

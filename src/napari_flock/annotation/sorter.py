@@ -247,6 +247,9 @@ class Sorter:
         from napari_flock.ranking.trained import TrainedClasses
 
         snapshot = basis.snapshot
+        if len(twice := np.flatnonzero((statuses == Status.YES.value).sum(axis=0, dtype=np.uint8) > 1)):
+            path = self.project.catalogue.paths[twice[0]]
+            raise InputError(f"{path} is marked yes for more than one of these labels, so they cannot be classes.")
         marks = np.where(snapshot.files[:, None] >= 0, _marks(statuses).T[snapshot.files], np.int8(UNKNOWN))
         earlier, model = None, None
         if basis.saved:

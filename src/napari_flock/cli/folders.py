@@ -37,7 +37,9 @@ ChannelPattern = Annotated[
 ]
 Scheduler = Annotated[str | None, typer.Option(help="The address of a dask scheduler that shares the work.")]
 Threshold = Annotated[float, typer.Option(help="Images that score above this, from 0 to 1, are predicted yes.")]
-Classes = Annotated[list[str] | None, typer.Argument(help="The classes. By default those that were sorted last.")]
+Classes = Annotated[
+    list[str] | None, typer.Argument(help="The classes. By default those sorted last, or else all labels.")
+]
 FolderTable = Annotated[
     str | None, typer.Option(help="This folder's table of features, if the model learned from one.")
 ]
@@ -231,8 +233,8 @@ def sort(
     """Give each of a folder's unsorted images its likeliest class, learned from its marks."""
     with _open(folder, project, must_exist=True, features=features, weights=weights) as annotator:
         with progress_bar() as progress:
-            counts = annotator.predict_classes(classes or None, progress=progress)
-            estimate = annotator.estimate_mistakes(classes or None, progress=progress)
+            counts = annotator.predict_classes(classes := _classes(annotator, classes), progress=progress)
+            estimate = annotator.estimate_mistakes(classes, progress=progress)
         _list("Left out", annotator.problems)
         say(_in_words(counts, annotator))
         say(str(estimate or "Sort a page or two in napari to learn how many of them are wrong."))
@@ -249,7 +251,7 @@ def save_classes(
     """Save the one model of a folder's classes, to apply it to other folders."""
     refuse_existing(output, overwrite)
     with _open(folder, project, must_exist=True, weights=weights) as annotator, progress_bar() as progress:
-        annotator.save_classes(output, classes=classes or None, progress=progress)
+        annotator.save_classes(output, classes=_classes(annotator, classes), progress=progress)
     say(f"Wrote {output}")
 
 
@@ -268,6 +270,12 @@ def apply_classes(
         counts = annotator.apply_classes(saved, progress=progress, scheduler=scheduler)
         outcome = _in_words(counts, annotator)
     say(outcome)
+
+
+def _classes(annotator: "Annotator", named: list[str] | None) -> list[str]:
+    if len(set(classes := named or annotator.classes or annotator.labels)) < 2:
+        raise InputError("Sorting takes two classes or more. For one label, use predict or save-label.")
+    return classes
 
 
 def _in_words(counts: dict[str, int], annotator: "Annotator") -> str:

@@ -127,7 +127,8 @@ class Labelling:
                 action.predictions[label] = self.project.entries(files[free], answers[free], scores[free])
             if model is not None:
                 action.start_from(model, {label: []})
-        return int(np.count_nonzero(answers[free]))
+        # A rival label's higher score overrules some of them.
+        return int(np.count_nonzero(self.statuses(label)[files] == Status.PREDICTED_YES))
 
     def clear_predictions(self, label: str) -> None:
         """Take away all of a label's predictions."""
