@@ -122,3 +122,12 @@ def test_a_session_is_measured_with_its_painting_and_names():
     session.paint(np.s_[5:10, 5:10], 7)
     session.rename(7, "dust")
     assert find_objects(session, "dust").table["pixels"].tolist() == [25]
+
+
+def test_pixels_fixed_while_there_were_examples_follow_their_class_once_those_are_gone():
+    session = Session(classify(np.random.default_rng(0).normal(np.arange(60) // 20 * 50, 2, (40, 60)), n_clusters=3))
+    session.teach(np.s_[20:24, 4:8], 1)
+    session.paint(np.s_[0, 0], 3)
+    session.teach(np.s_[:], 0)
+    session.merge([1, 2])
+    assert session.labels[0, [0, 30, 59]].tolist() == [2, 1, 2]

@@ -266,3 +266,12 @@ def test_more_examples_join_the_class_of_their_name(found):
     origin = found.viewer.add_labels(marks, features={"index": [1, 4], "name": ["Spot", "rock"]})
     found.results.correct.take_examples(origin)
     assert found.wait().data[[36, 23], [10, 50]].tolist() == [4, 5]
+
+
+def test_a_first_stroke_and_points_of_another_class_make_a_map_of_the_two(panel, stripes):
+    panel.viewer.add_image(stripes()[0])
+    panel.press("Start from strokes instead")
+    panel.stroke(1, (24, 8))
+    panel.results.correct.take_examples(panel.viewer.add_points([[9, 50], [30, 52]], features={"class": ["sea"] * 2}))
+    assert panel.wait().data[40, [5, 55]].tolist() == [1, 2]
+    assert (panel.column(1), panel.widget.session.has_only_painted) == (["Class 1", "sea"], True)

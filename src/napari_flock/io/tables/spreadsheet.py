@@ -27,8 +27,12 @@ def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     check_table_name(path)
     safe = table.rename(columns=_guard)
     for position, dtype in enumerate(safe.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(position, safe.iloc[:, position].map(_guard))
+        column = safe.iloc[:, position]
+        if isinstance(dtype, pd.StringDtype):  # Far quicker for a million rows, few of which start with a sign.
+            if (is_risky := column.str.match(r"\W", na=False).to_numpy(bool)).any():
+                safe.isetitem(position, column.mask(is_risky, column.where(is_risky).map(_guard, "ignore")))
+        elif not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(position, column.map(_guard))
     with replacing(path) as temporary:
         if temporary.suffix.lower() == ".tsv":
             safe.to_csv(temporary, index=False, sep="\t", na_rep="n/a")

@@ -36,11 +36,12 @@ class PaintedPixels:
     def under(self, model: PixelModel) -> np.ndarray:
         """Return the labels that these pixels have among the classes of ``model``."""
         labels, made = self.labels.astype(int), self.model.lesson.merges if self.model.lesson else ()
-        if self.model.lesson is None:  # A label above the last class stays that far above it.
-            lookup, own = self.model.correspondence(model), labels - self.model.n_found
-            labels = np.where(own > 0, own + model.n_found, lookup[labels.clip(max=len(lookup) - 1)])
-        for codes in model.lesson.merges[len(made) :] if model.lesson else ():
-            labels[np.isin(labels, codes)] = codes[0]
+        # A label above the last found class stays that far above it.
+        lookup, own = self.model.correspondence(model), labels - self.model.n_found
+        labels = np.where(own > 0, own + model.n_found, lookup[labels.clip(max=len(lookup) - 1)])
+        for codes in model.lesson.merges if model.lesson else ():
+            if codes not in made:
+                labels[np.isin(labels, codes)] = codes[0]
         return labels.clip(max=LARGEST_CODE)
 
 

@@ -18,7 +18,7 @@ from napari_flock.io.labels.renumbering import given_names, renumbered
 from napari_flock.pixels.classes.legend import default_name
 from napari_flock.pixels.editing.class_list import ClassList
 from napari_flock.pixels.editing.history import Step
-from napari_flock.pixels.editing.session import Session
+from napari_flock.plugin.classify.session import LayerSession
 from napari_flock.plugin.layers.masks import labels_seen_from
 from napari_flock.plugin.layers.outlines import Outlines, classes_drawn
 from napari_flock.plugin.layers.saving import LabelsOnScreen
@@ -80,8 +80,8 @@ def _classed(
     return replace(labels, notes=tuple(notes), found_by=key.found_by, is_drawn=True)
 
 
-def step_with(read: Reader, source: Source, work: Session, only_painted: bool, brush: int, notes: list[str]) -> Any:
-    """Return the step that adds examples to those of ``work``.
+def step_with(read: Reader, session: LayerSession, brush: int, waiting: set[int], notes: list[str]) -> Any:
+    """Return the step that adds examples to those of a session, in which strokes of some labels may be ``waiting``.
 
     If they are the first and have several classes, those are the person's own, and take the place of the found ones.
     Else named classes join their namesakes or are new. So is a lone one with no name, if the ``brush`` has a new class.
@@ -89,9 +89,10 @@ def step_with(read: Reader, source: Source, work: Session, only_painted: bool, b
     from napari_flock.pixels.editing.teaching import TeachingStep
     from napari_flock.pixels.teach.teaching import Given
 
+    source, work, only_painted = session.source, session.work, session.only_painted
     model, earlier, canvas = work.model, work.examples, work.canvas
-    every = model.by_code()[0]
-    found = set(model.codes if model.lesson is None else model.lesson.kept)
+    every = {code: default_name(code) for code in waiting} | model.by_code()[0]
+    found = () if session.is_blank else model.codes if model.lesson is None else model.lesson.kept
 
     class Importing(TeachingStep):
         def step(self, classes: ClassList, job: Job) -> Step:
@@ -101,8 +102,8 @@ def step_with(read: Reader, source: Source, work: Session, only_painted: bool, b
                 raise InputError("Those examples have no class on any pixel of the image.")
             names = {code: name for code in codes if (name := labels.names.get(code)) and name != default_name(code)}
             labels = replace(labels, record=replace(labels.record, data=new), names=names)
-            if model.is_taught or len(codes) == 1:
-                labels = renumbered(labels, every, () if only_painted and not model.is_taught else found)
+            if model.is_taught or waiting or len(codes) == 1:
+                labels = renumbered(labels, every, {*found, *waiting})
             new = Given.of(labels, source.record).examples
             if len(codes) == 1 and not names:  # Such as a mask, whose 1 or 255 means nothing.
                 code = codes[0] if brush in model.codes else brush

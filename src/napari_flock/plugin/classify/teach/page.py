@@ -116,16 +116,18 @@ class CorrectPage(QWidget):
         except FlockError as error:
             self._status.show_error(str(error))
             return
-        notes: list[str] = []
+        notes, waiting = list[str](), self.teaching.waiting_labels - {0}
 
         def taken() -> None:
             session.note_stroke()
             self.teaching.stroked.emit()
             self._status.show_message(" ".join(dict.fromkeys(notes)))
+            if waiting:
+                self.teaching.learn()
             if not is_file:
                 origin.visible = False  # The layer of examples now shows the same.
 
-        step = importing.step_with(read, session.source, session.work, session.only_painted, self.brush.label, notes)
+        step = importing.step_with(read, session, self.brush.label, waiting, notes)
         self._editor.take(step, taken=taken)
 
     def _ask_for_examples(self) -> None:

@@ -146,7 +146,7 @@ class Teaching(QObject):
             return
         examples, strokes = session.result.examples, session.strokes
         if session.work.model.is_taught and session.work.model is not self._model:  # As after an undo.
-            session.only_painted = session.has_only_painted or (session.only_painted and not self._has_two_classes())
+            session.only_painted = session.has_only_painted or (session.only_painted and len(self._taught()) < 2)
         self._model = session.work.model
         is_changed = examples is not (strokes and strokes.examples)
         if is_changed and strokes is not None:
@@ -258,7 +258,9 @@ class Teaching(QObject):
         self.changed.emit()
         if not (pixels.size or is_forced):
             return
-        alone = session.only_painted and (session.has_only_painted or self._has_two_classes())
+        alone = session.only_painted and (
+            session.has_only_painted or len(self._taught() | self.waiting_labels - {0}) > 1
+        )
         if session.is_blank and not alone:
             return  # One class has nothing to be told from.
         shape = session.source.record.shape
@@ -273,10 +275,10 @@ class Teaching(QObject):
         self._editor.take(work.teaching(marks, alone=alone), first=self._first(session), taken=taken)
         self._is_learning = self._worker.busy
 
-    def _has_two_classes(self) -> bool:
+    def _taught(self) -> set[int]:
+        """Return the classes that have examples, on any image."""
         lesson = self._session and self._session.work.model.lesson
-        known = [each.examples.codes for each in lesson.sources] if lesson else []
-        return len(self.waiting_labels.union(*known) - {0}) > 1
+        return {code for each in lesson.sources for code in each.examples.codes} if lesson else set()
 
     def warm_up(self) -> None:
         """Describe the pixels while the person paints the first stroke."""
