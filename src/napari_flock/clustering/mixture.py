@@ -56,7 +56,7 @@ class Mixture:
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, np.ndarray]:
-        matrices = np.zeros((*self.means.shape, 1 + MOST_FEATURES), np.float32)
+        matrices = np.zeros((len(self), MOST_FEATURES, 1 + MOST_FEATURES), np.float32)
         bases, room = np.empty(len(self), np.float32), np.empty((2, MOST_FEATURES, MOST_FEATURES))
         terms = (np.ascontiguousarray(term, np.float64) for term in (self.shares, self.means, self.covariances))
         _whiten(room, matrices, bases, *terms)
@@ -154,7 +154,7 @@ def _whiten(
 
 @kernel
 def _costs(points: np.ndarray, first: int, matrices: np.ndarray, bases: np.ndarray, out: np.ndarray) -> None:
-    """Add up the squares of each whitened feature. A matrix row holds a shift, then weights padded to eight."""
+    """Add up the squares of each whitened feature. A matrix row holds a shift, then weights; zeros pad both."""
     last = len(points) - 1
     for start in range(0, out.shape[1], _STRIP):  # A strip stays in the fastest cache.
         n, at = min(_STRIP, out.shape[1] - start), first + start
@@ -166,18 +166,27 @@ def _costs(points: np.ndarray, first: int, matrices: np.ndarray, bases: np.ndarr
             points[last, at:],
         )
         for k in range(len(bases)):
-            cost, base = out[k, start:], bases[k]
+            cost, base, m = out[k, start:], bases[k], matrices[k]
+            # Four rows of the triangle at a time, whose weights stay in registers.
+            a, b, c, d = _weights(m[0]), _weights(m[1]), _weights(m[2]), _weights(m[3])
             for i in range(n):
-                cost[i] = base
-            for row in range(last + 1):
-                m = matrices[k, row]
-                shift, m0, m1, m2, m3, m4, m5, m6, m7 = m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7], m[8]
-                if row < 4:  # The matrix is lower triangular.
-                    for i in range(n):
-                        z = shift + m0 * x0[i] + m1 * x1[i] + m2 * x2[i] + m3 * x3[i]
-                        cost[i] += z * z
-                else:
-                    for i in range(n):
-                        z = shift + m0 * x0[i] + m1 * x1[i] + m2 * x2[i] + m3 * x3[i]
-                        z += m4 * x4[i] + m5 * x5[i] + m6 * x6[i] + m7 * x7[i]
-                        cost[i] += z * z
+                z0 = a[0] + a[1] * x0[i]
+                z1 = b[0] + b[1] * x0[i] + b[2] * x1[i]
+                z2 = c[0] + c[1] * x0[i] + c[2] * x1[i] + c[3] * x2[i]
+                z3 = d[0] + d[1] * x0[i] + d[2] * x1[i] + d[3] * x2[i] + d[4] * x3[i]
+                cost[i] = base + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+            if last < 4:
+                continue
+            a, b, c, d = _weights(m[4]), _weights(m[5]), _weights(m[6]), _weights(m[7])
+            for i in range(n):
+                p, q, r, s, t, u, v = x0[i], x1[i], x2[i], x3[i], x4[i], x5[i], x6[i]
+                z0 = a[0] + a[1] * p + a[2] * q + a[3] * r + a[4] * s + a[5] * t
+                z1 = b[0] + b[1] * p + b[2] * q + b[3] * r + b[4] * s + b[5] * t + b[6] * u
+                z2 = c[0] + c[1] * p + c[2] * q + c[3] * r + c[4] * s + c[5] * t + c[6] * u + c[7] * v
+                z3 = d[0] + d[1] * p + d[2] * q + d[3] * r + d[4] * s + d[5] * t + d[6] * u + d[7] * v + d[8] * x7[i]
+                cost[i] += z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+
+
+@kernel
+def _weights(row: np.ndarray) -> tuple[float, ...]:
+    return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8]

@@ -34,6 +34,9 @@ class ClassRule:
         self, values: BlockValues, pulls: dict[int, int], *, with_chances: bool = False
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the labels of a padded block and, if asked, each class's probability."""
+        if self.parts.features is self.space and not (with_chances or self._n_splits):  # No feature is needed twice.
+            outcome = contest(self.parts.classifier, self.space.in_pieces(values), values.shape, values.valid, pulls)
+            return self._edited(outcome.winners, [], np.empty(0), pulls)
         features = self.parts.features.of_block(values)
         in_space = self.space.of_block(values) if self._needs_values else features
         outcome = contest(self.parts.classifier, features, values.shape, values.valid, pulls)

@@ -5,11 +5,12 @@ once, in integers, so a block with a margin of `STEPS` pixels gets exactly what 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from napari_flock.compilation import kernel
+from napari_flock.compilation import aligned, kernel
 from napari_flock.io.image.record import ImageRecord
 from napari_flock.pixels.classes.parts import PixelClassifier
 from napari_flock.pixels.prepare.blocks import spatial_axes
@@ -19,7 +20,8 @@ _PULL = 3.0  # In nats, from all of a pixel's neighbours together, at a smoothin
 _NAT = 256  # A lead is counted in this many parts of a nat, so that it is an int16.
 _SURE = 32  # A belief is counted out of this, so that the support of two neighbours is an int8.
 _MOST_LEAD = 60.0  # In nats: twice the strongest pull, and with that pull still within an int16.
-_RUN = 8192  # Pixels at a time, so that the costs of all classes stay in the cache.
+_RUN_COSTS = 2**17  # Costs at a time, of all classes: half a megabyte, which stays in the cache.
+_STRIP = 512  # Pixels of a run at a time, so that their two least costs stay in the fastest cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Contest:
     @property
     def winners(self) -> np.ndarray:
         """The component of each pixel."""
-        return self.first + (self.lead < 0) * (self.second - self.first)
+        return self.first + (self.lead < 0).view(np.uint8) * (self.second - self.first)
 
     @property
     def first_chance(self) -> np.ndarray:
@@ -53,22 +55,25 @@ def neighbour_pulls(record: ImageRecord, smoothing: float) -> dict[int, int]:
 
 def contest(
     classifier: PixelClassifier,
-    features: np.ndarray,
+    features: np.ndarray | Iterable[np.ndarray],
     shape: tuple[int, ...],
     valid: np.ndarray | None,
     pulls: dict[int, int],
 ) -> Contest:
-    """Decide between the components for a block of ``shape``, from its float32 features (D, n_pixels)."""
-    n = features.shape[1]
+    """Decide between the components for a block of ``shape``, by its float32 features (D, n_pixels) or their pieces."""
+    n, done = math.prod(shape), 0
     first, second, lead = np.empty(n, np.uint8), np.empty(n, np.uint8), np.empty(n, np.int16)
-    room, scratch = np.empty(len(classifier) * _RUN, np.float32), np.empty((4, _RUN), np.float32)
+    length = max(_RUN_COSTS // len(classifier) // _STRIP, 1) * _STRIP
+    room, scratch = aligned(len(classifier) * length), aligned(4, _STRIP)
     counts = None if valid is None else valid.reshape(-1)
-    for start in range(0, n, _RUN):
-        run = slice(start, min(start + _RUN, n))
-        if counts is None or counts[run].any():
-            costs = room[: len(classifier) * (run.stop - start)].reshape(len(classifier), -1)
-            classifier.write_costs(features, start, costs)
-            _two_least(costs, scratch, first[run], second[run], lead[run])
+    for piece in [features] if isinstance(features, np.ndarray) else features:
+        for start in range(0, piece.shape[1], length):
+            run = slice(done + start, done + min(start + length, piece.shape[1]))
+            if counts is None or counts[run].any():
+                costs = room[: len(classifier) * (run.stop - run.start)].reshape(len(classifier), -1)
+                classifier.write_costs(piece, start, costs)
+                _two_least(costs, scratch, first[run], second[run], lead[run])
+        done += piece.shape[1]
     if counts is not None:
         first *= counts
         second *= counts
@@ -98,22 +103,25 @@ def _two_least(
     second: np.ndarray,
     lead: np.ndarray,
 ) -> None:
-    n, least, next_least, best, next_best = costs.shape[1], scratch[0], scratch[1], scratch[2], scratch[3]
-    for i in range(n):
-        least[i], next_least[i], best[i], next_best[i] = costs[0, i], np.inf, 1, 1
-    for k in range(1, costs.shape[0]):
-        label = np.float32(k + 1)
+    least, next_least, best, next_best = scratch[0], scratch[1], scratch[2], scratch[3]
+    for start in range(0, costs.shape[1], _STRIP):
+        n, row = min(_STRIP, costs.shape[1] - start), costs[0, start:]
         for i in range(n):
-            cost, low, high = costs[k, i], least[i], next_least[i]
-            # Sums in place of branches, which would compile to slow masked stores.
-            wins, places = np.float32(cost < low), np.float32(cost < high)
-            next_best[i] += places * (label - next_best[i]) + wins * (best[i] - label)
-            best[i] += wins * (label - best[i])
-            least[i], next_least[i] = min(low, cost), min(high, max(low, cost))
-    for i in range(n):
-        gap = next_least[i] - least[i]
-        first[i], second[i] = np.int32(best[i]), np.int32(next_best[i])
-        lead[i] = np.int32((gap if gap < np.float32(_MOST_LEAD) else np.float32(_MOST_LEAD)) * np.float32(_NAT))
+            least[i], next_least[i], best[i], next_best[i] = row[i], np.inf, 1, 1
+        for k in range(1, costs.shape[0]):
+            label, row = np.float32(k + 1), costs[k, start:]
+            for i in range(n):
+                cost, low, high = row[i], least[i], next_least[i]
+                # Sums in place of branches, which would compile to slow masked stores.
+                wins, places = np.float32(cost < low), np.float32(cost < high)
+                next_best[i] += places * (label - next_best[i]) + wins * (best[i] - label)
+                best[i] += wins * (label - best[i])
+                least[i], next_least[i] = min(low, cost), min(high, max(low, cost))
+        firsts, seconds, leads = first[start:], second[start:], lead[start:]
+        for i in range(n):
+            gap = next_least[i] - least[i]
+            firsts[i], seconds[i] = np.int32(best[i]), np.int32(next_best[i])
+            leads[i] = np.int32((gap if gap < np.float32(_MOST_LEAD) else np.float32(_MOST_LEAD)) * np.float32(_NAT))
 
 
 @kernel
