@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 from skimage.draw import disk
 
-from napari_flock import ImageRecord, PixelModel, classify, label_accuracy, synthetic_image
+from napari_flock import ImageRecord, PixelModel, classify, synthetic_image
 from napari_flock.io.image.geometry import Geometry, MapGrid
 from napari_flock.pixels.prepare import series
 
@@ -301,8 +301,10 @@ def test_a_model_of_one_tissue_still_divides_it(brain, tissues):
     assert (own.model.apply(1.5 * brain + 40, mask=inside).labels == own.labels)[inside].mean() > 0.95
 
 
-def test_ground_that_mostly_changes_is_not_matched_on_its_change():
-    volume, truth = synthetic_image(5, shape=(96, 96, 96), n_channels=2)
-    frames, truth = (np.tile(part[:50:7], (1, 3, 3, 1)[: part.ndim]) for part in (volume, truth))
-    result = classify(frames, channel_axis=-1, time_axis=0, n_clusters=5)
-    assert min(label_accuracy(*pair) for pair in zip(result.labels, truth, strict=True)) > 0.98
+@pytest.mark.parametrize(("seed", "depth", "step"), [(0, 96, 7), (2, 30, 2)])
+def test_a_bleaching_series_in_which_most_moves_keeps_its_classes(seed, depth, step):
+    volume, truth = synthetic_image(5, shape=(depth, 96, 96), n_channels=2, random_state=seed)
+    frames, truth = (np.tile(part[:50:step], (1, 3, 3, 1)[: part.ndim]) for part in (volume, truth))
+    result = classify(frames * 0.96 ** np.arange(len(frames))[:, None, None, None], channel_axis=-1, time_axis=0)
+    assert result.n_clusters == 5
+    assert (result.labels == truth).mean(axis=(1, 2)).min() > 0.98

@@ -27,13 +27,15 @@ def classes_of_the_majority(images: list[Excerpt], settings: Settings, job: Job)
     if len(images) < _LEAST_IMAGES:
         return share_classes(images, settings, job)
     of_all = share_classes(images, settings, job.part(0, 0.6))
+    if all(_is_on_ground(image, of_all) for image in images):
+        return of_all
     with one_blas_thread:
         shared = share_classes(_typical(spread(images, MOST_COMPARED)), settings, job.part(0.6, 0.8))
         if not shared.found.choice.is_clear or (
             shared.count == of_all.count and _agreement(shared, of_all) >= _UNSPOILT
         ):
             return of_all
-        odd = [image for image in images if image not in shared.images]
+        odd = [image for image in images if image not in shared.images and not _is_on_ground(image, of_all)]
         # The typical half may lack a cover that others bring, so those that are left out get a second hearing.
         for part in job.part(0.8, 0.9), job.part(0.9, 1):
             if not (still := _foreign(odd, shared, of_all, part)):
@@ -42,6 +44,11 @@ def classes_of_the_majority(images: list[Excerpt], settings: Settings, job: Job)
                 shared = share_classes([image for image in images if image not in still], settings, part)
             odd = still
     return shared if 2 * len(odd) < len(images) else of_all
+
+
+def _is_on_ground(image: Excerpt, shared: SharedClasses) -> bool:
+    """Return whether an image shows the ground that most do, and so is of their kind."""
+    return shared.standard.ground is not None and shared.standard.ground.match(image.sample, image.place) is not None
 
 
 def _typical(images: list[Excerpt]) -> list[Excerpt]:

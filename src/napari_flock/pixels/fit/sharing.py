@@ -83,9 +83,10 @@ def share_classes(images: list[Excerpt], settings: Settings, job: Job) -> Shared
             shared, tolerated = _by_classes(images, settings, job)
         else:
             known = {image: match for image, match in zip(images, matches, strict=True) if match}
-            shared = _fit(list(known), list(known.values()), settings, job.part(0, len(known) / len(images)))
-            if len(known) < len(images):
-                shared = _refit(images, shared, settings, job.part(len(known) / len(images), 1), known)
+            firm = {image: match for image, match in known.items() if not match.is_doubtful}
+            shared = _fit(list(firm), list(firm.values()), settings, job.part(0, len(firm) / len(images)))
+            if len(firm) < len(images):
+                shared = _refit(images, shared, settings, job.part(len(firm) / len(images), 1), known)
             tolerated = 0.0 if _may_keep_scale(shared, settings) else None
     return replace(shared, standard=replace(shared.standard, ground=ground, tolerated=tolerated))
 
@@ -175,7 +176,8 @@ def _refit(
     matcher, matches = earlier.standard.matcher(earlier.found), []
     for done, image in enumerate(images):
         job.part(0, 0.6).report(done / len(images), "Matching images")
-        matches.append((known or {}).get(image) or matcher.best(image.probe).match)
+        match = (known or {}).get(image) or matcher.best(image.probe).match
+        matches.append(matcher.checked(image.probe, match) if match.is_doubtful else match)
     return _fit(images, matches, settings, job.part(0.6, 1))
 
 

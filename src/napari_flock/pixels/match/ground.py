@@ -17,6 +17,7 @@ _LEAST_LIKENESS = 0.2  # Unrelated pictures have 0 +- 0.05, and a scene that is 
 _UNCHANGED = 0.25  # The least share of the ground that must have stayed as it was.
 _LEAST_AGREEMENT = 0.75  # The correlation of unchanged cells; below it, no one gain and offset relate them.
 _LEAST_VARIETY = 0.3  # Of the whole map's spread. Cells that vary less are one cover, and say nothing of gain.
+_FIRM = 0.05  # Of their variety. A quarter of the cells may agree so closely by chance, but not half.
 _MOST_STEPS = 8  # By then only a few cells still come and go.
 _DRIFT = 1.2  # If the best quarter agrees so much worse once more cells are taken in, those have changed.
 _FLAT = 1e-12  # A variance, of standardised values, that is only rounding.
@@ -139,8 +140,9 @@ def _on_unchanged(ours: np.ndarray, theirs: np.ndarray) -> ScaleMatch | None:
     plain = np.square(y - as_it_is[0, :, None] * x - as_it_is[1, :, None]).mean(axis=0)
     same, quarter = plain <= quantiles(plain, _UNCHANGED), squares <= quantiles(squares, _UNCHANGED)
     if _DRIFT * plain[same].mean() < squares[quarter].mean() and columns(y, same).var(axis=1).mean() > variety / 4:
-        return ScaleMatch(np.ones(len(ours)), np.zeros(len(ours)), "unchanged ground")
-    return ScaleMatch(*_by_moments(columns(ours, matched_on), columns(theirs, matched_on)), "unchanged ground")
+        return ScaleMatch(np.ones(len(ours)), np.zeros(len(ours)), "unchanged ground", is_doubtful=True)
+    terms = _by_moments(columns(ours, matched_on), columns(theirs, matched_on))
+    return ScaleMatch(*terms, "unchanged ground", is_doubtful=bool(quantiles(squares, 0.5) > _FIRM * variety))
 
 
 def _least_changed(y: np.ndarray, x: np.ndarray, as_it_is: np.ndarray) -> np.ndarray:

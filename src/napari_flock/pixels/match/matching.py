@@ -108,6 +108,17 @@ class Matcher:
             is_plain = tolerated is not None and max(plain.unlikeness / 2, _ALIKE) < min(best.unlikeness, 0.5)
         return plain.match if is_plain else replace(best.match, moves=self._moves(probe, best.match))
 
+    def checked(self, probe: Probe, doubtful: ScaleMatch) -> ScaleMatch:
+        """Return a match on the ground, unless only another makes the image's classes the very same as the model's.
+
+        Where nearly everything has moved, some gain always makes a quarter of the ground look unchanged.
+        """
+        unlikeness = self._unlikeness(self._profile(probe, doubtful))
+        if unlikeness <= _ALIKE / 2:
+            return doubtful
+        best = self.best(probe)
+        return best.match if best.unlikeness < min(_ALIKE, unlikeness / 2) else doubtful
+
     def best(self, probe: Probe) -> MatchTrial:
         """Return the gain and offset under which an image's classes are tightest and most like the model's."""
         blank, smooth = self.blank_channels(probe), self._smooth_classes(probe)
@@ -173,16 +184,19 @@ class Matcher:
     def trial(self, probe: Probe, match: ScaleMatch) -> MatchTrial:
         """Return how an image looks under a match."""
         ours, profile = self.reference.profile, self._profile(probe, match)
-        # A root gives a few nuclei a say against a wide background.
-        weights, present = np.sqrt(profile.shares), profile.shares > 0
-        unlikeness = ours.unlikeness(profile, _FLOOR * self.mixture.covariances) @ weights / weights.sum()
+        unlikeness, present = self._unlikeness(profile), profile.shares > 0
         surprise = profile.shares[present] @ np.log(profile.shares[present] / np.maximum(ours.shares[present], 1e-4))
         members = Members(self.space.project(match.of(probe.values)), self._mixture(match))
         centred = probe.values - probe.values.mean(axis=1, keepdims=True)
         shares, variances = members.shares, members.moments(centred)[1] + probe.noise**2
         variances += 1e-6 * centred.var(axis=1) + 1e-300
         disorder = shares @ (np.log(variances).mean(axis=1) / 2 - np.log(shares + 1e-12) / ours.means.shape[1])
-        return MatchTrial(match, profile, float(unlikeness), float(surprise), float(disorder))
+        return MatchTrial(match, profile, unlikeness, float(surprise), float(disorder))
+
+    def _unlikeness(self, profile: Profile) -> float:
+        weights = np.sqrt(profile.shares)  # A root gives a few nuclei a say against a wide background.
+        each = self.reference.profile.unlikeness(profile, _FLOOR * self.mixture.covariances)
+        return float(each @ weights / weights.sum())
 
     def _mixture(self, match: ScaleMatch) -> Mixture:
         return self.mixture if match.moves is None else moved(self.mixture, self.mixture, match.moves)

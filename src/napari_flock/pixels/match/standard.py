@@ -55,6 +55,8 @@ class Standard:
             return ScaleMatch.none(len(sample.values))
         if self.ground is None or (match := self.ground.match(sample, place)) is None:
             return self.matcher(found).match(Probe.of(sample), self.tolerated)
+        if match.is_doubtful:
+            match = self.matcher(found).checked(Probe.of(sample), match)
         # On the same ground the classes do not move, or their moves would pass for change.
         ends = self.reference.ends.T
         is_same = (np.abs(match.of(ends) - ends) <= _SAME * np.ptp(ends, axis=1, keepdims=True)).all()

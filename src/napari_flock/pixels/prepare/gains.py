@@ -17,12 +17,14 @@ class ScaleMatch:
 
     ``gain`` and ``offset`` have shape (n_channels,), or (n_frames, n_channels) for a time series. ``basis`` is what
     they were found on: "classes", "unchanged ground", "bit depth", or "nothing" if the values are taken as they are.
+    One on ground of which most has changed, or agrees only roughly, ``is_doubtful``.
     """
 
     gain: np.ndarray
     offset: np.ndarray
     basis: str
     moves: np.ndarray | None = None
+    is_doubtful: bool = False
 
     @classmethod
     def none(cls, n_channels: int) -> "ScaleMatch":
