@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from napari_flock.cli.options import FILE_OPTIONS, listed, setting_options, with_options
+from napari_flock.cli.options import FILE_OPTIONS, Model, listed, setting_options, with_options
 from napari_flock.cli.reporting import print_table, progress_bar, refuse_existing, say, warn
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, connected
@@ -63,9 +63,7 @@ def classify(
 
 
 @with_options(*FILE_OPTIONS)
-def apply(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")], images: Images, **options: Any
-) -> None:
+def apply(model: Model, images: Images, **options: Any) -> None:
     """Label images with the classes of a saved model.
 
     Run the same command again to resume.

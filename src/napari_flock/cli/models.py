@@ -5,14 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_flock.cli.options import listed
+from napari_flock.cli.options import Model, Overwrite, listed
 from napari_flock.cli.reporting import refuse_existing, say
 from napari_flock.errors import InputError
 
 if TYPE_CHECKING:
     from napari_flock.pixels.classification import PixelModel
-
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -37,7 +35,7 @@ def edit(
     ] = None,
     merge: Annotated[list[str] | None, typer.Option(metavar="CLASS,CLASS", help="Make these one class: 2,3.")] = None,
     classes: Annotated[int | None, typer.Option(metavar="N", help="Go to another count, with no new search.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Name, recolour or merge the classes of a saved model.
 

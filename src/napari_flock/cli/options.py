@@ -17,6 +17,7 @@ _FLAGS = {"n_clusters": "--classes", "max_clusters": "--max-classes", "random_st
 
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs. Inputs are never replaced.")]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 
 
 def _option(name: str, kind: Any, default: Any, *flags: str, **details: Any) -> inspect.Parameter:
@@ -100,7 +101,7 @@ FILE_OPTIONS = (
     ),
     _text("by", "PATTERN", "Also count the objects by parts of the images' paths, as in '{plate}/{well}_*'."),
     _repeated("also", "WHAT", "Also save confidence, probabilities, polygons or methods."),
-    _option("overwrite", bool, False, "--overwrite", help="Replace existing outputs. Inputs are never replaced."),
+    inspect.Parameter("overwrite", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Overwrite),
     _text("scheduler", "ADDRESS", "Run on the dask cluster whose scheduler is at this address."),
 )
 

@@ -26,7 +26,6 @@ from napari_flock.pixels.fit.splitting import halves_of
 from napari_flock.pixels.match.standard import Standard
 from napari_flock.pixels.methods import methods_text
 from napari_flock.pixels.model.data import ModelData
-from napari_flock.pixels.model.model_file import MOST_BYTES, decode, encode, text_of_format_1
 from napari_flock.pixels.prepare.preparation import prepare
 from napari_flock.pixels.settings import Settings
 from napari_flock.pixels.teach.asking import places_to_paint
@@ -195,15 +194,21 @@ class PixelModel(ModelData):
     @property
     def stored_text(self) -> str | None:
         """The file that it was read from, if that is of format 1 and the model has not been changed."""
+        from napari_flock.pixels.model.model_file import text_of_format_1  # pydantic is a tenth of a first job.
+
         return text_of_format_1(self)
 
     def to_json(self) -> str:
         """Return the model as the text that `save` writes."""
+        from napari_flock.pixels.model.model_file import encode
+
         return encode(self)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> PixelModel:
         """Return the model that `to_json` wrote."""
+        from napari_flock.pixels.model.model_file import decode
+
         return decode(text, cls)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -218,6 +223,8 @@ class PixelModel(ModelData):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> PixelModel:
         """Read a model that `save` wrote."""
+        from napari_flock.pixels.model.model_file import MOST_BYTES
+
         try:
             with Path(path).open("rb") as file:
                 return cls.from_json(file.read(MOST_BYTES + 1))

@@ -14,6 +14,7 @@ from napari_flock.pixels.settings import Settings
 from napari_flock.workflows import single
 from napari_flock.workflows.batch import fit_inputs, run_batch
 from napari_flock.workflows.inputs.finding import find_inputs
+from napari_flock.workflows.outputs.own_files import is_own_output
 from tests.benchmarks.generated import write_cohort
 
 NAMES = ["sub-01", "sub-02", "sub-03", "sub-04"]
@@ -197,3 +198,13 @@ def test_a_folder_from_a_newer_version_is_refused(data, model, out):
         receipt.write_text('{"version": 3}')
     with pytest.raises(InputError, match="newer napari-flock"):
         run_batch(subjects(data)[:1], out, model=model)
+
+
+def test_a_page_of_overlays_is_drawn_again_only_if_it_would_change(data, out, model):
+    def drawn(inputs):
+        run_batch(inputs, out, model=model)
+        return (out / "overlays.png").stat().st_mtime_ns
+
+    first = drawn(subjects(data)[:3])
+    assert first == drawn(subjects(data)[:3]) != drawn(subjects(data))
+    assert is_own_output(shutil.copy(out / "overlays.png", data / "copy.png"))

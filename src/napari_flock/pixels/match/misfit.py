@@ -11,7 +11,7 @@ from napari_flock.pixels.prepare.gains import ScaleMatch
 _UNLIKE = 1.0  # In nats a feature: as if every class lay 1.4 standard deviations off in each.
 _STRAYED = 0.09  # T1 brains of other scanners stray by up to 0.06, and a whole head by 0.13.
 _RESHAPED = 0.35  # The share of such brains that is another tissue is up to 0.25, and of a FLAIR 0.4 or more.
-_NEXT_TO_NONE = 0.001  # One nucleus in a field is twice this.
+NEXT_TO_NONE = 0.001  # Of an image. One nucleus in a field is twice this.
 _USUALLY = 0.02  # The least that the model's lesser classes must hold for their absence to mean anything.
 STRETCHED = 0.75
 """The `stretch` of whole T1 brains of other scanners is at most 0.03, and of white matter alone 0.9 or more."""
@@ -50,7 +50,7 @@ def misfit_of(trial: MatchTrial, usual: Profile, strayed: np.ndarray | None, *, 
     if (rest := 1 - shares.max()) < _USUALLY <= 1 - usual.shares.max():
         found.append(
             Misfit(
-                2 * _NEXT_TO_NONE / (rest + _NEXT_TO_NONE),
+                2 * NEXT_TO_NONE / (rest + NEXT_TO_NONE),
                 "Nearly all of it is one class. Unless it is empty or of one cover, check its exposure and its mask.",
             )
         )

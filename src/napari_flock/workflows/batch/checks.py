@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_flock.pixels.match.misfit import NEXT_TO_NONE
 from napari_flock.workflows.outputs.class_tables import VOLUMES
 
 _LEAST_COHORT = 3  # Of two images that differ, neither is the odd one.
@@ -21,7 +22,6 @@ _TISSUE_SPREAD, _COVER_SPREAD = 0.08, 0.12  # Of the arcsine of a share's root, 
 _ALWAYS_FAR = 1.7  # Times the median in mL, however many errors widen the spread. A head is two brains or more.
 _FLATTER = 2  # Whole brains are within a fifth of each other, and with a third cut off are 2.5 to 4 times as flat.
 _MOST_FILLED = 0.9  # Of its grid, by a body. A stack that is classified from edge to edge has no outline.
-_NEXT_TO_NONE = 0.001  # One nucleus in a field is twice this.
 _RARER = 20  # Where other classes are that rare throughout, as spots are, the image has this many times fewer.
 _ONE_CLASS = "It is labelled as one class"
 
@@ -113,7 +113,7 @@ def _one_class(cohort: Sequence[_Image]) -> Findings:
     for image in cohort:
         if not image.size:
             yield image.position, "None of it has a class. Check its label file."
-        elif image.rest <= min(_NEXT_TO_NONE, usual / _RARER):
+        elif image.rest <= min(NEXT_TO_NONE, usual / _RARER):
             advice = "That is right if it is empty or of one cover; if not, check its exposure and its mask."
             yield image.position, f"{_ONE_CLASS}, or nearly. {advice}"
 

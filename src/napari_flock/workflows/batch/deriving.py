@@ -19,6 +19,7 @@ from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows.batch.fingerprints import image_of
 from napari_flock.workflows.batch.recounting import labels_of
+from napari_flock.workflows.batch.tasks import in_turn, side_by_side
 from napari_flock.workflows.inputs.finding import Input
 from napari_flock.workflows.outputs import extras
 from napari_flock.workflows.outputs.class_tables import legend_of
@@ -112,12 +113,11 @@ def derive(
         kinds = [kind for kind in wishes.kinds if image is not None or kind not in _OF_THE_MODEL]
         if kinds := [kind for kind in kinds if not _is_there(receipts, derived_name(labels, kind))]:
             tasks.append((labels, image or image_of(labels), kinds))
+    attempt = partial(_attempt, receipts, wishes, rule)
     if len(tasks) > 1 and all(labels.facts.get("size", 0) <= _MOST_PIXELS_SIDE_BY_SIDE for labels, _, _ in tasks):
-        inner = Job(cancel=job.cancel if job.scheduler == "threads" else None, scheduler="threads")
-        failures = list(job.map(partial(_attempt, receipts, wishes, rule, inner), tasks, "Measuring images"))
+        failures = side_by_side(attempt, tasks, job, "Measuring images")
     else:
-        parts = (job.part(at / len(tasks), (at + 1) / len(tasks)) for at in range(len(tasks)))
-        failures = [_attempt(receipts, wishes, rule, part, task) for part, task in zip(parts, tasks, strict=True)]
+        failures = in_turn(attempt, tasks, job)
     return {task[0].facts["image"]: failure for task, failure in zip(tasks, failures, strict=True) if failure}
 
 

@@ -2,7 +2,7 @@
 
 import errno
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from napari_flock.analysis.taught import taught_path
 from napari_flock.errors import Cancelled, FlockError, StorageError
-from napari_flock.execution import Job, one_blas_thread
+from napari_flock.execution import Item, Job, Result, one_blas_thread
 from napari_flock.io import filenames
 from napari_flock.pixels.classification import PixelModel
 from napari_flock.pixels.settings import Settings
@@ -49,16 +49,25 @@ def run_tasks(
 ) -> Iterator[tuple[LabellingTask, TaskOutcome]]:
     """Yield each task with its outcome."""
     small = [task for task in tasks if _is_small(task.source)] if len(tasks) > 1 else []
-    share = len(small) / max(len(tasks), 1)
-    if small:
+    done = {task.output for task in small}
+    large, share = [task for task in tasks if task.output not in done], len(small) / max(len(tasks), 1)
+    attempt = partial(_attempt, receipts, rule)
+    yield from zip(small, side_by_side(attempt, small, job.part(0, share), "Labelling images"), strict=True)
+    yield from zip(large, in_turn(attempt, large, job.part(share, 1)), strict=True)
+
+
+def side_by_side(work: Callable[[Job, Item], Result], items: Sequence[Item], job: Job, step: str) -> Iterator[Result]:
+    """Yield the work on each of some images, of which each core or worker takes whole ones."""
+    if items:
         # An event cannot travel to a cluster, whose tasks are cancelled instead.
         inner = Job(cancel=job.cancel if job.scheduler == "threads" else None, scheduler="threads")
-        outcomes = job.part(0, share).map(partial(_attempt, receipts, rule, inner), small, "Labelling images")
-        with one_blas_thread:  # Every core has an image already.
-            yield from zip(small, outcomes, strict=True)
-    done = {task.output for task in small}
-    for position, task in enumerate((task for task in tasks if task.output not in done), len(small)):
-        yield task, _attempt(receipts, rule, job.part(position / len(tasks), (position + 1) / len(tasks)), task)
+        with one_blas_thread:
+            yield from job.map(partial(work, inner), items, step)
+
+
+def in_turn(work: Callable[[Job, Item], Result], items: Sequence[Item], job: Job) -> Iterator[Result]:
+    """Yield the work on one image after another, each of which spreads its blocks."""
+    return (work(job.part(at / len(items), (at + 1) / len(items)), item) for at, item in enumerate(items))
 
 
 def _is_small(source: Fingerprint) -> bool:

@@ -50,9 +50,13 @@ def write_values_tiff(path: Path, values: np.ndarray, like: ImageRecord, names: 
         options = {"shape": like.shape[-2:], "metadata": None, "extratags": tags[:-1]} | options
         writer.write(_tiles(slabs, options["tile"]), **options)
     if side_file:
-        root = ElementTree.Element("PAMDataset")
-        root.extend(side_file)
-        ElementTree.ElementTree(root).write(path.with_name(f"{path.name}.aux.xml"), encoding="utf-8")
+        _write_side_file(path, side_file)
+
+
+def _write_side_file(path: Path, parts: Sequence[ElementTree.Element]) -> None:
+    root = ElementTree.Element("PAMDataset")
+    root.extend(parts)
+    ElementTree.ElementTree(root).write(path.with_name(f"{path.name}.aux.xml"), encoding="utf-8")
 
 
 def _write_ome(
@@ -110,9 +114,7 @@ def write_geotiff(
         while max(level.shape[-2:]) >= BLOCK:
             writer.write(level, subfiletype=1, metadata=None, extratags=tags[-1:], **options)
             level = level[..., ::2, ::2]
-    table = _attribute_table(bands, names, palette)
-    table.extend(side_file)
-    ElementTree.ElementTree(table).write(path.with_name(f"{path.name}.aux.xml"), encoding="utf-8")
+    _write_side_file(path, [*_attribute_table(bands, names, palette), *side_file])
 
 
 def _options(shape: tuple[int, ...], dtype: np.dtype, palette: np.ndarray | None) -> dict[str, Any]:
