@@ -27,10 +27,11 @@ class Labelled:
     features: np.ndarray
     blocks: tuple | None
     truth: dict  # label -> mask
+    scene: slice | None = None
 
     @cached_property
     def space(self):
-        return Space.build(self.features, self.blocks)
+        return Space.build(self.features, self.blocks, scene=self.scene)
 
     def block(self, number):
         return np.split(self.features, np.cumsum(self.blocks)[:-1], axis=1)[number]
@@ -58,7 +59,7 @@ def labelled_folder(folder, kind="deep"):
             vectors = list(Job().map(lambda file: extractor.extract(load(file)), files, ""))
         np.save(path, np.array(vectors, np.float16))
     masks = {label: np.isin(files, list(members)) for label, members in sorted(truth.items())}
-    return Labelled(folder.name, np.load(path), extractor.blocks, masks)
+    return Labelled(folder.name, np.load(path), extractor.blocks, masks, extractor.scene)
 
 
 def corel(data):

@@ -1,5 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from napari_flock.errors import InputError
 from napari_flock.features import archive, words
+from napari_flock.features.deep import salient_patches
 from napari_flock.features.extractor import KINDS, Extractor, _fine_detail
 from napari_flock.features.scale import IntensityScale
 from napari_flock.ranking.ranker import Ranker
@@ -94,14 +96,12 @@ def test_bad_requests_are_named():
         Extractor.fit([], "classic")
 
 
-def test_newer_and_foreign_data_are_refused_by_name(monkeypatch):
+def test_newer_and_foreign_data_are_refused_by_name():
     extractor = Extractor.fit(pictures(), "classic")
     with pytest.raises(InputError, match="saved intensity scale, not a saved feature extractor"):
         Extractor.from_bytes(extractor.scale.to_bytes())
-    with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 2)
-        newer = extractor.to_bytes()
-    with pytest.raises(InputError, match="format version 2"):
+    newer = archive.pack("feature extractor", *archive.unpack("feature extractor", extractor.to_bytes()), version=3)
+    with pytest.raises(InputError, match="format version 3"):
         Extractor.from_bytes(newer)
 
 
@@ -125,3 +125,31 @@ def test_small_sharp_things_count_as_fine_detail_and_a_large_soft_one_does_not()
     soft, specks = ([picture[None].astype(np.uint8)] for picture in (soft, specks))
     assert _fine_detail(IntensityScale.fit(soft), soft) < 0.01
     assert _fine_detail(IntensityScale.fit(specks), specks) > 0.2
+
+
+def blob(y, x, radius=25):
+    rows, columns = np.indices((224, 224))
+    return (200 * np.exp(-((rows - y) ** 2 + (columns - x) ** 2) / 2 / radius**2))[None].astype(np.uint8)
+
+
+def test_only_smooth_crops_are_focused_and_only_detailed_pictures_have_a_scene(weights_folder):
+    samples = [blob(112, 112)], [blob(30, 30), blob(200, 100)], pictures(side=128), pictures(side=64)
+    fitted = [Extractor.fit(sample, weights=weights_folder) for sample in samples]
+    assert [(each.focused, each.network_side, each.scene) for each in fitted] == [
+        (True, 224, None),
+        (False, 154, None),
+        (False, 224, slice(64, 128)),
+        (False, 154, None),
+    ]
+    crops, picture = fitted[0], blob(100, 120)
+    stored = Extractor.from_bytes(crops.to_bytes(), weights=weights_folder)
+    np.testing.assert_array_equal(stored.extract(picture), crops.extract(picture))
+    assert np.abs(replace(crops, focused=False).extract(picture) - crops.extract(picture)).max() > 0.1
+    assert np.isfinite(crops.extract(picture * 0)).all()
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_the_focus_follows_a_subject_into_a_corner(dark):
+    unit = np.zeros((2, 224, 224), np.float32)
+    unit[1, :28, -28:] = 1
+    assert {14, 15, 30, 31, 7 * 16 + 7} <= set(salient_patches(1 - unit if dark else unit))

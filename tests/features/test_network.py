@@ -45,6 +45,14 @@ def test_the_float_graph_is_the_transformer(weights, rgb):
         np.testing.assert_allclose(found, plain_transformer(weights, rgb, layers), atol=1e-4)
 
 
+def test_chosen_patches_keep_their_positions_and_the_others_go_unseen(weights, rgb):
+    network, order = Network(weights, [4], quantized=False), np.random.default_rng(0).permutation(256)
+    np.testing.assert_allclose(network(rgb, order)[:, 1:], network(rgb)[:, 1 + order], atol=1e-4)
+    changed = rgb.copy()
+    changed[:, 14:] = 0
+    np.testing.assert_array_equal(network(changed, np.arange(16)), network(rgb, np.arange(16)))
+
+
 def test_the_byte_graph_stays_close(weights, rgb):
     exact, rough = (Network(weights, [12], quantized=quantized)(rgb)[0] for quantized in (False, True))
     cosines = (exact * rough).sum(1) / np.linalg.norm(exact, axis=1) / np.linalg.norm(rough, axis=1)

@@ -9,15 +9,32 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from napari_flock import execution
 from napari_flock.errors import Cancelled, InputError
 from napari_flock.ranking.embedding import WIDTH
+from napari_flock.ranking.linear import unit
 from napari_flock.ranking.ranker import MODES, Ranker
 from napari_flock.ranking.space import MAX_IMAGES, Space
 
 
-def test_rows_are_short_views_of_length_one():
-    space = Space.build(np.random.default_rng(0).normal(size=(300, 900)), [600, 290, 10])
+@pytest.mark.parametrize("scene", [None, slice(200, 400)])
+def test_rows_are_short_views_of_length_one(scene):
+    space = Space.build(np.random.default_rng(0).normal(size=(300, 900)), [600, 290, 10], scene=scene)
     assert space.rows.shape[1] <= WIDTH
     for view in np.split(space.rows, np.cumsum(space.embedding.views)[:-1], axis=1):
         np.testing.assert_allclose(np.linalg.norm(view, axis=1), 1, atol=1e-5)
+
+
+def test_the_scene_view_keeps_the_angles_of_its_columns_through_saving_and_growing(groups, tmp_path):
+    features = groups[0]
+    Space.build(features[:500], [30, 10], scene=slice(10, 30)).save(tmp_path / "space")
+    space = Space.load(tmp_path / "space").grown(features)
+    view = unit(space.rows[:, -space.embedding.views[-1] : -1])
+    columns = unit(((features - features.mean(axis=0)) / features.std(axis=0))[:, 10:30])
+    np.testing.assert_allclose(view @ view.T, columns @ columns.T, atol=0.02)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_few_images_have_a_scene_view_too(groups, count):
+    space = Space.build(groups[0][:count], [30, 10], scene=slice(10, 30))
+    assert np.isfinite(Ranker(space).fit([0], np.arange(1, count)).scores()).all()
 
 
 def test_the_core_count_changes_nothing(groups, space, monkeypatch):

@@ -13,7 +13,7 @@ from napari_flock.ranking.trained import TrainedLabel
 @pytest.fixture(params=SCORINGS)
 def ranker(request, groups):
     fits = groups[1][:300] < 2
-    ranker = Ranker(Space.build(groups[0][:600]), scoring=request.param)
+    ranker = Ranker(Space.build(groups[0][:600], scene=slice(10, 30)), scoring=request.param)
     ranker.classifier.set_params(expert_size=128)
     return ranker.fit(np.flatnonzero(fits), np.flatnonzero(~fits))
 
@@ -43,7 +43,7 @@ CHANGES = [
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_label_with_any_array_changed_is_refused_or_scores(groups, ranker):
-    header, arrays = unpack("trained label", ranker.trained().to_bytes())
+    header, arrays = unpack("trained label", ranker.trained().to_bytes(), newest=2)
     refused = 0
     for name in arrays:
         for change in CHANGES:

@@ -18,6 +18,10 @@ TAPS = (6, 9, 12)
 _MOST_VIEWS = 3
 # As a share of the side. Most of the weight then lies on the middle half; wider comes closer to the even average.
 _MIDDLE_SPREAD = 0.15
+# Patches that are kept of a focused picture, out of 256. The time goes with their number; 80 found nearly as much.
+_FOCUS_PATCHES = 96
+# As a share of the side. A patch at the middle of an edge needs 2.5 times the contrast of one in the middle to be kept.
+_FOCUS_SPREAD = 0.35
 
 _lock = threading.Lock()
 _networks: dict[tuple[str, int], Network] = {}
@@ -52,8 +56,8 @@ def _load(path: Path, side: int, expected: str | None) -> str:
     return digest
 
 
-def deep_blocks(network: Network, unit: NDArray[np.float32]) -> list[NDArray[np.float32]]:
-    """Describe a scaled (channels, side, side) picture.
+def deep_blocks(network: Network, unit: NDArray[np.float32], *, focused: bool = False) -> list[NDArray[np.float32]]:
+    """Describe a scaled (channels, side, side) picture, or if ``focused`` the patches of it that stand out.
 
     Returns
     -------
@@ -61,15 +65,36 @@ def deep_blocks(network: Network, unit: NDArray[np.float32]) -> list[NDArray[np.
         What it shows, from the last layer, and how it looks, from the earlier ones in `TAPS`. Patch tokens are
         averaged twice: evenly, and toward the middle, where the subject of a crop or a photo is.
     """
-    tokens = np.mean([network(view) for view in _views(unit)], axis=0)
-    offsets = (np.arange(network.side // PATCH) + 0.5) * PATCH / network.side - 0.5
-    middle = np.exp(-0.5 * np.add.outer(offsets**2, offsets**2) / _MIDDLE_SPREAD**2).ravel().astype(np.float32)
+    unit, grid = grouped(unit, 3 * _MOST_VIEWS), network.side // PATCH
+    places = salient_patches(unit) if focused else np.arange(grid * grid, dtype=np.int64)
+    views = np.array_split(unit, -(-len(unit) // 3))  # The network takes three channels at a time.
+    tokens = np.mean([network(composite(view), places) for view in views], axis=0)
+    middle = _toward_middle(grid, _MIDDLE_SPREAD)[places]
     middle /= middle.sum()
     pooled = [(patches.mean(axis=0), np.einsum("p,pw->w", middle, patches)) for patches in tokens[:, 1:]]
     return [np.concatenate([tokens[-1, 0], *pooled[-1]]), np.ravel(pooled[:-1])]
 
 
-def _views(unit: NDArray[np.float32]) -> list[NDArray[np.float32]]:
-    """Show every channel to a network that takes three: in threes, after averaging neighbours past nine."""
-    unit = grouped(unit, 3 * _MOST_VIEWS)
-    return [composite(part) for part in np.array_split(unit, -(-len(unit) // 3))]
+def salient_patches(unit: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Return the numbers of the patches that differ most from a picture's usual colour, favouring its middle."""
+    merit = np.sqrt(_contrast(unit)) * _toward_middle(unit.shape[1] // PATCH, _FOCUS_SPREAD)
+    return np.sort(np.argsort(-merit, kind="stable")[:_FOCUS_PATCHES]).astype(np.int64)
+
+
+def middle_share(unit: NDArray[np.float32]) -> float:
+    """Return the share of a picture's contrast that lies in its middle, over as many patches as a focus keeps."""
+    contrast, inner = _contrast(unit), np.argsort(-_toward_middle(unit.shape[1] // PATCH, _FOCUS_SPREAD), kind="stable")
+    return float(contrast[inner[:_FOCUS_PATCHES]].sum() / contrast.sum())
+
+
+def _contrast(unit: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return each patch's squared difference from the picture's usual colour. It is never 0, so blank ones tie."""
+    grid = unit.shape[1] // PATCH
+    patches = unit.reshape(len(unit), grid, PATCH, grid, PATCH).transpose(1, 3, 0, 2, 4).reshape(grid**2, len(unit), -1)
+    patches = patches - np.median(patches.mean(axis=2), axis=0)[:, None]
+    return np.asarray(np.einsum("pcn,pcn->p", patches, patches) + 1e-12)
+
+
+def _toward_middle(grid: int, spread: float) -> NDArray[np.float32]:
+    offsets = (np.arange(grid) + 0.5) / grid - 0.5
+    return np.exp(-0.5 * np.add.outer(offsets**2, offsets**2) / spread**2).ravel().astype(np.float32)

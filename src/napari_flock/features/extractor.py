@@ -16,7 +16,7 @@ from napari_flock.execution import Job, Progress
 from napari_flock.features import words
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.features.classic import classic_blocks
-from napari_flock.features.deep import deep_blocks, load_network
+from napari_flock.features.deep import deep_blocks, load_network, middle_share
 from napari_flock.features.network import Network
 from napari_flock.features.scale import IntensityScale, checked, thinned
 
@@ -27,6 +27,8 @@ WORKING_SIDE = 256
 """Pictures are shrunk to less than this, so a decoder need not deliver more."""
 
 _KIND = "feature extractor"
+# Only an extractor that is focused needs this version. The others stay at 1, and so keep their fingerprints.
+_VERSION = 2
 # Bounds each picture that is kept of the sample (to a quarter of this), however many channels it has.
 _SAMPLE_VALUES = 2**21
 # Pixels. Such tiles are still enlarged by half or more at the smaller of the network's sides.
@@ -38,6 +40,9 @@ _QUICK_SIDE = 64
 # Of a picture's variance, the most that may lie in fine detail for it to count as smooth. Blood cells under a
 # microscope have 0.03 and lose little at the smaller side; photos have 0.08 or more, and small things in them.
 _SMOOTH = 0.05
+# The least `middle_share` of crops around a subject. Those of cells have 0.7. Tiles, photos and things that fill their
+# frame have 0.3 to 0.45, and a part of their patches would not do.
+_CENTRED = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +58,10 @@ class Extractor:
     scale : IntensityScale
         The folder's intensity scale.
     small : bool
-        Whether the folder's pictures are tiles of at most 100 pixels, or for "deep" smooth. They take half the work.
+        Whether the folder's pictures are tiles of at most 100 pixels, or for "deep" smooth and not `focused`. They
+        are measured at a smaller side, which takes half the work.
+    focused : bool
+        Whether the network sees only the patches that stand out, as it does of smooth crops around a subject.
     is_quick : bool
         Whether classic features are measured on a very small copy; see `quick`.
     blocks : tuple of int
@@ -68,6 +76,7 @@ class Extractor:
     weights_digest: str | None = None
     weights: str | None = None
     is_quick: bool = False
+    focused: bool = False
 
     @classmethod
     def fit(
@@ -103,9 +112,13 @@ class Extractor:
         scale = IntensityScale.fit(sample)
         sample = [picture for picture in sample if scale.accepts(picture)]
         small = bool(np.quantile(sides, 0.9) <= _SMALL_PICTURE)
-        small = small or (kind == "deep" and _fine_detail(scale, sample) <= _SMOOTH)
+        focused = False
+        if kind == "deep" and not small and _fine_detail(scale, sample) <= _SMOOTH:
+            shares = [middle_share(scale.to_unit(picture, (_SIDES[False][1],) * 2)) for picture in sample]
+            focused = bool(np.mean(shares) >= _CENTRED)
+            small = not focused
         digest = load_network(folder, _SIDES[small][1], job)[1] if kind == "deep" else None
-        extractor = cls(kind, scale, small, weights_digest=digest, weights=folder)
+        extractor = cls(kind, scale, small, weights_digest=digest, weights=folder, focused=focused)
         if kind == "words":
             regions = Job(progress, cancel, "threads").map(extractor._regions, sample, "Learning visual words")
             extractor = replace(extractor, vocabulary=words.fit_vocabulary(np.vstack(list(regions))))
@@ -115,6 +128,12 @@ class Extractor:
     def n_features(self) -> int:
         """The length of a vector."""
         return sum(self.blocks)
+
+    @property
+    def scene(self) -> slice | None:
+        """For detailed pictures, the part of a vector that tells what the whole scene holds: the mean patch token."""
+        is_scene = self.kind == "deep" and not self.small and not self.focused
+        return slice(self.blocks[0] // 3, 2 * self.blocks[0] // 3) if is_scene else None
 
     @property
     def network_side(self) -> int:
@@ -153,12 +172,13 @@ class Extractor:
         """Return the extractor in its stored form, which leaves out the network's weights and their place."""
         header = {"kind": self.kind, "small": self.small, "blocks": self.blocks, "weights": self.weights_digest}
         arrays: dict[str, NDArray[Any]] = {"scale": np.frombuffer(self.scale.to_bytes(), np.uint8), **self.vocabulary}
-        return pack(_KIND, header | ({"quick": True} if self.is_quick else {}), arrays)
+        flags = {name: True for name, is_set in (("quick", self.is_quick), ("focused", self.focused)) if is_set}
+        return pack(_KIND, header | flags, arrays, _VERSION if self.focused else 1)
 
     @classmethod
     def from_bytes(cls, data: bytes, *, weights: str | os.PathLike[str] | None = None) -> "Extractor":
         """Rebuild an extractor from `to_bytes`. The network is loaded when it is first needed."""
-        header, arrays = unpack(_KIND, data)
+        header, arrays = unpack(_KIND, data, _VERSION)
         with reading(_KIND):
             scale = IntensityScale.from_bytes(arrays.pop("scale").tobytes())
             kind, blocks = header["kind"], tuple(map(int, header["blocks"]))
@@ -168,7 +188,8 @@ class Extractor:
                 raise ValueError("its vocabulary has the wrong shape")
             digest = str(header["weights"]) if kind == "deep" else None
             folder = os.fspath(weights) if weights else None
-            return cls(kind, scale, bool(header["small"]), blocks, arrays, digest, folder, bool(header.get("quick")))
+            is_quick, focused = bool(header.get("quick")), bool(header.get("focused"))
+            return cls(kind, scale, bool(header["small"]), blocks, arrays, digest, folder, is_quick, focused)
 
     def _network(self, job: Job) -> Network:
         return load_network(self.weights, self.network_side, job, self.weights_digest)[0]
@@ -186,7 +207,8 @@ class Extractor:
             return classic
         if shown != measured:
             unit = self.scale.to_unit(picture, (shown, shown))
-        return [*deep_blocks(self._network(Job()), unit), np.concatenate(classic[:3]), *classic[3:]]
+        deep = deep_blocks(self._network(Job()), unit, focused=self.focused)
+        return [*deep, np.concatenate(classic[:3]), *classic[3:]]
 
 
 def _fine_detail(scale: IntensityScale, sample: list[NDArray[Any]]) -> float:

@@ -51,12 +51,12 @@ class _Graph:
             tokens = self._layer(tokens, layer)
             if layer + 1 in taps:
                 outputs.append(self._norm(tokens, self._weights["layernorm.weight"], self._weights["layernorm.bias"]))
-        count = self._grid**2
+        value = helper.make_tensor_value_info
         graph = helper.make_graph(
             self._nodes,
             "dinov2",
-            [helper.make_tensor_value_info("patches", TensorProto.FLOAT, [1, count, 3 * PATCH * PATCH])],
-            [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, count + 1, self._width]) for name in outputs],
+            [value("patches", TensorProto.FLOAT, [1, "n", 3 * PATCH**2]), value("places", TensorProto.INT64, ["n"])],
+            [value(name, TensorProto.FLOAT, [1, "n + 1", self._width]) for name in outputs],
             self._constants,
         )
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
@@ -68,7 +68,9 @@ class _Graph:
         projection = weights["embeddings.patch_embeddings.projection.weight"].reshape(self._width, -1)
         offsets = resample_positions(positions[1:], self._grid)
         offsets += weights["embeddings.patch_embeddings.projection.bias"]
-        patches = self._node("Add", self._node("MatMul", "patches", projection.T), offsets)
+        patches = self._node(
+            "Add", self._node("MatMul", "patches", projection.T), self._node("Gather", offsets, "places")
+        )
         return self._node("Concat", weights["embeddings.cls_token"] + positions[0], patches, axis=1)
 
     def _layer(self, tokens: str, layer: int) -> str:

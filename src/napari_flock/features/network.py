@@ -57,9 +57,13 @@ class Network:
             raise ValueError(built.stderr.decode(errors="replace").strip().rpartition("\n")[2])
         self._session = onnxruntime.InferenceSession(built.stdout, options, providers=["CPUExecutionProvider"])
 
-    def __call__(self, rgb: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Map a (3, side, side) picture in 0..1 to tokens of shape (n_taps, 1 + n_patches, width)."""
+    def __call__(self, rgb: NDArray[np.float32], places: NDArray[np.int64] | None = None) -> NDArray[np.float32]:
+        """Map a (3, side, side) picture in 0..1 to tokens of shape (n_taps, 1 + n_patches, width).
+
+        With ``places``, the network sees only the patches of those numbers, counted row by row.
+        """
         grid = self.side // PATCH
+        places = np.arange(grid * grid, dtype=np.int64) if places is None else places
         standard = (rgb - _MEAN[:, None, None]) / _SPREAD[:, None, None]
         patches = standard.reshape(3, grid, PATCH, grid, PATCH).transpose(1, 3, 0, 2, 4).reshape(1, grid * grid, -1)
-        return np.concatenate(self._session.run(None, {"patches": patches}))
+        return np.concatenate(self._session.run(None, {"patches": patches[:, places], "places": places}))

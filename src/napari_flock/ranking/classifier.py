@@ -160,7 +160,7 @@ class HierarchicalClassifier(ClassifierMixin, BaseEstimator):
         self.model_: ExpertTree | PublishedTree
         with one_blas_thread:
             if self.scoring == "kernel" and embedding is not None:
-                self.model_ = ExpertTree.fit(rows, marks, embedding.views, self.expert_size, seed)
+                self.model_ = ExpertTree.fit(rows, marks, embedding, self.expert_size, seed)
             else:
                 rules = Rules(self.max_branches, self.purity, self.min_marks)
                 self.model_ = PublishedTree.fit(rows, marks, rules, seed)

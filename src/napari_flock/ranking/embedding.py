@@ -2,7 +2,8 @@
 
 A row joins several views of an image, each of length 1. The first keeps the directions in which near neighbours
 agree and the folder varies, which are those that separate its natural groups. Each block of raw features has a view
-of its own too, since a label may cut across those groups. The marks decide how much each view counts.
+of its own too, since a label may cut across those groups. Detailed pictures end with a scene view, for
+broad labels such as sky or water. The marks decide how much each view counts.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,8 @@ SAMPLE = 6000
 MAX_BLOCKS = 8
 # The group view's part of a row. It bounds how many groups are told apart; the rest is left to the blocks.
 _GROUP_WIDTH = 48
+# The scene view's part of a row. Half as many, or twice as many, found nearly the same on photos.
+_SCENE_WIDTH = 48
 # Components kept of a long block: as many as a whole row could hold.
 _BLOCK_WIDTH = 256
 # More give a steadier estimate of how like images differ, but reach beyond a small group.
@@ -39,6 +42,8 @@ _CLIP = 4.0
 # The power of its variance by which a component is divided. At 0 the first few rule; at 0.5 noise counts as much.
 _WHITENING = 0.35
 _STEP = "Arranging the images"
+VERSION = 2
+"""Of the stored formats that hold an embedding. Version 1 has no scene view."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +62,8 @@ class Embedding:
         A constant coordinate for each view. With it, scaling a view to length 1 loses nothing.
     views : tuple of int
         The width of each view.
+    scene : slice or None
+        The columns of the first block that the last view is made of, if there is a scene view.
     """
 
     centre: Floats
@@ -65,9 +72,12 @@ class Embedding:
     mixing: Floats
     lift: Floats
     views: tuple[int, ...]
+    scene: slice | None = None
 
     @classmethod
-    def fit(cls, features: Any, blocks: Sequence[int] | None = None, job: Job | None = None) -> "Embedding":
+    def fit(
+        cls, features: Any, blocks: Sequence[int] | None = None, job: Job | None = None, scene: slice | None = None
+    ) -> "Embedding":
         """Fit to a sample of (n_images, n_features) ``features``, which may have gaps (NaN)."""
         job = job or Job()
         blocks = _checked_blocks(features.shape, blocks)
@@ -85,9 +95,11 @@ class Embedding:
             # block, a second pass mostly confirms the errors of the first.
             if len(blocks) > 1:
                 groups = _group_axes(joined, _as_view(joined, groups), job.part(0.9, 1))
-            maps = [groups, *_block_axes(scores)]
+            last = [_scene_axes(scores, bases[0][scene])] if scene else []
+            room = WIDTH - sum(width + 1 for width in (_GROUP_WIDTH, *(axes.shape[1] for axes in last)))
+            maps = [groups, *_block_axes(scores, room), *last]
         mixing, lift = zip(*(_lifted(np.hstack(scores), axes) for axes in maps), strict=True)
-        return cls(centre, spread, bases, np.hstack(mixing), np.concatenate(lift), tuple(map(len, lift)))
+        return cls(centre, spread, bases, np.hstack(mixing), np.concatenate(lift), tuple(map(len, lift)), scene)
 
     @property
     def n_features(self) -> int:
@@ -122,7 +134,8 @@ class Embedding:
         """Return the embedding as plain arrays."""
         bases = {f"basis{number}": basis for number, basis in enumerate(self.bases)}
         named = {name: getattr(self, name) for name in ("centre", "spread", "mixing", "lift")}
-        return {**named, **bases, "views": np.array(self.views)}
+        scene = {"scene": np.array([self.scene.start, self.scene.stop])} if self.scene else {}
+        return {**named, **bases, **scene, "views": np.array(self.views)}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Embedding":
@@ -131,13 +144,15 @@ class Embedding:
         centre, spread, mixing, lift = (
             np.asarray(arrays[n], np.float32) for n in ("centre", "spread", "mixing", "lift")
         )
-        bases = tuple(np.asarray(arrays[f"basis{number}"], np.float32) for number in range(len(views) - 1))
+        scene = slice(*map(int, arrays["scene"].reshape(2))) if "scene" in arrays else None
+        n_blocks = len(views) - 1 - bool(scene)
+        bases = tuple(np.asarray(arrays[f"basis{number}"], np.float32) for number in range(n_blocks))
         n_features, n_components = np.sum([basis.shape for basis in bases], axis=0)
         shapes = (centre.shape, spread.shape, mixing.shape, lift.shape)
         expected = ((n_features,), (n_features,), (n_components, sum(views)), (sum(views),))
         if shapes != expected or min(views) < 1 or sum(views) > 2 * WIDTH or (spread <= 0).any():
             raise ValueError("its arrays do not fit together")
-        return cls(centre, spread, bases, mixing, lift, views)
+        return cls(centre, spread, bases, mixing, lift, views, scene)
 
 
 def _checked_blocks(shape: tuple[int, ...], blocks: Sequence[int] | None) -> Sequence[int]:
@@ -217,12 +232,11 @@ def _group_axes(points: Floats, guide: Floats, job: Job) -> Floats:
     return (whitening @ axes[:, ::-1][:, :_GROUP_WIDTH]).astype(np.float32)
 
 
-def _block_axes(scores: Sequence[Floats]) -> list[Floats]:
+def _block_axes(scores: Sequence[Floats], room: int) -> list[Floats]:
     """Return a view of each block: its leading components, partly whitened so that minor traits are heard."""
     sizes = np.array([score.shape[1] for score in scores])
-    room = WIDTH - _GROUP_WIDTH - 1 - len(scores)
     shares = np.sqrt(sizes) * np.where(np.arange(len(sizes)) == 0, 1.5, 1)
-    widths = np.minimum(sizes, np.maximum(1, room * shares / shares.sum()).astype(int))
+    widths = np.minimum(sizes, np.maximum(1, (room - len(scores)) * shares / shares.sum()).astype(int))
     axes = []
     for score, start, width in zip(scores, np.cumsum(sizes) - sizes, widths, strict=True):
         variances = np.mean(score[:, :width] ** 2, axis=0)
@@ -230,6 +244,16 @@ def _block_axes(scores: Sequence[Floats]) -> list[Floats]:
             np.eye(sizes.sum(), width, -start, np.float32) / (variances + 0.1 * variances.mean() + 1e-12) ** _WHITENING
         )
     return axes
+
+
+def _scene_axes(scores: Sequence[Floats], basis: Floats) -> Floats:
+    """Return the leading components of some columns of the first block, whose rows of its basis are ``basis``.
+
+    They are not whitened: what fills much of many pictures is then what counts most.
+    """
+    columns = scores[0] @ basis.T
+    axes = basis.T @ np.linalg.eigh((columns.T @ columns).astype(np.float64))[1][:, ::-1][:, :_SCENE_WIDTH]
+    return np.pad(axes, ((0, sum(score.shape[1] for score in scores[1:])), (0, 0))).astype(np.float32)
 
 
 def _as_view(components: Floats, axes: Floats) -> Floats:

@@ -4,7 +4,7 @@ The root divides the label into sub-concepts. A node with more marks than one ex
 training grows in step with the marks, where one expert for all of them would grow with their cube.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_flock.ranking.concepts import find_concepts
+from napari_flock.ranking.embedding import Embedding
 from napari_flock.ranking.expert import NO, YES, Expert, weigh
 from napari_flock.ranking.leaves import OWN_SHARE, branch, by_expert, fair_sample, leaf_experts, leaf_scores, node_of
 from napari_flock.ranking.linear import Floats, Rows, in_chunks
@@ -52,13 +53,13 @@ class ExpertTree:
 
     @classmethod
     def fit(
-        cls, rows: Floats, marks: NDArray[np.integer], views: Sequence[int], capacity: int, seed: int
+        cls, rows: Floats, marks: NDArray[np.integer], embedding: Embedding, capacity: int, seed: int
     ) -> "ExpertTree":
         """Train on marked rows and a sample of unmarked ones (-1), with at most ``capacity`` marks to an expert."""
         targets = np.where(marks == 1, YES, NO).astype(np.float32)
         weighing = fair_sample(marks, WEIGHING_MARKS, seed)
-        weights, ridge = weigh(rows[weighing], targets[weighing], views)
-        metric = np.repeat(np.sqrt(weights), views)
+        weights, ridge = weigh(rows[weighing], targets[weighing], embedding.views, scene=bool(embedding.scene))
+        metric = np.repeat(np.sqrt(weights), embedding.views)
         points = rows * metric
         marked, unmarked = np.flatnonzero(marks >= 0), points[marks < 0]
 

@@ -15,7 +15,7 @@ from napari_flock.compilation import kernel
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress, one_blas_thread
 from napari_flock.features.archive import pack, reading, unpack
-from napari_flock.ranking.embedding import SAMPLE, Embedding
+from napari_flock.ranking.embedding import SAMPLE, VERSION, Embedding
 from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, some
 from napari_flock.ranking.tree import closest
 
@@ -59,13 +59,17 @@ class Space:
         features: Any,
         blocks: Sequence[int] | None = None,
         *,
+        scene: slice | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> "Space":
-        """Fit to (n_images, n_features) raw ``features``, which are read in chunks and may have gaps (NaN)."""
+        """Fit to (n_images, n_features) raw ``features``, which are read in chunks and may have gaps (NaN).
+
+        ``blocks`` and ``scene`` are those of the `Extractor` that made them.
+        """
         _check_count(len(features))
         job, share = Job(progress, cancel), SAMPLE / (SAMPLE + len(features) / 8)
-        embedding = Embedding.fit(features, blocks, job.part(0, share))
+        embedding = Embedding.fit(features, blocks, job.part(0, share), scene)
         return cls.on(embedding, features, job.part(share, 1))
 
     @classmethod
@@ -83,7 +87,7 @@ class Space:
         _check_count(len(features))
         if len(features) >= 2 * self.n_fitted:
             blocks = [len(basis) for basis in self.embedding.bases]
-            return Space.build(features, blocks, progress=progress, cancel=cancel)
+            return Space.build(features, blocks, scene=self.embedding.scene, progress=progress, cancel=cancel)
         job, old = Job(progress, cancel), len(self)
         rows = np.empty((len(features), self.rows.shape[1]), np.float32)
         rows[:old] = self.rows
@@ -132,7 +136,7 @@ class Space:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the space to one file: the length of its small parts, those parts, and the rows."""
         arrays = {**self.embedding.to_arrays(), "cell_centres": self.centres, "cells": self.cells}
-        head = pack(_KIND, {"n_fitted": self.n_fitted}, arrays)
+        head = pack(_KIND, {"n_fitted": self.n_fitted}, arrays, VERSION)
         with Path(path).open("wb") as file:
             file.write(len(head).to_bytes(8, "little") + head)
             file.write(self.rows.astype("<f4", copy=False).data)
@@ -142,7 +146,7 @@ class Space:
         """Read a file that `save` wrote. The rows of a large one are mapped, not copied."""
         with Path(path).open("rb") as file, reading(_KIND):
             length = min(int.from_bytes(file.read(8), "little"), Path(path).stat().st_size)
-            header, arrays = unpack(_KIND, file.read(length))
+            header, arrays = unpack(_KIND, file.read(length), VERSION)
             embedding, cells = Embedding.from_arrays(arrays), arrays["cells"].astype(np.int16)
             is_large = Path(path).stat().st_size > _MAPPED_BYTES
             stored = np.memmap(path, "<f4", "c", file.tell()) if is_large else np.fromfile(file, "<f4")

@@ -11,7 +11,7 @@ from napari_flock.execution import Job, Progress
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.ranking.class_tree import ClassTree
 from napari_flock.ranking.classifier import CHUNK
-from napari_flock.ranking.embedding import Embedding
+from napari_flock.ranking.embedding import VERSION, Embedding
 from napari_flock.ranking.examples import MarkedRows
 from napari_flock.ranking.expert_tree import ExpertTree
 from napari_flock.ranking.linear import Floats, in_chunks, some
@@ -67,12 +67,12 @@ class TrainedLabel:
     def to_bytes(self) -> bytes:
         """Return the label in its stored form."""
         scoring = next(name for name, kind in _MODELS.items() if isinstance(self.model, kind))
-        return pack(_KIND, {"scoring": scoring}, {**self.embedding.to_arrays(), **self.model.to_arrays()})
+        return pack(_KIND, {"scoring": scoring}, {**self.embedding.to_arrays(), **self.model.to_arrays()}, VERSION)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "TrainedLabel":
         """Rebuild a label from `to_bytes`."""
-        header, arrays = unpack(_KIND, data)
+        header, arrays = unpack(_KIND, data, VERSION)
         with reading(_KIND):
             embedding = Embedding.from_arrays(arrays)
             return cls(embedding, _MODELS[header["scoring"]].from_arrays(arrays, sum(embedding.views)))
@@ -98,12 +98,12 @@ class TrainedClasses:
     def to_bytes(self) -> bytes:
         """Return the classes in their stored form."""
         arrays = {**self.embedding.to_arrays(), **self.model.to_arrays(), **self.learned._asdict()}
-        return pack(_CLASSES_KIND, {}, arrays)
+        return pack(_CLASSES_KIND, {}, arrays, VERSION)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "TrainedClasses":
         """Rebuild them from `to_bytes`."""
-        arrays = unpack(_CLASSES_KIND, data)[1]
+        arrays = unpack(_CLASSES_KIND, data, VERSION)[1]
         with reading(_CLASSES_KIND):
             embedding = Embedding.from_arrays(arrays)
             model = ClassTree.from_arrays(arrays, width := sum(embedding.views))

@@ -76,6 +76,7 @@ class PictureVectors:
         self.depths = Depths(catalogue)
         self.catalogue, self.extractor = catalogue, extractor
         self.blocks: tuple[int, ...] | None = extractor.blocks
+        self.scene = extractor.scene
         self.cache = catalogue.cache.below(f"features-{extractor.fingerprint}")
         self._store = VectorStore(self.cache, extractor.n_features)
         self._lock = threading.Lock()
