@@ -1,6 +1,6 @@
-"""A generated cohort of T1, FLAIR and masks: classify, name, apply and resume on the command line.
+"""A generated cohort of T1, FLAIR and masks: classify, name, apply and resume, as commands and in Python.
 
---subjects N and --voxel MM set its size; 60 subjects at 1 mm take several minutes to generate.
+--subjects N and --voxel MM set its size, and a tenth of it runs first.
 """
 
 import argparse
@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from generated import write_cohort
-from measuring import print_table, run_process
+from measuring import print_table, run_process, side_by_side
+
+from napari_flock import PixelModel, find_inputs, run_batch
 
 
 def rows(work, count, voxel):
@@ -24,7 +26,13 @@ def rows(work, count, voxel):
     }
     for name, arguments in steps.items():
         seconds, megabytes = run_process("-m", "napari_flock.cli.main", *arguments, cwd=work)
-        yield name, seconds, seconds / count, round(megabytes)
+        yield count, name, seconds, seconds / count, round(megabytes)
+
+    patterns = [work / pattern for pattern in files[::2]]
+    subjects, folders = find_inputs(patterns[0], contrasts=patterns[1:2], mask=patterns[2]), iter(("cold", "warm"))
+    model = PixelModel.load(work / "named.json")
+    seconds = side_by_side({"": lambda: run_batch(subjects, work / next(folders), model=model)}, 1)[""]
+    yield count, "apply by run_batch, warm", seconds, seconds / count, ""
 
     table = pd.read_csv(work / "final" / "volumes.csv")
     found, true = table.pivot(index="image", columns="class", values="volume_mL"), pd.DataFrame(truth).T
@@ -41,6 +49,7 @@ if __name__ == "__main__":
     parser.add_argument("--subjects", type=int, default=60)
     parser.add_argument("--voxel", type=float, default=1.5)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        header = ("Step", "Seconds", "Seconds a subject", "Peak MB")
-        print_table(header, rows(Path(folder), arguments.subjects, arguments.voxel))
+    header = ("Subjects", "Step", "Seconds", "Seconds a subject", "Peak MB")
+    for count in (max(arguments.subjects // 10, 1), arguments.subjects):
+        with tempfile.TemporaryDirectory() as folder:
+            print_table(header, rows(Path(folder), count, arguments.voxel))
