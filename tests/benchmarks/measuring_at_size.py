@@ -7,6 +7,7 @@ to file, on a scene of the usual size and of nine times that: as a new process, 
 """
 
 import resource
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -81,7 +82,7 @@ def files(folder, repeats):
     }
     for name, (command, call) in jobs.items():
         warm = side_by_side({name: call}, repeats=1)[name]
-        cold, peak = run_process("-c", COMMAND, *command, "--overwrite")
+        cold, peak = run_process("-c", COMMAND, *command, "--overwrite", stderr=subprocess.DEVNULL)
         yield name, f"{side:,} x {side:,}", cold, round(peak), warm
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from napari_flock.analysis.remembering import remembered
 from napari_flock.analysis.taught import Teaching
 from napari_flock.errors import InputError
 from napari_flock.io.image.areas import Areas
@@ -131,8 +130,6 @@ def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None
                 raise InputError(f"Labels of shape {like.record.shape} cannot be compared with ones of {record.shape}.")
             record = ImageRecord(record.data, like.record.axes, geometry=like.record.geometry)
         found = ClassMap(whole_numbers(record), coverage=coverage_of(record))
-    if hasattr(found.labels, "dask"):
-        found = found.with_labels(remembered(found.labels, found.record.axes))
     if like is None or (found.record.geometry is like.record.geometry and found.record.shape == like.record.shape):
         return found
     notes = list(found.notes)

@@ -1,6 +1,6 @@
 """Labels that are computed where they are read, kept compressed so that each block is computed once.
 
-Blocks of objects overlap, and a change is first counted and then drawn. Classifying takes longer than either.
+Blocks of objects overlap, and the panel measures one map in several ways. Classifying takes longer than measuring.
 """
 
 import math

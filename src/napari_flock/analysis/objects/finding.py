@@ -10,6 +10,7 @@ import numpy as np
 
 from napari_flock.analysis.class_map import as_class_map, codes_among, grid_of
 from napari_flock.analysis.objects.blockwise import assembled, found_in_blocks
+from napari_flock.analysis.remembering import remembered
 from napari_flock.errors import InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.image.record import ImageRecord, as_record
@@ -112,6 +113,7 @@ def find_objects(
     source = as_class_map(labels) if image is None else replace(as_class_map(labels, grid_of(image)), image=image)
     codes = codes_among(source.names, classes)
     source = replace(source, image=source.image and replace(source.image, valid=None, keeps_gaps=True))
+    source = source.with_labels(remembered(source.labels, source.record.axes))
     parts, wholes = found_in_blocks(source, codes, split, Job(progress, cancel, scheduler))
     pixels = np.bincount(wholes, np.concatenate([part.pixels for part in parts]))
     is_cut = np.bincount(wholes, np.concatenate([part.at_border for part in parts])) > 0
