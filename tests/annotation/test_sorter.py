@@ -288,3 +288,14 @@ def test_imported_classes_are_sorted_on_by_the_command(tmp_path):
         assert "two classes or more" in str(CliRunner().invoke(app, ["sort", str(folder), "a"]).exception)
         assert "45 images have a predicted class" in CliRunner().invoke(app, ["sort", str(folder)]).output
         assert annotator.counts()["rate"].tolist() == [1 / 3] * 3
+
+
+@pytest.mark.parametrize("slips", [0, 1])
+def test_a_rehearsal_foretells_the_page_and_changes_no_result(sorted_once, slips):
+    answers = {path: path[0] for path in sorted_once.propose(n=30)}
+    foretold = sorted_once.parts.sorter.rehearse(CLASSES, answers | dict.fromkeys(list(answers)[:slips], "c"), 30)
+    sorted_once.assign(answers)
+    with Annotator(sorted_once.folder) as fresh:
+        assert (page := sorted_once.propose(n=30)) == fresh.propose(n=30)
+        assert sorted_once.estimate_mistakes() == fresh.estimate_mistakes()
+    assert slips or sorted_once.numbers(page).tolist() == foretold

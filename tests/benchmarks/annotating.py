@@ -19,10 +19,8 @@ from pathlib import Path
 
 import numpy as np
 from cell_crops import write_cells
-from linked_folders import LABEL, crop_of, linked_folder
+from linked_folders import LABEL, crop_classes, crop_of, linked_folder
 from measuring import print_table, run_process, seconds
-
-N_CLASSES = 8
 
 
 def command(*arguments):
@@ -39,11 +37,6 @@ def write_photos(folder, count=8):
         coarse.resize((5472, 3648), Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
 
 
-def class_of(path, spotted):
-    """Spotted crops are one class. The others are spread over the rest, which no model can learn."""
-    return "class 0" if crop_of(path) in spotted else f"class {1 + crop_of(path) % (N_CLASSES - 1)}"
-
-
 def in_python(folder, spotted, scratch):
     from napari_flock import Annotator
 
@@ -53,10 +46,10 @@ def in_python(folder, spotted, scratch):
         page[:] = annotator.suggest(LABEL)
 
     def sort():
-        annotator.assign({path: class_of(path, spotted) for path in page})
-        page[:] = annotator.propose([f"class {number}" for number in range(N_CLASSES)])
+        annotator.assign({path: classes[crop_of(path)] for path in page})
+        page[:] = annotator.propose(sorted(set(classes)))
 
-    page = []
+    page, classes = [], crop_classes(folder)
     with Annotator(folder) as annotator:
         yield "open as remembered, to the first page", seconds(lambda: (annotator.scan(remembered=True), turn()))
     with Annotator(folder) as annotator:
@@ -81,6 +74,7 @@ def in_panel(folder, features, spotted):
     import screenshots
     from qtpy.QtCore import QTimer
 
+    classes = crop_classes(Path(folder)) if spotted else []
     viewer = screenshots.napari.Viewer()
     viewer.window.resize(1366, 768)
     screenshots.pause(1)
@@ -112,13 +106,13 @@ def in_panel(folder, features, spotted):
             grid.page.choose([tile], TileChoice(crop_of(grid.page.path(tile)) in spotted))
         return until_shown(widget.submit)
 
-    def accept():
-        screenshots.pause(1)
-        screenshots.wait_until(lambda: not widget.sort_tab.estimator.busy)
+    def accept(wait):
+        screenshots.pause(0.5)
+        screenshots.wait_until(lambda: not widget.sort_tab.estimator.busy)  # A person takes longer over 50 images.
         for path in board.page.files:
-            board.page.move([path], class_of(path, spotted))
+            board.page.move([path], classes[crop_of(path)])
         board.lay_out()
-        screenshots.pause(0.1)
+        screenshots.pause(wait)
         board.page.seen.update(board.page.files)
         return until_shown(widget.submit, board)
 
@@ -138,9 +132,11 @@ def in_panel(folder, features, spotted):
         times["slowest frame while scrolling through them"] = max(frames)
         widget.workspace.go_to(widget.sort_tab)
         screenshots.wait_until(lambda: not widget.marking.pager.busy)
-        widget.label_bar.add_classes(",".join(f"class {number}" for number in range(N_CLASSES)))
+        widget.label_bar.add_classes(",".join(sorted(set(classes))))
         screenshots.wait_until(lambda: len(board.page) and not widget.marking.pager.busy)
-        times["Sort: accept to next page on screen (median)"] = statistics.median(accept() for _ in range(7))
+        for wait in (1, 0.1):
+            step = f"Sort: accept, {wait} s after the last move, to next page on screen (median)"
+            times[step] = statistics.median(accept(wait) for _ in range(5))
     else:
         screenshots.pause(3)
     times["longest stall of the GUI thread"] = float(np.diff(beats).max())

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tifffile
 from cell_crops import write_cells
 
 N_CROPS = 2000
@@ -35,6 +36,12 @@ def link_crops(crops, folder, count):
 
 def crop_of(path):
     return int(path[path.rindex("_") + 1 : -4])
+
+
+def crop_classes(folder):
+    """Return each crop's class, one of eight: whether each of its channels is brighter than in most crops."""
+    means = np.array([tifffile.imread(file).mean(axis=(1, 2)) for file in sorted(folder.parent.glob("crops/*/*.tif"))])
+    return [f"class {code}" for code in (means > np.median(means, axis=0)) @ [1, 2, 4]]
 
 
 def linked_folder(place, count, n_marks):

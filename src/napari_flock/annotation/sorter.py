@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,8 +25,6 @@ if TYPE_CHECKING:  # It brings scikit-learn, which exporting and importing shoul
 
 # Of a label that was applied by itself, its surest predictions are its examples. More would take in its mistakes.
 _STAND_INS = 10
-# The rows among which a page is chosen.
-_LOOKED_AHEAD = 10_000
 
 
 class _Sorting(NamedTuple):
@@ -56,6 +54,7 @@ class Sorter:
     def __init__(self, classing: Classing, bases: Bases) -> None:
         self.project, self.labelling, self.classing, self.bases = classing.project, classing.labelling, classing, bases
         self._last: _Sorting | None = None
+        self._rehearsed: _Sorting | None = None
 
     def propose(
         self,
@@ -109,14 +108,17 @@ class Sorter:
             places[rows >= 0] = found.ranker.verdicts(rows[rows >= 0]).first
         return {catalogue.paths[f]: None if p < 0 else names[p] for f, p in zip(files, places, strict=True)}
 
-    def upcoming(self, classes: Iterable[str], n: int) -> list[int]:
-        """Return about ``n`` files from which the next page will mostly come, so that they can be loaded ahead."""
-        if (found := self._round(self._named(classes), wait=False)) is None or found.ranker.taught.sum() < 2:
+    def rehearse(self, classes: list[str], answers: Mapping[str, str], n: int, *, exclude: Any = ()) -> list[int]:
+        """Return the files of the page that would follow ``answers``. If just those come, their model is ready."""
+        if (now := self._round(self._named(classes), wait=False)) is None:
             return []
-        files = found.basis.snapshot.files
-        rows = np.flatnonzero(found.ranker.open & (files >= 0))[:_LOOKED_AHEAD]
-        closest = rows[best(-found.ranker.verdicts(rows).lead, n)]
-        return list(files[np.append(rows[: n // 8], closest)].tolist())  # The first rows are those drawn at random.
+        statuses, files, snapshot = now.statuses.copy(), self.project.numbers(answers), now.basis.snapshot
+        statuses[:, files] = Status.NO
+        statuses[[classes.index(name) for name in answers.values()], files] = Status.YES
+        found = self._rehearsed = self._fitted(classes, now.basis, statuses, now.starts)
+        passed = ~self.project.catalogue.readable()
+        passed[self.project.numbers(exclude)] = True
+        return list(snapshot.files[found.ranker.page(n, snapshot.excluded(passed))].tolist())
 
     def start_from_groups(
         self, n: int = 50, *, progress: Progress | None = None, cancel: threading.Event | None = None
@@ -236,11 +238,15 @@ class Sorter:
             basis = self.bases.own(np.flatnonzero((_marks(self._statuses(names)) >= 0).any(axis=0)), wait=wait, job=job)
         if basis is None:
             return None
-        statuses, last = self._statuses(names), self._last
-        is_same = last and (last.classes, last.starts, last.basis.snapshot) == (names, starts, basis.snapshot)
-        if last is None or not is_same or not np.array_equal(_marks(last.statuses), _marks(statuses)):
-            last = self._last = self._fitted(names, basis, statuses, starts)
-        return last._replace(statuses=statuses)
+        statuses = self._statuses(names)
+        for known in filter(None, (self._last, self._rehearsed)):
+            is_same = (known.classes, known.starts, known.basis.snapshot) == (names, starts, basis.snapshot)
+            if is_same and np.array_equal(_marks(known.statuses), _marks(statuses)):
+                break
+        else:
+            known = self._fitted(names, basis, statuses, starts)
+        self._last = known
+        return known._replace(statuses=statuses)
 
     def _fitted(self, names: list[str], basis: Basis, statuses: np.ndarray, starts: list[Start | None]) -> _Sorting:
         from napari_flock.ranking.class_ranker import ClassRanker

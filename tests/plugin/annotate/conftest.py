@@ -20,7 +20,7 @@ class Person:
     def wait(self):
         widget, session = self.widget, self.session
         workers = (session.indexer, session.writer, session.tasks, widget.marking.pager, widget.loader)
-        workers += (widget.sort_tab.estimator,)
+        workers += (widget.sort_tab.estimator, widget.sort_tab.rehearser)
 
         def is_idle():
             self.grid.viewport().repaint()

@@ -120,6 +120,7 @@ class Marking(QObject):
             )
             session.report(note and f"{note} Its marks were kept.")
 
+        grid.stop_loading_ahead()
         grid.is_frozen = session.write(work, done, stopped=lambda: setattr(grid, "is_frozen", False))
 
     def undo(self) -> None:

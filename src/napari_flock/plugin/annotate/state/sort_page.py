@@ -78,6 +78,6 @@ class SortPage:
             names.update({path: new for path, name in names.items() if name == old})
         self.classes = list(dict.fromkeys(new if name == old else name for name in self.classes))
 
-    def answers(self) -> Moves:
+    def answers(self) -> dict[str, str]:
         """Return what accepting the page records: the images that stand under a class."""
         return {path: name for path in self.files if (name := self.class_of(path))}

@@ -12,7 +12,7 @@ from napari_flock.io.filenames import PICTURE_SUFFIXES
 from napari_flock.io.pictures import MAX_PIXELS, shrunk
 from napari_flock.plugin.annotate.state.page import Page
 from napari_flock.plugin.annotate.state.session import FolderSession
-from napari_flock.plugin.annotate.tabs.tab import AHEAD, PageRequest, Tab
+from napari_flock.plugin.annotate.tabs.tab import PageRequest, Tab
 from napari_flock.plugin.layers.sources import LayerState, read_layers
 from napari_flock.plugin.qt import dialogs
 from napari_flock.plugin.qt.controls import button, row
@@ -28,6 +28,7 @@ _HELP = (
     "Likeliest finds the most. Most uncertain sharpens the boundary. Unexplored shows kinds of image that you have "
     "not marked yet. Like an image helps to find a first example."
 )
+_AHEAD = 400  # The next page comes mostly from these runners-up.
 
 
 class FindTab(Tab):
@@ -93,7 +94,7 @@ class FindTab(Tab):
             options: dict[str, Any] = {"like": like} if mode == "like" else {"mode": mode}
             suggest = request.annotator.suggest
             # Skipped images come round again only when nothing else is left.
-            wanted = request.size + AHEAD * (mode in ("likeliest", "uncertain") and request.annotator.is_indexed)
+            wanted = request.size + _AHEAD * (mode in ("likeliest", "uncertain") and request.annotator.is_indexed)
             paths = suggest(request.label, wanted, exclude=request.skipped, wait=False, **options)
             paths = paths or suggest(request.label, wanted, wait=False, **options)
             paths, upcoming = paths[: request.size], request.annotator.numbers(paths[request.size :]).tolist()

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from qtpy.QtGui import QPixmap
 
 from napari_flock.annotation.project.classing import NO_CLASS
-from napari_flock.errors import Cancelled
 from napari_flock.plugin.annotate.state.page import Actions, Page
 from napari_flock.plugin.annotate.state.session import FolderSession
 from napari_flock.plugin.annotate.state.sort_page import Moves, SortPage
-from napari_flock.plugin.annotate.tabs.tab import AHEAD, DOUBLE_PRESS_SECONDS, PageRequest, Tab
+from napari_flock.plugin.annotate.tabs.tab import DOUBLE_PRESS_SECONDS, PageRequest, Tab
 from napari_flock.plugin.annotate.views.board import Board
 from napari_flock.plugin.annotate.views.class_keys import ClassKeys
 from napari_flock.plugin.annotate.views.loader import ThumbnailLoader
@@ -26,8 +25,8 @@ if TYPE_CHECKING:
 
 # About two screens. Smaller pages learn a little more from each image, and cost more rounds.
 _PAGE = 50
-# The estimate takes every core for a moment, so it lets the page's thumbnails load first.
-_THUMBNAILS_FIRST_SECONDS = 0.3
+# Work that can wait lets the page's thumbnails load first, and a run of moves end.
+_PAUSE_SECONDS = 0.3
 _START = (
     "Type the names of the classes in the box at the top, with commas between them, and press Enter.\n\n"
     "Or start from the groups that the folder has by itself, and name those."
@@ -55,7 +54,8 @@ class SortTab(Tab):
         self._skipped: set[str] = set()
         self._former_moves: Moves = {}  # So that a page that is undone comes back with its moves.
         self._shown_at = 0.0
-        self.estimator = Worker(self)
+        self.estimator, self.rehearser = Worker(self), Worker(self)
+        self._rehearsed: dict[str, str] = {}
         self.class_keys = ClassKeys()
         self.board = Board(loader, self.class_keys)
         self.tally, self.estimate, keys = plain_label(), plain_label(), plain_label(_KEYS)
@@ -78,6 +78,7 @@ class SortTab(Tab):
         for part in (self._starting, self.class_keys, self.board, self._finishing, self.estimate, keys):
             self.rows.addWidget(part, int(part is self.board))
         self.estimator.failed.connect(self.estimate.setText)
+        self.board.changed.connect(self._rehearse)
         self.setFocusProxy(self.board)
         self.shown(Page.empty(""))
 
@@ -86,6 +87,7 @@ class SortTab(Tab):
         self._former_moves = self._former_moves if is_same else {}
         self._holds_page, self._skipped = False, set()
         self.estimator.cancel()
+        self.rehearser.cancel()
         self.board.show_page(SortPage(moves=self.session.moves), "Preparing the first page…")
 
     def maker(self) -> Callable[[PageRequest], Page]:
@@ -93,8 +95,9 @@ class SortTab(Tab):
         holds_page, size = self._holds_page, self._page_size() or _PAGE
         held = list(self.board.page.files if holds_page else self.session.moves)
         skipped, at_random = frozenset(self._skipped), self._at_random
-        self.board.is_frozen = True
+        self.board.is_frozen, self._rehearsed = True, {}
         self.estimator.cancel()
+        self.rehearser.cancel()
 
         def make(request: PageRequest) -> Page:
             annotator = request.annotator
@@ -147,7 +150,7 @@ class SortTab(Tab):
             control.setEnabled(made.can_predict)
         self.estimate.setEnabled(False)  # The last figures stay, dimmed, so that the board keeps its size.
         if made.can_predict:
-            self._look_ahead(new)
+            self._start_estimate(new.classes)
         else:
             self._show_estimate(None)
 
@@ -190,6 +193,7 @@ class SortTab(Tab):
             note = f"Another window had just sorted {len(kept):,} of these otherwise. Its classes were kept."
             self.session.report(note * bool(kept))
 
+        self.estimator.cancel()
         board.is_frozen = self.session.write(work, done, stopped=lambda: setattr(board, "is_frozen", False))
 
     def turn(self, *, back: bool) -> bool:
@@ -256,26 +260,35 @@ class SortTab(Tab):
             self.session.failed.emit("Accept this page first, so that your moves count.")
         return moved
 
-    def _look_ahead(self, page: SortPage) -> None:
-        """While the person looks at a page, estimate the mistakes and load the thumbnails of the next."""
+    def _start_estimate(self, classes: list[str]) -> None:
         annotator = self.session.annotator
         assert annotator is not None
 
-        def work(_: object, cancel: threading.Event) -> "tuple[SortingEstimate | None, list[int]]":
-            if cancel.wait(_THUMBNAILS_FIRST_SECONDS):
-                raise Cancelled
-            estimate = annotator.estimate_mistakes(page.classes, cancel=cancel)
-            return estimate, annotator.parts.sorter.upcoming(page.classes, AHEAD)
-
-        def done(found: "tuple[SortingEstimate | None, list[int]]") -> None:
-            estimate, page.upcoming = found
-            self._show_estimate(estimate)
-            self.board.viewport().update()
+        def work(_: object, cancel: threading.Event) -> "SortingEstimate | None":
+            return None if cancel.wait(_PAUSE_SECONDS) else annotator.estimate_mistakes(classes, cancel=cancel)
 
         if annotator.is_indexed:
-            self.estimator.start(work, done)
+            self.estimator.start(work, self._show_estimate)
         else:
             self.estimate.setText("The estimate of mistakes comes when every image is indexed.")
+
+    def _rehearse(self) -> None:
+        """Whenever the person pauses, make the page that would come next, and load its thumbnails."""
+        annotator, page, size = self.session.annotator, self.board.page, self._page_size() or _PAGE
+        answers = page.answers()
+        if annotator is None or self.board.is_frozen or answers == self._rehearsed or not annotator.is_indexed:
+            return
+        self._rehearsed, left_out = answers, self._skipped | page.files.keys()
+
+        def work(_: object, cancel: threading.Event) -> list[int]:
+            is_idle = not cancel.wait(_PAUSE_SECONDS) and answers
+            return annotator.parts.sorter.rehearse(page.classes, answers, size, exclude=left_out) if is_idle else []
+
+        def done(files: list[int]) -> None:
+            self.board.page.upcoming = files
+            self.board.viewport().update()
+
+        self.rehearser.start(work, done)
 
     def _show_estimate(self, estimate: "SortingEstimate | None") -> None:
         self.estimate.setText(str(estimate or _NOT_YET * bool(len(self.board.page))))

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 # About a double click, and less than it takes to look at a page.
 DOUBLE_PRESS_SECONDS = 0.35
-# The next page comes mostly from so many runners-up, whose thumbnails are loaded ahead.
-AHEAD = 400
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,11 @@ class Grid(QAbstractScrollArea):
                 self.turned.emit(int(page.files[0]))
         self.changed.emit()
 
+    def stop_loading_ahead(self) -> None:
+        """Leave the cores to the making of the next page."""
+        self.page.upcoming = []
+        self._loader.want([])
+
     def lay_out(self) -> None:
         """Fit the scroll bar to the page and to the tiles' size."""
         bar, rows = self.verticalScrollBar(), -(-len(self.page) // self.columns)
