@@ -16,8 +16,9 @@ from pathlib import Path
 
 from measuring import print_table
 
-from napari_flock import Annotator, FlockError
+from napari_flock import Annotator
 from napari_flock.annotation.index import scout
+from napari_flock.errors import Cancelled
 from napari_flock.execution import core_count
 
 COUNT, PAGE, SECONDS = 50_000, 20, 90
@@ -37,7 +38,7 @@ def search(annotator):
     start, cancel = time.process_time(), threading.Event()
 
     def index():
-        with suppress(FlockError):
+        with suppress(Cancelled):
             annotator.index(cancel=cancel)
 
     annotator.mark("rare", yes=annotator.paths[:1])

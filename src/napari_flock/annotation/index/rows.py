@@ -168,7 +168,9 @@ class IndexedRows:
         source, files = self.source, self._indexed()
         if not len(files):
             return None
-        space = Space.build(source.vectors(files), source.blocks, progress=job.report, cancel=job.cancel)
+        space = Space.build(
+            source.vectors(files), source.blocks, scene=source.scene, progress=job.report, cancel=job.cancel
+        )
         return self._snapshot_of(space, files, len(files))
 
     def _snapshot_of(self, space: Space, files: np.ndarray, n_fitted: int) -> Snapshot:

@@ -24,6 +24,7 @@ class TableVectors:
         self.left_out = table.left_out
         self.catalogue, self.columns, self._values = catalogue, table.columns, table.values
         self.blocks: tuple[int, ...] | None = None
+        self.scene: slice | None = None
         if columns is not None and list(columns) != table.columns:
             places = {name: place for place, name in enumerate(table.columns)}
             if absent := [name for name in columns if name not in places]:
