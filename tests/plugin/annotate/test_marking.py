@@ -196,3 +196,11 @@ def test_a_large_folder_is_shown_as_remembered_and_then_takes_in_its_changes(new
     newcomer.session.opened.connect(lambda: counts.append(len(newcomer.session.annotator.catalogue)))
     newcomer.open(cells, label=None)
     assert counts == [90, 89]
+
+
+def test_a_label_that_another_window_renamed_is_not_made_again(person, cells):
+    with Annotator(cells) as other:
+        other.rename_label("bright", "light")
+    person.answer()
+    assert "another window has renamed" in person.message
+    assert person.session.labels == ["light"]

@@ -108,11 +108,17 @@ class Marking(QObject):
         answers = {path: tick.choice.value for path, tick in ticks.items()}
         seen = {path: tick.status for path, tick in ticks.items()}
 
-        def work(annotator: "Annotator") -> list[str]:
+        def work(annotator: "Annotator") -> list[str] | None:
+            if label not in annotator.labels:  # Submitting would bring it back.
+                return None
             present = {path: answer for path, answer in answers.items() if annotator.catalogue.listing.find(path) >= 0}
             return annotator.submit(label, present, seen=seen, mode=page.mode)
 
-        def done(kept: list[str]) -> None:
+        def done(kept: list[str] | None) -> None:
+            if kept is None:
+                session.ticks.pop(label, None)
+                session.report(f"Nothing was saved: another window has renamed or deleted “{label}”.")
+                return
             page.ticks.clear()
             session.skipped[label] |= {path for path, tick in ticks.items() if tick.choice is TileChoice.SKIP}
             note = (
