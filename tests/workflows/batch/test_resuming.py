@@ -94,7 +94,7 @@ def test_a_correction_that_is_undone_is_none(run):
 def test_labels_that_were_saved_as_colours_are_not_counted(run):
     run(suffix=".png")
     Image.open("out/a_classes.png").convert("RGB").save("out/a_classes.png")
-    with pytest.raises(InputError, match="without colours"):
+    with pytest.raises(InputError, match="has 3 channels"):
         run(suffix=".png")
     assert "cannot be counted" in run("in/b.tif", suffix=".png").failures["a"]
 
