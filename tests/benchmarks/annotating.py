@@ -119,7 +119,7 @@ def in_panel(folder, features, spotted):
     times["folder to first page on screen"] = until_shown(lambda: widget.open_folder(folder, features=features))
     if spotted:
         times["first submit to next page on screen"] = submit()
-        screenshots.wait_until(lambda: not (widget.session.indexer.busy or widget.session.tasks.busy))
+        screenshots.wait_until(lambda: not (widget.session.indexer.busy or widget.session.tasks.busy), 900)
         widget.view.page_size.value = 50
         screenshots.wait_until(lambda: len(grid.page) == 50)
         times["submit to next page on screen (median)"] = statistics.median(submit() for _ in range(7))
@@ -153,7 +153,8 @@ def panel_rows(name, scratch, *arguments):
 @contextmanager
 def hidden(project):
     """Let a folder be new for a while."""
-    aside = project.rename(project.parents[1] / "project aside")
+    shutil.rmtree(aside := project.parents[1] / "project aside", ignore_errors=True)
+    project.rename(aside)
     try:
         yield
     finally:
