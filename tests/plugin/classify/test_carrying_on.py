@@ -145,6 +145,8 @@ def test_opened_labels_are_merged_and_that_is_undone(panel, geotiff, stripes, tm
     saved = read_labels(tmp_path / "merged.tif")
     assert (saved.data[0, ::20].tolist(), saved.names) == ([1, 2, 1], {1: "pine", 2: "oak"})
 
+    panel.results.outputs.save_labels(tmp_path / "cover.tif")
+    panel.wait(error=is_lazy)  # They are still being read from it.
     if not is_lazy:
         layer.data_setitem((np.array([0]), np.array([59])), 2)
         truth[0, 59] = 2

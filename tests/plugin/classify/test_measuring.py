@@ -140,3 +140,12 @@ def test_the_panel_asks_which_field_holds_the_classes(classified, stage, monkeyp
     monkeypatch.setattr(dialogs.QInputDialog, "getItem", lambda *given: (given[3][1], True))
     classified.press("Accuracy")
     assert stage.answer.saved["reference_pixels"].tolist() == [2, 1, 1]
+
+
+def test_examples_make_way_for_an_answer_and_come_back_with_the_classes(classified):
+    classified.stroke(1, (24, 10))
+    assert not classified.press("Count objects").visible
+    assert not classified.examples.visible
+    classified.press("Undo")
+    assert classified.layer.visible
+    assert classified.examples.visible

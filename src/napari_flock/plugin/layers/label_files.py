@@ -93,10 +93,10 @@ def _lines_up(image: Source, labels: ImageRecord) -> bool:
 
 
 def _on(image: Source | None, labels: LabelImage, name: str, path: Path | None) -> tuple[Source, StoredLabels]:
-    # The file is no source of its record here, so that corrected labels may take its place.
+    # Corrected labels may take the file's place, unless they are still being read from it.
     source = image or own_source(replace(labels.record, path=None, sources=[]), name)
-    files = source.files if path else (*source.files, *labels.record.sources)
     is_small = math.prod(labels.data.shape) * labels.data.dtype.itemsize <= EAGER_BYTES
+    files = source.files if path and is_small else (*source.files, *labels.record.sources, *filter(None, [path]))
     data = np.ascontiguousarray(labels.data) if is_small else labels.data
     stored = StoredLabels(data, Legend(labels.names, labels.colors), source.record, image is not None, path)
     known = {part: getattr(labels, part) for part in ("found_by", "coverage", "is_drawn")}

@@ -16,6 +16,7 @@ from napari_flock.plugin.classify.editor import Editor
 from napari_flock.plugin.classify.measure import answers
 from napari_flock.plugin.classify.measure.answers import Answer
 from napari_flock.plugin.classify.measure.handing import SaveMenu
+from napari_flock.plugin.classify.session import LayerSession
 from napari_flock.plugin.layers.looking import go_to
 from napari_flock.plugin.qt import dialogs
 from napari_flock.plugin.qt.canvas import remove_layers
@@ -142,12 +143,15 @@ class MeasureStage(QWidget):
         self._status.show_message(answer.notes)
 
     def _show_only(self, mark: object, classes: Any) -> None:
-        """Show one answer's layer, or else the classes, since their colours would mix."""
+        """Show one answer's layer, or else the classes and their examples, since their colours would mix."""
         measured = [each for each in self._viewer.layers if _KEY in each.metadata]
         for each in measured:
             each.visible = each.metadata[_KEY] == mark
         if classes is not None and measured:
             classes.visible = mark is None
+            session = LayerSession.of(classes)
+            if session and session.strokes and (examples := session.strokes.layer_in(self._viewer)) is not None:
+                examples.visible = mark is None  # They would pass for disagreements.
 
     def hideEvent(self, event: QHideEvent) -> None:
         """Give the view back to the classes, for the other stages work on them."""
