@@ -51,7 +51,7 @@ class ClassMap:
     record: ImageRecord
     names: dict[int, str] = field(default_factory=dict)
     colors: dict[int, str] = field(default_factory=dict)
-    found_by: object = None
+    found_by: str | None = None
     taught: Any = None
     image: ImageRecord | None = None
     notes: tuple[str, ...] = ()

@@ -212,11 +212,14 @@ class PixelModel(ModelData):
         return decode(text, cls)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON.
+        """Write the model as JSON, but never over an image or a mask.
 
         It holds statistics of the classes and a coarse map of a plane. A taught one also holds its examples, and the
         features of some thousand pixels.
         """
+        from napari_flock.pixels.model.model_file import refuse_replacing_data
+
+        refuse_replacing_data(Path(path))
         with replacing(path) as temporary:
             temporary.write_text(self.to_json(), encoding="utf-8")
 
@@ -253,14 +256,7 @@ class Classification(LabelledImage[PixelModel]):
         model, record = self.model, self.record
         names, colors = model.by_code()
         grid = ImageRecord(self.labels, record.pixel_axes, geometry=record.geometry, sources=opened_for(record))
-        found_by = (
-            model.found.partitions[model.count].means.tobytes(),
-            model.settings.classes_by,
-            model.n_found,
-            len(model.edits),
-        )
-        is_own = model.lesson is not None and not model.lesson.kept
-        return ClassMap(grid, names, colors, None if is_own else found_by, self.examples, record)
+        return ClassMap(grid, names, colors, model.found_by, self.examples, record)
 
     def taught(
         self, examples: Any, *, progress: Progress | None = None, cancel: threading.Event | None = None

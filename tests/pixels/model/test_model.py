@@ -179,3 +179,23 @@ def test_a_damaged_file_is_refused_or_still_works(small, version, data):
     assert result.labels.max() <= model.n_clusters == len(result.table)
     assert model.verdict
     assert result.misfit >= 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("scene.tif", b"II*\0"), ("scene.hdr", b"ENVI"), ("farm.json", b'{"type": "FeatureCollection"}')],
+)
+def test_a_model_replaces_a_model_but_no_image_or_mask(small, tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(FlockError, match="never replaced"):
+        small.model.save(tmp_path / name)
+    assert (tmp_path / name).read_bytes() == content
+    for title in ("first", "second"):
+        small.model.renamed(1, title).save(tmp_path / "model.txt")
+    assert PixelModel.load(tmp_path / "model.txt").names[0] == "second"
+
+
+def test_other_merges_of_one_fit_are_other_classes(small):
+    one, other = (small.with_model(small.model.merged(pair)).class_map.found_by for pair in ([1, 2], [2, 3]))
+    assert one != other
+    assert one == PixelModel.from_json(small.model.merged([1, 2]).renamed(1, "sea").to_json()).found_by
