@@ -38,6 +38,17 @@ def test_the_marks_find_the_view_that_tells_and_their_own_noise(telling):
     assert weigh(np.hstack(views), rng.choice([YES, NO], 150).astype("f"), [6] * 3)[1] > 2 * ridge
 
 
+def test_loose_marks_fall_back_on_the_scene_view_and_clear_ones_do_not():
+    rng = np.random.default_rng(0)
+    views = [unit(rng.standard_normal((150, 6), np.float32)) for _ in range(4)]
+    loose, clear = rng.random(150) < 0.3, views[1][:, 0] > 0.3
+    weights = [
+        weigh(np.hstack(views), np.where(yes, YES, NO).astype("f"), [6] * 4, scene=True)[0] for yes in (loose, clear)
+    ]
+    assert weights[0][-1] > 0.5 * weights[0].sum()
+    assert weights[1][1] > 0.9 * weights[1].sum()
+
+
 def test_silhouette_matches_scikit_learn(points):
     labels = np.append(np.arange(59) % 3, 3)
     assert silhouette(cdist(points, points), labels) == pytest.approx(silhouette_score(points, labels), abs=1e-5)

@@ -68,9 +68,8 @@ class _Graph:
         projection = weights["embeddings.patch_embeddings.projection.weight"].reshape(self._width, -1)
         offsets = resample_positions(positions[1:], self._grid)
         offsets += weights["embeddings.patch_embeddings.projection.bias"]
-        patches = self._node(
-            "Add", self._node("MatMul", "patches", projection.T), self._node("Gather", offsets, "places")
-        )
+        placed = self._node("Gather", offsets, "places")
+        patches = self._node("Add", self._node("MatMul", "patches", projection.T), placed)
         return self._node("Concat", weights["embeddings.cls_token"] + positions[0], patches, axis=1)
 
     def _layer(self, tokens: str, layer: int) -> str:
