@@ -45,15 +45,11 @@ def rankings(data):
     space, deep = data.space, data.blocks is not None
     plain = data.tokens if deep else data.features
     yield "Default", lambda: ours(space)
-    yield "No tree: one expert for all marks", lambda: ours(space, expert_size=20_000)
-    yield "More tree: experts of 128 marks", lambda: ours(space, expert_size=128)
-    yield "No unmarked images in the tree", lambda: ours(space, max_unmarked=0)
-    yield "No group view (learned from unmarked neighbours)", lambda: ours(only_views(space, lambda view: view > 0))
-    yield "Group view alone", lambda: fixed_kernel(space.rows[:, : space.embedding.views[0]])
+    yield "No scene view", lambda: ours(Space.build(data.features, data.blocks)) if data.scene else None
+    yield "No group view", lambda: ours(only_views(space, lambda view: view > 0))
     yield "Views weighed equally", lambda: fixed_kernel(space.rows)
     yield "Classic features alone", lambda: ours(Space.build(data.block(2), (41, 160, 237))) if deep else None
-    yield "Kernel ridge on the peers' features", lambda: fixed_kernel(plain)
-    yield "Logistic regression on the peers' features", lambda: logistic(plain)
+    yield "Logistic regression", lambda: logistic(plain)
     yield "The paper's tree and confidence", lambda: ours(space, scoring="published")
 
 
@@ -67,8 +63,7 @@ def column(data):
 
 
 if __name__ == "__main__":
-    folders = [Path(sys.argv[1], "folders", name) for name in ("eurosat", "blood_cells")] + list(
-        map(Path, sys.argv[2:])
-    )
+    folders = [Path(sys.argv[1], "folders", name) for name in ("eurosat", "blood_cells", "photos")]
+    folders += map(Path, sys.argv[2:])
     columns = {data.name: column(data) for data in [*map(labelled_folder, folders), corel(sys.argv[1])]}
     print_table(["Ranking", *columns], [(name, *(c[name] for c in columns.values())) for name in columns["Corel5k"]])

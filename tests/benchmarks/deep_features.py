@@ -2,7 +2,7 @@
 
 PYTHON is an interpreter that has torch, transformers and Pillow, if this one does not. The peer is a plain script:
 float32, 224 pixels, batches of 8, a JPEG thumbnail of each image. Ours is `Annotator.index` on a new folder. Both have
-their model loaded before the clock starts, and may use every core.
+their model loaded before the clock starts, and may use every core. The cosines compare whole pictures at the same side.
 """
 
 import shutil
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,10 +56,10 @@ def compare(source, python):
     from napari_flock.io.pictures import load_picture
 
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as out:
-        for number, file in enumerate(np.random.default_rng(0).permutation(sorted(source.rglob("*.jpg")))[:COUNT]):
+        for number, file in enumerate(np.random.default_rng(0).permutation(sorted(source.rglob("*.jp*g")))[:COUNT]):
             shutil.copyfile(file, Path(folder, f"{number:04d}.jpg"))
         pictures = [load_picture(file) for file in sorted(Path(folder).iterdir())[:COMPARED]]
-        extractor = Extractor.fit(pictures)
+        extractor = replace(Extractor.fit(pictures), focused=False)
         vectors = np.array([extractor.extract(picture)[:768] for picture in pictures])
         subprocess.run([python, __file__, "--peer", folder, out, str(extractor.network_side)], check=True)
         with np.load(Path(out, "peer.npz")) as file:
@@ -99,6 +100,6 @@ if __name__ == "__main__":
             ],
             (
                 compare(Path(sys.argv[1], "folders", name), [*sys.argv, sys.executable][2])
-                for name in ("eurosat", "blood_cells")
+                for name in ("eurosat", "blood_cells", "photos")
             ),
         )

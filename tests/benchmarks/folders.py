@@ -1,6 +1,6 @@
 """How fast a simulated person finds each label's images, through `Annotator` at its default settings.
 
-    python folders.py DATA_FOLDER             the two benchmark folders; about 5 minutes, nearly all of it indexing
+    python folders.py DATA_FOLDER             the three benchmark folders; a few minutes, nearly all of it indexing
     python folders.py FOLDER [TRUTH.csv]      any folder
 
 Truth is the subfolder name, or headerless `path,label` rows. For each label the person gives one
@@ -66,6 +66,7 @@ def score(folder, table=None):
 
 if __name__ == "__main__":
     given = Path(sys.argv[1])
-    folders = [given / "folders" / name for name in ("eurosat", "blood_cells")]
-    folders = folders if all(folder.is_dir() for folder in folders) else [given]
-    print_table(["Folder", "Share found"], [(folder.name, score(folder, *sys.argv[2:3])) for folder in folders])
+    data, cases = given / "folders", [[given, *sys.argv[2:3]]]
+    if (data / "eurosat").is_dir():
+        cases = [[data / "eurosat"], [data / "blood_cells"], [data / "photos", data / "photos.csv"]]
+    print_table(["Folder", "Share found"], [(case[0].name, score(*case)) for case in cases])

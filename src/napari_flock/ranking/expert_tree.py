@@ -77,11 +77,8 @@ class ExpertTree:
         tree = cls(metric, root, [pilot], threshold)
         if len(marked) > capacity:
             experts, left_out = leaf_experts(root, points[marked], targets[marked], marks[marked], ridge, capacity)
-            tree = replace(tree, experts=experts)
-            tree = replace(
-                tree,
-                threshold=_threshold(left_out, marks[marked], _of_each(partial(leaf_scores, root, experts), unmarked)),
-            )
+            guesses = _of_each(partial(leaf_scores, root, experts), unmarked)
+            tree = cls(metric, root, experts, _threshold(left_out, marks[marked], guesses))
         return replace(tree, left_out=tree._logit(left_out))
 
     def decide(self, rows: Floats) -> Floats:

@@ -166,7 +166,7 @@ def _cell_centres(rows: Floats, job: Job) -> Floats:
     """Spread cells over the rows by a few steps of k-means on a sample; they need not converge.
 
     `clustering.kmeans.refine` is made for a few centres in a few dimensions. With hundreds of each, the matrix product
-    in `closest` is faster: 0.10 s of CPU time against 0.27 s for the cells of 50,000 rows.
+    in `closest` is faster.
     """
     count = min(_MOST_CELLS, 1 + len(rows) // 128)
     sample = rows[some(np.arange(len(rows)), 32 * count)]
