@@ -1,7 +1,8 @@
 """What each part of the default ranking adds: python ablation.py DATA_FOLDER [MORE_FOLDERS...]
 
 The measure is that of folders.py, on arrays, with two starting examples for each label; for Corel5k it is recall
-after ten pages of 100. Each row changes one thing. The first run on a folder also extracts its features.
+after ten pages of 100. In varied scenes the first example matters more, so the quick rankings get ten. Each row changes
+one thing. The first run on a folder also extracts its features.
 """
 
 import sys
@@ -58,7 +59,8 @@ def column(data):
     shares = {}
     for name, make in rankings(data):
         ranking = make()
-        shares[name] = share_found(ranking, data.truth.values(), **limits) if ranking else ""
+        seeds = 10 if data.scene and "paper" not in name else 2
+        shares[name] = share_found(ranking, data.truth.values(), seeds, **limits) if ranking else ""
     return shares
 
 
