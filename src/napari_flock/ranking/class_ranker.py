@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from napari_flock.execution import Job, one_blas_thread
 from napari_flock.ranking.audit import Interval
-from napari_flock.ranking.class_tree import CAPACITY, ClassTree
+from napari_flock.ranking.class_tree import CAPACITY, RIDGE_SHARE, ClassTree
 from napari_flock.ranking.classifier import CHUNK
 from napari_flock.ranking.examples import UNKNOWN, MarkedRows
-from napari_flock.ranking.linear import Rows, best, in_chunks, some
+from napari_flock.ranking.expert import BLOCK_SHARPNESS, RIDGES, Expert, solver
+from napari_flock.ranking.leaves import fair_sample
+from napari_flock.ranking.linear import Floats, Rows, best, in_chunks, some
 from napari_flock.ranking.mistakes import Verdicts, count_mistakes
 from napari_flock.ranking.space import Space
 from napari_flock.ranking.variety import CANDIDATES, spanning
@@ -21,6 +23,11 @@ _UNMARKED = 4000
 _POOL = 10_000
 # A page is the most varied half of the closest calls. A wider choice taught less on the benchmark folders.
 _CHOICE = 2
+# The model learns from its own guesses, so it can be sure and wrong about a whole natural group that mixes classes,
+# such as one batch of slides. This share of the close calls yields to images that a second opinion disputes.
+_DISPUTED_SHARE = 0.3
+# The rows and marks that the second opinion takes. A group of 1% has 30 of the rows; more would slow a round.
+_DISPUTED_POOL, _DISPUTING_MARKS = 3000, 384
 # A part of each page is drawn at random, for the estimate of mistakes: up to half until there are this many drawn
 # images, and then this share. More narrows its interval, and teaches less.
 _FIRST_DRAWN, _DRAWN_SHARE = 25, 0.1
@@ -84,8 +91,8 @@ class ClassRanker:
     def page(self, n: int, exclude: NDArray[np.bool_], *, at_random: bool = False) -> Rows:
         """Return up to ``n`` open rows.
 
-        A few are drawn at random. The rest are close calls, and while a class has no example, parts of the folder that
-        no mark is near.
+        A few are drawn at random. The rest are close calls and disputed verdicts, or while a class has no example,
+        close calls and parts of the folder that no mark is near.
         """
         rows, candidates = self.space.rows, np.flatnonzero(self.open & ~exclude)[: max(_POOL, n)]
         has_borders = self.taught.sum() > 1
@@ -93,6 +100,10 @@ class ClassRanker:
         chosen, candidates = np.split(candidates, [n if at_random else n_drawn])
         n_close = (n - len(chosen)) // (1 if self.taught.all() else 2) * has_borders
         with one_blas_thread:
+            if self.taught.all() and len(candidates) and (n_disputed := int(_DISPUTED_SHARE * n_close)):
+                disputed = best(self._disputes(candidates[:_DISPUTED_POOL]), n_disputed)
+                chosen, candidates = np.append(chosen, candidates[disputed]), np.delete(candidates, disputed)
+                n_close -= n_disputed
             if n_close and len(candidates):
                 close = candidates[best(-self.verdicts(candidates).lead, _CHOICE * n_close)]
                 chosen = np.append(chosen, self._varied(close, self.examples.rows, n_close))
@@ -141,6 +152,18 @@ class ClassRanker:
     def _fit(self, examples: MarkedRows, unmarked: NDArray[np.float32]) -> ClassTree:
         brought = 1 - len(self._marked) / len(self.examples.rows)
         return ClassTree.fit(examples, unmarked, self.space.embedding.views, self._start, brought)
+
+    def _disputes(self, rows: Rows) -> Floats:
+        """Return by how much another class beats each row's verdict, by the marks alone and with no group view."""
+        views = self.space.embedding.views
+        metric = np.repeat(np.float32([0, (BLOCK_SHARPNESS / (len(views) - 1)) ** 0.5]), [views[0], sum(views[1:])])
+        taught = fair_sample(self.examples.classes(), _DISPUTING_MARKS, 0)
+        points, answers = self.examples.rows[taught] * metric, (self.examples.marks[taught] == 1).astype(np.float32)
+        expert = Expert(points, solver(points, RIDGE_SHARE * RIDGES[0])(answers - 1 / len(self.taught)))
+        scores = np.where(self.marks[rows] == 0, -np.inf, expert(self.space.rows[rows] * metric))
+        verdicts = np.arange(len(rows)), self.verdicts(rows).first
+        own, scores[verdicts] = scores[verdicts], -np.inf
+        return np.asarray(scores.max(axis=1) - own, np.float32)
 
     def _drawn(self) -> Rows:
         """Return the places among the examples of the first rows, as far as nearly all of those have an answer."""

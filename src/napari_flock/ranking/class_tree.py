@@ -34,7 +34,7 @@ _TEMPERING = 0.2
 # Of the covariance within classes, toward a sphere.
 _SHRINKAGE = 0.1
 # The discriminant smooths already, so the experts may trust a mark more than a label's do.
-_RIDGE_SHARE = 0.3
+RIDGE_SHARE = 0.3
 # Lower than any score, for a class that has no example.
 _NEVER = -1e4
 
@@ -77,7 +77,7 @@ class ClassTree:
         answers = (marks == 1).astype(np.float32)
         weighing = fair_sample(kinds, WEIGHING_MARKS, 0)
         weights, ridge = weigh(rows[weighing], answers[weighing] - even, views)
-        metric, ridge = np.repeat(np.sqrt(weights), views), _RIDGE_SHARE * ridge
+        metric, ridge = np.repeat(np.sqrt(weights), views), RIDGE_SHARE * ridge
         points, every = rows * metric, np.vstack([rows, unmarked])
 
         # An image with only noes takes part like an unmarked one, but is never guessed to be what it is not.
