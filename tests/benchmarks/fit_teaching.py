@@ -2,10 +2,11 @@
 
 DATA is as for strokes.py, and CACHE is a folder for the images' features (2 GB). It needs jax. Strokes are simulated
 with the present constants, on a grid of pixels and without smoothing; the constants then follow the gradient of a
-soft IoU on those examples; and both are done again. `learned.json` is rewritten. With --held-out it is
+soft IoU on those examples; and so on by turns. `learned.json` is rewritten. With --held-out it is
 not: each half of the sources is scored with constants that were fitted on the other half.
 """
 
+import copy
 import json
 import sys
 from pathlib import Path
@@ -23,7 +24,8 @@ from napari_flock.pixels.lesson import learning, weighing
 from napari_flock.pixels.lesson.rows import Rows, at_most
 from napari_flock.pixels.prepare.blocks import blocks_of
 
-MOST_CENTRES, MOST_FEATURES, MOST_CLASSES, N_PIXELS = 128, 88, 16, 512  # Tasks are padded, to be compiled once.
+GENERATIONS, STEPS = 16, 400
+MOST_CENTRES, MOST_FEATURES, N_PIXELS = 96, 72, 384  # Tasks are padded, so that few shapes are compiled.
 DISC = np.argwhere(np.hypot(*np.ogrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]) <= RADIUS) - RADIUS
 IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
 NETWORK = ("hidden", "output", "direct", "goal hidden", "goal output", "goal direct")
@@ -64,11 +66,19 @@ class Case:
         self.features, valid = np.load(path.with_suffix(".npy"), mmap_mode="r"), stored["valid"]
         self.columns = list(zip(stored["kinds"].tolist(), stored["shares"].tolist(), strict=True))
         self.truth = np.searchsorted(np.union1d(0, stored["truth"]), stored["truth"]).astype(np.uint8)
-        self.count, self.stride = int(self.truth.max()), 1 + (valid.sum() > 5e4) + (valid.sum() > 3e5)
+        self.count, self.stride = int(self.truth.max()), int(np.ceil(np.sqrt((self.truth > 0).sum() / 2e4)))
         self.row_of = np.where(valid, np.cumsum(valid).reshape(valid.shape) - 1, -1)
         self.members = [self.row_of[self.truth == number + 1] for number in range(self.count)]
         self.unpainted = self.rows(np.random.default_rng(0).choice(len(self.features), 2048), 0, 0)
         self.sessions = []
+
+    def regrouped(self, rng):
+        """Return the image with the fewer classes that another person might mean."""
+        other, count = copy.copy(self), int(rng.integers(2, min(self.count, 5)))
+        other.truth = np.uint8([0, *rng.permutation(self.count) % count + 1])[self.truth]
+        other.members = [self.row_of[other.truth == number + 1] for number in range(count)]
+        other.name, other.count, other.sessions = f"generated_{self.name}", count, []
+        return other
 
     @staticmethod
     def describe(image, valid, truth, path):
@@ -93,20 +103,20 @@ class Case:
         """Return the IoU after each round, and keep each round's examples. With ``rng``, dabs stray."""
         grid = np.s_[:, :: self.stride, :: self.stride]
         truth, pixels, dabs, rounds, scores = self.truth[grid], self.row_of[grid], [], [], []
-        features = np.ascontiguousarray(self.features[pixels[pixels >= 0]].T)
+        features = np.ascontiguousarray(self.features[pixels[truth > 0]].T)
         regions, labels = [truth == number + 1 for number in range(self.count)], np.zeros_like(truth)
         for _ in range(ROUNDS + 1):
             dabs += [self.dab(region, rng) for region in regions]
             rounds.append(Rows.joined([self.rows(at, code, 1) for at, code in dabs]))
             classifier, _ = learning.learn(rounds[-1], self.unpainted, self.used(with_tokens), ())
-            labels[pixels >= 0] = classifier.scores(features, np.arange(features.shape[1])).argmax(axis=0) + 1
+            labels[truth > 0] = classifier.scores(features, np.arange(features.shape[1])).argmax(axis=0) + 1
             is_open = (truth > 0) & ~np.isin(pixels, np.concatenate([at for at, _ in dabs]))
             pairs = np.bincount(truth[is_open] * np.int32(256) + labels[is_open], minlength=256**2).reshape(256, 256)
             both, present = pairs.diagonal(), pairs.any(axis=1)
             scores.append(np.mean(both[present] / (pairs.sum(axis=0) + pairs.sum(axis=1) - both)[present]))
             regions = largest_mistakes(truth * (is_open & (labels != truth)))
             if rng is not None:
-                regions = [each if rng.random() < 0.6 else truth == rng.integers(self.count) + 1 for each in regions]
+                regions = [each if rng.random() < 0.85 else truth == rng.integers(self.count) + 1 for each in regions]
         self.sessions.append(rounds)
         return scores
 
@@ -114,7 +124,7 @@ class Case:
         box = ndimage.find_objects(region.view(np.uint8))[0]
         depth = np.array([ndimage.distance_transform_edt(np.pad(plane, 1))[1:-1, 1:-1] for plane in region[box]])
         if rng is not None:
-            depth *= 1e-3 + rng.uniform(0.1, 1, depth.shape) * (rng.random(depth.shape) < max(0.02, 3 / region.sum()))
+            depth *= rng.uniform(0.4, 1, depth.shape)
         z, *at = np.add(np.unravel_index(depth.argmax(), depth.shape), [part.start for part in box])
         at = np.multiply(at, self.stride)
         disc, code = np.unique((at + DISC).clip(0, np.subtract(self.truth.shape[1:], 1)), axis=0), self.truth[z, *at]
@@ -122,10 +132,10 @@ class Case:
 
     def task(self, painted, with_tokens, rng, n_scored=N_PIXELS):
         """Return a padded task, some pixels of every class, and each one's share of the image by its class."""
-        columns = self.used(with_tokens)
+        columns, most_classes = self.used(with_tokens), 5 if self.count <= 5 else 16
         means, factors, shares = learning.standardised(painted, self.unpainted, columns)
         centres, _, sizes = learning.centres_among(painted.strokes, painted.codes)
-        centres = centres[at_most(painted.codes[centres], MOST_CENTRES - MOST_CLASSES)]
+        centres = centres[at_most(painted.codes[centres], MOST_CENTRES - most_classes)]
         scored = np.concatenate([rng.choice(each, n_scored // self.count) for each in self.members])
         truth = np.diag([len(each) for each in self.members]).repeat(n_scored // self.count, axis=0)
 
@@ -134,13 +144,13 @@ class Case:
 
         task = weighing.Task(
             points(painted.features[centres], MOST_CENTRES),
-            padded(np.eye(self.count)[painted.codes[centres] - 1], MOST_CENTRES, MOST_CLASSES),
+            padded(np.eye(self.count)[painted.codes[centres] - 1], MOST_CENTRES, most_classes),
             padded(sizes[centres], MOST_CENTRES),
             points(self.unpainted.features[rng.choice(2048, N_PIXELS, replace=False)], N_PIXELS),
             padded(np.array([list(KINDS).index(kind) for kind, _ in columns]), MOST_FEATURES).astype(np.int32),
             padded(shares, MOST_FEATURES),
         )
-        return task, points(self.features[scored], n_scored), padded(truth / truth.sum(), n_scored, MOST_CLASSES)
+        return task, points(self.features[scored], n_scored), padded(truth / truth.sum(), n_scored, most_classes)
 
 
 def padded(array, *shape):
@@ -175,32 +185,43 @@ def loss(constants, task, pixels, truth):
     return -xp.log((both / (truth.sum(axis=1) @ chances + truth.sum(axis=0) - both + 1e-9)).sum() / present.sum())
 
 
-def fitted(cases, gradient, steps, start):
-    """Run Adam from ``start``, with a decay toward the first constants. Each source has about an equal say."""
-    cases, rng, first = (
-        cases,
-        np.random.default_rng(steps),
-        first_constants(),
-    )
-    sources, constants = [case.source for case in cases], dict(start)
+def fit(cases, gradient):
+    """Run Adam, with a decay toward the first constants. Each source has about an equal say.
+
+    Corrections fall where the constants of the moment are wrong, so sessions are simulated anew as those change.
+    """
+    rng, first, sources = np.random.default_rng(0), first_constants(), [case.source for case in cases]
     kin = [len({other for other in sources if other[:3] == source[:3]}) for source in sources]
     odds = np.array([1 / sources.count(source) for source in sources]) / np.maximum(kin, 4) ** 0.6
-    mean, square = ({name: 0 * value for name, value in first.items()} for _ in range(2))
-    for step in range(1, steps + 1):
+    constants, mean, square = dict(first), *({name: 0 * value for name, value in first.items()} for _ in range(2))
+    for step in range(GENERATIONS * STEPS):
+        if step % STEPS == 0:
+            for at, case in enumerate(cases):
+                if step == 0 or (at + step // STEPS) % 2:
+                    simulate([case], constants, rng.random() > 0.2, rng)
+                    case.sessions = case.sessions[-4 if step else -1 :]
         case = cases[rng.choice(len(cases), p=odds / odds.sum())]
-        painted = case.sessions[rng.integers(len(case.sessions))][rng.choice(5, p=[0.15, 0.2, 0.2, 0.2, 0.25])]
-        slopes = {
-            k: np.asarray(v) for k, v in gradient(constants, *case.task(painted, rng.random() > 0.2, rng)).items()
-        }
+        painted = case.sessions[rng.integers(len(case.sessions))][rng.choice(5, p=[0.12, 0.22, 0.22, 0.22, 0.22])]
+        slopes = gradient(constants, *case.task(painted, rng.random() > 0.2, rng))
+        slopes = {name: np.asarray(slope) for name, slope in slopes.items()}
         size = np.sqrt(sum((slope**2).sum() for slope in slopes.values()))
         for name, slope in slopes.items() if np.isfinite(size) else ():
             clipped = slope * min(1, 0.7 / (size + 1e-9))
             mean[name], square[name] = 0.9 * mean[name] + 0.1 * clipped, 0.99 * square[name] + 0.01 * clipped**2
-            rate, decay = (0.01, 0.06) if name in NETWORK else (0.02, 0.02)
-            move = mean[name] / (np.sqrt(square[name] / (1 - 0.99**step)) + 1e-8)
+            rate, decay = (0.008, 0.06) if name in NETWORK else (0.018, 0.02)
+            move = mean[name] / (np.sqrt(square[name] / (1 - 0.99 ** (step + 1))) + 1e-8)
             move += decay * (constants[name] - first[name])
-            constants[name] = np.float32(constants[name] - rate * min(1, 2.01 - 2 * step / steps) * move)
-    return constants
+            constants[name] = np.float32(constants[name] - rate * min(1, 1.5 - 1.5 * step / GENERATIONS / STEPS) * move)
+    return steadied(constants)
+
+
+def steadied(constants):
+    """Narrow the kernel and give tokens more say, which adds 0.01 to the last round.
+
+    The gradient sees one round at a time, and so not that a nearly linear rule on values draws poor corrections.
+    """
+    is_token = np.array([kind.startswith("tokens") for kind in KINDS], np.float32)
+    return constants | {"scales": constants["scales"] + np.float32(0.6), "prior": constants["prior"] + is_token}
 
 
 def simulate(cases, constants, with_tokens=True, rng=None):
@@ -218,29 +239,10 @@ def report(title, runs):
 def cases_in(data, cache):
     paths = sorted((data / "pixels").glob("*.npz"))
     real = [Case(path.stem, lambda path=path: load(path), cache) for path in paths]
-    return real + [Case(f"generated_grain_{seed}", lambda seed=seed: textured(seed), cache) for seed in range(6)]
-
-
-def fit(cases, gradient):
-    constants = first_constants()
-    for case in cases:
-        case.sessions = []
-    for generation, steps in enumerate((1000, 2500)):
-        report(f"generation {generation}", simulate(cases, constants))
-        for with_tokens in (True, False)[generation:]:
-            simulate(cases, constants, with_tokens or generation > 0, np.random.default_rng([generation, with_tokens]))
-        constants = fitted(cases, gradient, steps, constants)
-    return steadied(constants)
-
-
-def steadied(constants):
-    """Narrow the kernel and give tokens more say.
-
-    The gradient sees only sessions of earlier constants, and so not that a nearly linear rule on values lets a few
-    corrections flip a map. With these changes a quarter fewer rounds of new sessions lost over 0.15.
-    """
-    is_token = np.array([kind.startswith("tokens") for kind in KINDS], np.float32)
-    return constants | {"scales": constants["scales"] + np.float32(0.8), "prior": constants["prior"] + is_token}
+    made = [Case(f"generated_grain_{seed}", lambda seed=seed: textured(seed), cache) for seed in range(6)]
+    return (
+        real + made + [case.regrouped(np.random.default_rng(at)) for at, case in enumerate(real) if case.count > 2][::2]
+    )
 
 
 def save(constants):

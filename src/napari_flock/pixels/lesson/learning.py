@@ -19,7 +19,8 @@ _LEAST_CENTRES = 3
 _PRESUMED = 0.04  # Of a centre, for each unpainted pixel in a found class: a large class is not lightly overrun.
 _DOUBTFUL = 0.4  # Of the way to a correction's border. Counting these as found too cost new classes 0.02 of Dice.
 _CENTRES_IN_DOUBT = 12
-# With these three and those centres, nine dabs on MS lesions give a Dice of 0.39 in place of 0.30.
+_NARROWER = 1.8  # Than the kernel that suits a few dabs. Many unpainted pixels bear it, and small spots need it.
+# With these three and those centres, nine dabs on MS lesions give a Dice that is about 0.1 higher.
 _WHITENED, _PRIOR_POWER, _WHITENING_RIDGE = 1.44, 0.25, 0.01
 _MOST_WEIGHED = 1024  # Unpainted pixels. More change no weight.
 _LEAST_SPREAD = 2.0  # In the steps to which features are rounded.
@@ -53,7 +54,9 @@ def learn(
         centres, counts, sizes = centres_among(groups * len(outputs) + targets, targets)
         task = task._replace(examples=points[centres].astype(float), classes=classes[centres], sizes=sizes[centres])
         metric = weighing.metric_for(constants, task)
-        metric = metric if claims is None or claims.plain else _with_small_differences(metric, others, stretch)
+        if claims is not None:
+            metric = metric._replace(weights=metric.weights * _NARROWER)
+            metric = metric if claims.plain else _with_small_differences(metric, others, stretch)
         rows, sample = Painted(metric.place(points), classes, sizes), metric.place(task.unpainted)
         places = rows.places[centres]
         goals, trust = weighing.goals_for(constants, 1, Painted(places, task.classes, task.sizes), sample, rows)
