@@ -1,7 +1,9 @@
-"""Teaching beside ilastik's forest: python teaching.py DATA [transfer] [found] [speed] [scene]
+"""Teaching beside ilastik's forest: python teaching.py DATA [PART ...]
 
 `transfer`: a session of strokes.py on the first image of each source, and the IoU of its last model on the second.
 `found`: sessions that begin from the found classes, each named as the true class that it holds most of.
+`adding`: one class that the found ones lack is dabbed, and then its largest mistakes are. `lesions`: the same on the
+whole head of a patient with MS, beside the forest. `where`: dabs where `where_next` points, and at random places.
 `speed`: a cold image, features included, and one further stroke. `scene`: a generated Sentinel-2 tile, taught.
 """
 
@@ -16,11 +18,12 @@ import strokes
 from generated import write_scene
 from measuring import print_table, run_process
 from pixel_quality import family_means
+from scipy import ndimage
 from skimage.feature import multiscale_basic_features
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 
-from napari_flock import classify
+from napari_flock import classify, read_image, read_labels
 from napari_flock.pixels.editing.session import Session
 
 TEACH_A_SCENE = """
@@ -126,6 +129,79 @@ def found(folder):
     print_table(header, ([family, *(each[family] for each in means)] for family in means[0]))
 
 
+def dice_while_adding(label, found, is_wanted, is_known, examples=None):
+    """Return the Dice of a new class after 1, 3 and 9 dabs. A false patch is dabbed with the class that was found."""
+    new, examples = int(found.max()) + 1, np.zeros_like(found) if examples is None else examples
+    truth, regions, scores = np.where(is_wanted, new, found * is_known).astype(found.dtype), [is_wanted], []
+    for count in (1, 1, 3, 3, 0):
+        for region in regions:
+            strokes.dab(examples, truth, region)
+        is_given = (label(examples).reshape(found.shape) == new) & is_known
+        scores.append(2 * (is_given & is_wanted).sum() / (is_given.sum() + is_wanted.sum()))
+        regions = strokes.largest_mistakes(truth * (is_given == is_wanted), truth, examples)[:count] if count else []
+    return scores[::2]
+
+
+def correcting(result):
+    def label(examples):
+        session.set_examples(examples.reshape(result.labels.shape).copy())
+        return session.labels
+
+    session = Session(result)
+    return label
+
+
+def adding(folder):
+    runs = {}
+    for path in sorted(folder.glob("*.npz")):
+        image, valid, truth = as_given(path)
+        if (truth > 0).sum() < 0.8 * valid.sum():
+            continue
+        result = classify(image, channel_axis=-1, mask=valid)
+        labels = result.labels.reshape(truth.shape)
+        meant = [np.bincount(truth[labels == code], minlength=2)[1:].argmax() + 1 for code in result.model.codes]
+        if lacking := [each for each in np.setdiff1d(truth, [0, *meant]) if (truth == each).sum() > 150][:2]:
+            scores = [dice_while_adding(correcting(result), labels, truth == each, truth > 0) for each in lacking]
+            runs[path.stem] = np.mean(scores, axis=0)
+    means = [family_means({stem: scores[at] for stem, scores in runs.items()}) for at in range(3)]
+    header = [f"Dice of an added class, {len(runs)} images", "1 dab", "3", "9"]
+    print_table(header, ([family, *(each[family] for each in means)] for family in means[0]))
+
+
+def lesions(folder):
+    patient = folder.parent / "files" / "ms_patient"
+    head = read_image([patient / "sub-07_T1w.nii.gz", patient / "sub-07_FLAIR.nii.gz"])
+    result, is_lesion = classify(head), np.asarray(read_labels(patient / "sub-07_lesions.nii.gz", head)) > 0
+    ours = dice_while_adding(correcting(result), result.labels, is_lesion, result.labels > 0)
+    box = ndimage.find_objects((result.labels > 0).view(np.uint8))[0]
+    labels, is_lesion, tissues = result.labels[box], is_lesion[box], np.zeros_like(result.labels[box])
+    for code in result.model.codes:  # The forest has to be shown the tissues too.
+        strokes.dab(tissues, labels, (labels == code) & ~is_lesion)
+    forest = strokes.forest(np.moveaxis(np.asarray(head.data), 0, -1)[box], labels > 0)
+    peer = dice_while_adding(forest, labels, is_lesion, labels > 0, tissues)
+    print_table(["Dice of MS lesions", "1 dab", "3", "9"], [["flock", *ours], ["forest", *peer]])
+
+
+def where(folder):
+    def final_iou(path, is_asked):
+        image, valid, truth = as_given(path)
+        sessions, examples, rng = [], np.zeros_like(truth), np.random.default_rng(0)
+        label, regions = strokes.flock(image, valid, sessions), [truth == each for each in np.setdiff1d(truth, 0)]
+        for _ in range(9):
+            for region in regions:
+                strokes.dab(examples, truth, region)
+            labels = label(examples.reshape(valid.shape).copy()).reshape(truth.shape)
+            places = [np.ravel_multi_index(at, valid.shape) for at in sessions[0].where_next()] if is_asked else []
+            known = [at for at in places if truth.flat[at]] or [rng.choice(np.flatnonzero(truth))]
+            regions = [np.arange(truth.size).reshape(truth.shape) == known[0]]
+        return strokes.mean_iou(labels, truth, examples)
+
+    paths = {"_".join(path.stem.split("_")[:2]): path for path in sorted(folder.glob("*.npz"))}.values()
+    means = [family_means({path.stem: final_iou(path, asked) for path in paths}) for asked in (True, False)]
+    header = ["IoU after eight more dabs", "where_next", "at random"]
+    print_table(header, ([family, *(each[family] for each in means)] for family in means[0]))
+
+
 def timed(function):
     """The least wall time and CPU time of two calls."""
     times = []
@@ -172,5 +248,6 @@ def scene(_, side=10_980):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ["transfer", "found", "speed", "scene"]:
-        {"transfer": transfer, "found": found, "speed": speed, "scene": scene}[part](Path(sys.argv[1]) / "pixels")
+    parts = {each.__name__: each for each in (transfer, found, adding, lesions, where, speed, scene)}
+    for name in sys.argv[2:] or parts:
+        parts[name](Path(sys.argv[1]) / "pixels")

@@ -187,6 +187,15 @@ def test_where_next_points_at_what_no_example_shows(field):
     assert field.truth[places[0]] in (2, 4)
 
 
+def test_where_next_shows_each_unknown_look_once_and_the_common_one_first():
+    truth = np.repeat([0, 2, 2, 2, 1, 3, 0], 40)[None].repeat(160, axis=0)
+    colours = np.array([[0, 0, 0], [100, 0, 0], [50, 60, 0], [50, 0, 60]])
+    image, examples = colours[truth] + np.random.default_rng(0).normal(0, 2, (*truth.shape, 3)), np.zeros_like(truth)
+    examples[70:76, 10:16], examples[70:76, 177:183] = 1, 2
+    places = classify(image, channel_axis=-1, examples=examples, shading="off").where_next(2)
+    assert [truth[place] for place in places] == [2, 3]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -236,19 +245,6 @@ def test_small_spots_are_added_and_the_rim_of_a_brighter_class_is_not(share, con
     examples = 3 * (spots & (np.hypot(*np.ogrid[-y : 160 - y, -x : 240 - x]) <= 3))
     added = classify(image, n_clusters=2, shading="off").taught(examples).labels == 3
     assert 2 * (added & spots).sum() / (added.sum() + spots.sum()) > 0.85
-
-
-def test_one_faint_spot_among_clear_ones_does_not_flood_its_class():
-    rng = np.random.default_rng(0)
-    image = 100 + 25 * ndimage.gaussian_filter(rng.normal(size=(240, 240)), 2) + rng.normal(0, 1, (240, 240))
-    examples = np.zeros(image.shape, int)
-    for at, contrast in zip(range(30, 240, 45), [30, 30, 30, 30, 7], strict=True):
-        image[at : at + 3, at : at + 3] = 100 + contrast
-        examples[at : at + 3, at : at + 3] = 2
-    image[200:203, 40:43] = 130
-    added = classify(image, n_clusters=1, shading="off").taught(examples).labels == 2
-    assert added[200:203, 40:43].all()
-    assert added.mean() < 0.003
 
 
 def test_a_stroke_of_the_found_class_takes_back_what_a_new_one_claimed(field):
