@@ -100,13 +100,15 @@ class ClassRanker:
         chosen, candidates = np.split(candidates, [n if at_random else n_drawn])
         n_close = (n - len(chosen)) // (1 if self.taught.all() else 2) * has_borders
         with one_blas_thread:
-            if self.taught.all() and len(candidates) and (n_disputed := int(_DISPUTED_SHARE * n_close)):
-                disputed = best(self._disputes(candidates[:_DISPUTED_POOL]), n_disputed)
-                chosen, candidates = np.append(chosen, candidates[disputed]), np.delete(candidates, disputed)
-                n_close -= n_disputed
             if n_close and len(candidates):
-                close = candidates[best(-self.verdicts(candidates).lead, _CHOICE * n_close)]
-                chosen = np.append(chosen, self._varied(close, self.examples.rows, n_close))
+                first, _, lead = self.verdicts(candidates)
+                disputed = np.empty(0, np.intp)
+                if self.taught.all():
+                    disputes = self._disputes(candidates[:_DISPUTED_POOL], first[:_DISPUTED_POOL])
+                    disputed = best(disputes, int(_DISPUTED_SHARE * n_close))
+                chosen, n_close = np.append(chosen, candidates[disputed]), n_close - len(disputed)
+                if len(close := np.delete(candidates, disputed)[best(-np.delete(lead, disputed), _CHOICE * n_close)]):
+                    chosen = np.append(chosen, self._varied(close, self.examples.rows, n_close))
             if len(chosen) < n and len(rest := candidates[~np.isin(candidates, chosen)]):
                 seen = np.vstack([self.examples.rows, rows[chosen]])
                 chosen = np.append(chosen, self._varied(rest, seen, n - len(chosen)))
@@ -153,16 +155,16 @@ class ClassRanker:
         brought = 1 - len(self._marked) / len(self.examples.rows)
         return ClassTree.fit(examples, unmarked, self.space.embedding.views, self._start, brought)
 
-    def _disputes(self, rows: Rows) -> Floats:
+    def _disputes(self, rows: Rows, verdicts: Rows) -> Floats:
         """Return by how much another class beats each row's verdict, by the marks alone and with no group view."""
-        views = self.space.embedding.views
-        metric = np.repeat(np.float32([0, (BLOCK_SHARPNESS / (len(views) - 1)) ** 0.5]), [views[0], sum(views[1:])])
-        taught = fair_sample(self.examples.classes(), _DISPUTING_MARKS, 0)
-        points, answers = self.examples.rows[taught] * metric, (self.examples.marks[taught] == 1).astype(np.float32)
-        expert = Expert(points, solver(points, RIDGE_SHARE * RIDGES[0])(answers - 1 / len(self.taught)))
-        scores = np.where(self.marks[rows] == 0, -np.inf, expert(self.space.rows[rows] * metric))
-        verdicts = np.arange(len(rows)), self.verdicts(rows).first
-        own, scores[verdicts] = scores[verdicts], -np.inf
+        group, *others = self.space.embedding.views
+        metric = np.float32((BLOCK_SHARPNESS / len(others)) ** 0.5)
+        taught = self.examples.where(fair_sample(self.examples.classes(), _DISPUTING_MARKS, 0))
+        points, answers = taught.rows[:, group:] * metric, (taught.marks == 1) - np.float32(1 / len(self.taught))
+        expert = Expert(points, solver(points, RIDGE_SHARE * RIDGES[0])(answers))
+        scores = np.where(self.marks[rows] == 0, -np.inf, expert(self.space.rows[rows, group:] * metric))
+        every = np.arange(len(rows))
+        own, scores[every, verdicts] = scores[every, verdicts], -np.inf
         return np.asarray(scores.max(axis=1) - own, np.float32)
 
     def _drawn(self) -> Rows:

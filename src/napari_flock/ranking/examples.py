@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_flock.ranking.linear import Floats, unit
+from napari_flock.ranking.linear import Floats, Rows, unit
 
 UNKNOWN = -1
 # Rounding moves a stored row by far less than this, and two different images lie much further apart.
@@ -32,7 +32,7 @@ class MarkedRows(NamedTuple):
         """Return the class of each example, or -1 for one that has only noes."""
         return np.where((self.marks == 1).any(axis=1), self.marks.argmax(axis=1), -1)
 
-    def where(self, chosen: NDArray[np.bool_]) -> "MarkedRows":
+    def where(self, chosen: NDArray[np.bool_] | Rows) -> "MarkedRows":
         """Return some of the examples."""
         return MarkedRows(self.rows[chosen], self.marks[chosen])
 
