@@ -1,6 +1,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,3 +154,9 @@ def test_the_focus_follows_a_subject_into_a_corner(dark):
     unit = np.zeros((2, 224, 224), np.float32)
     unit[1, :28, -28:] = 1
     assert {14, 15, 30, 31, 7 * 16 + 7} <= set(salient_patches(1 - unit if dark else unit))
+
+
+def test_a_stored_extractor_of_version_2_stays_focused_and_keeps_its_fingerprint():
+    data = (Path(__file__).parents[1] / "fixtures" / "vectors-v2" / "focused-extractor").read_bytes()
+    extractor = Extractor.from_bytes(data)
+    assert (extractor.focused, extractor.network_side, extractor.to_bytes()) == (True, 224, data)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -61,3 +63,11 @@ def test_a_label_with_any_array_changed_is_refused_or_scores(groups, ranker):
 def test_other_bytes_are_refused(data):
     with pytest.raises(InputError, match="not a saved trained label"):
         TrainedLabel.from_bytes(data)
+
+
+def test_a_stored_label_of_version_2_scores_as_it_did():
+    folder = Path(__file__).parents[1] / "fixtures" / "vectors-v2"
+    label = TrainedLabel.from_bytes((folder / "scene-label").read_bytes())
+    with np.load(folder / "scene-scores.npz") as case:
+        np.testing.assert_allclose(label.scores(case["features"]), case["scores"], atol=1e-4)
+    assert label.embedding.scene == slice(3, 6)
