@@ -3,7 +3,7 @@ import pytest
 from scipy.special import erf, softmax
 
 from napari_flock.features.graph import resample_positions
-from napari_flock.features.network import Network
+from napari_flock.features.network import Network, build_graph
 
 
 def plain_transformer(weights, rgb, layers):
@@ -40,13 +40,13 @@ def rgb():
 
 
 def test_the_float_graph_is_the_transformer(weights, rgb):
-    tokens = Network(weights, [1, 4], quantized=False)(rgb)
+    tokens = Network(build_graph(weights, [1, 4], quantized=False))(rgb)
     for found, layers in zip(tokens, [1, 4], strict=True):
         np.testing.assert_allclose(found, plain_transformer(weights, rgb, layers), atol=1e-4)
 
 
 def test_chosen_patches_keep_their_positions_and_the_others_go_unseen(weights, rgb):
-    network, order = Network(weights, [4], quantized=False), np.random.default_rng(0).permutation(256)
+    network, order = Network(build_graph(weights, [4], quantized=False)), np.random.default_rng(0).permutation(256)
     np.testing.assert_allclose(network(rgb, order)[:, 1:], network(rgb)[:, 1 + order], atol=1e-4)
     changed = rgb.copy()
     changed[:, 14:] = 0
@@ -54,7 +54,7 @@ def test_chosen_patches_keep_their_positions_and_the_others_go_unseen(weights, r
 
 
 def test_the_byte_graph_stays_close(weights, rgb):
-    exact, rough = (Network(weights, [12], quantized=quantized)(rgb)[0] for quantized in (False, True))
+    exact, rough = (Network(build_graph(weights, [12], quantized=quantized))(rgb)[0] for quantized in (False, True))
     cosines = (exact * rough).sum(1) / np.linalg.norm(exact, axis=1) / np.linalg.norm(rough, axis=1)
     assert 0.995 < cosines.min() < 1
 
@@ -64,7 +64,7 @@ def test_byte_products_do_not_saturate(weights, rgb):
     extreme = dict(weights)
     extreme["encoder.layer.1.mlp.fc1.bias"] = np.full(128, 30, np.float32)
     extreme["encoder.layer.1.mlp.fc2.weight"] = np.outer(np.linspace(-1, 1, 64), np.full(128, 1e-3)).astype(np.float32)
-    exact, rough = (Network(extreme, [2], quantized=quantized)(rgb) for quantized in (False, True))
+    exact, rough = (Network(build_graph(extreme, [2], quantized=quantized))(rgb) for quantized in (False, True))
     assert np.abs(exact - rough).max() < 0.05
 
 

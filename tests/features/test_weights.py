@@ -8,9 +8,9 @@ from safetensors.numpy import save_file
 
 from napari_flock.errors import Cancelled
 from napari_flock.execution import Job
-from napari_flock.features import deep
+from napari_flock.features import loading
 from napari_flock.features.extractor import Extractor
-from napari_flock.features.weights import REVISION, VARIABLE, WeightsUnavailable, find_weights, read_weights
+from napari_flock.features.weights import REVISION, VARIABLE, WeightsUnavailable, digest_of, find_weights
 
 PICTURES = [np.zeros((3, 8, 8), np.uint8)]
 
@@ -73,10 +73,25 @@ def test_bad_folders_are_named(tmp_path):
         Extractor.fit(PICTURES, weights=tmp_path)
 
 
+def test_a_graph_is_built_once_and_again_if_it_is_damaged(weights_folder, tmp_path, monkeypatch):
+    def tokens():
+        monkeypatch.setattr(loading, "_networks", {})
+        return loading.load_network(str(weights_folder), 56, Job())[0](np.zeros((3, 56, 56), np.float32))
+
+    monkeypatch.setattr(loading, "user_cache_path", lambda *_, **__: tmp_path)
+    first = tokens()
+    with monkeypatch.context() as patch:
+        patch.setattr(loading, "build_graph", None)
+        assert np.array_equal(tokens(), first)
+    (kept,) = tmp_path.iterdir()
+    kept.write_bytes(kept.read_bytes()[:1000])
+    assert np.array_equal(tokens(), first)
+
+
 def test_other_weights_are_never_mixed_in(weights, weights_folder, tmp_path, monkeypatch):
     stored = Extractor.fit(PICTURES, weights=weights_folder).to_bytes()
     save_file({name: 2 * tensor for name, tensor in weights.items()}, tmp_path / "model.safetensors")
-    monkeypatch.setattr(deep, "_networks", {})
+    monkeypatch.setattr(loading, "_networks", {})
     with pytest.raises(WeightsUnavailable, match="cannot be mixed"):
         Extractor.from_bytes(stored, weights=tmp_path).extract(PICTURES[0])
 
@@ -96,4 +111,4 @@ def test_cached_weights_of_another_revision_serve_their_index_and_a_machine_that
     assert find_weights(None, Job()) == earlier
     pinned = cache(REVISION)
     assert find_weights(None, Job()) == pinned
-    assert find_weights(None, Job(), read_weights(earlier)[1]) == earlier
+    assert find_weights(None, Job(), digest_of(earlier)) == earlier

@@ -16,7 +16,8 @@ from napari_flock.execution import Job, Progress
 from napari_flock.features import words
 from napari_flock.features.archive import pack, reading, unpack
 from napari_flock.features.classic import classic_blocks
-from napari_flock.features.deep import deep_blocks, load_network, middle_share
+from napari_flock.features.deep import deep_blocks, middle_share
+from napari_flock.features.loading import load_network
 from napari_flock.features.network import Network
 from napari_flock.features.scale import IntensityScale, checked, thinned
 

@@ -22,8 +22,8 @@ _SPREAD = np.array([0.229, 0.224, 0.225], np.float32)
 Weights = Mapping[str, NDArray[np.float32]]
 
 
-class Network:
-    """A loaded network, safe to call from several threads, each of which it keeps to one core.
+def build_graph(weights: Weights, taps: Sequence[int], side: int = 224, *, quantized: bool = True) -> bytes:
+    """Return the ONNX graph of a network.
 
     Parameters
     ----------
@@ -36,8 +36,17 @@ class Network:
     quantized : bool, default True
         Whether the large matrix products use 8-bit integers.
     """
+    command = [sys.executable, "-P", "-m", "napari_flock.features.graph", json.dumps([side // PATCH, quantized, taps])]
+    built = subprocess.run(command, input=save(dict(weights)), capture_output=True, check=False)
+    if built.returncode:
+        raise ValueError(built.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    return built.stdout
 
-    def __init__(self, weights: Weights, taps: Sequence[int], side: int = 224, *, quantized: bool = True) -> None:
+
+class Network:
+    """A loaded ``graph`` for pictures of ``side``. Several threads may call it, and each keeps to one core."""
+
+    def __init__(self, graph: bytes, side: int = 224) -> None:
         import onnxruntime
 
         self.side = side
@@ -45,17 +54,7 @@ class Network:
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         onnxruntime.disable_telemetry_events()
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "napari_flock.features.graph",
-            json.dumps([side // PATCH, quantized, list(taps)]),
-        ]
-        built = subprocess.run(command, input=save(dict(weights)), capture_output=True, check=False)
-        if built.returncode:
-            raise ValueError(built.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-        self._session = onnxruntime.InferenceSession(built.stdout, options, providers=["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, rgb: NDArray[np.float32], places: NDArray[np.int64] | None = None) -> NDArray[np.float32]:
         """Map a (3, side, side) picture in 0..1 to tokens of shape (n_taps, 1 + n_patches, width).

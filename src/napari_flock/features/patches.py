@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_flock.execution import Job
-from napari_flock.features.deep import load_network
+from napari_flock.features.loading import load_network
 from napari_flock.features.network import PATCH, Network
 from napari_flock.features.weights import VARIABLE, WeightsUnavailable
 

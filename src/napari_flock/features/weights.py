@@ -1,8 +1,11 @@
 """Finding the network's weights: in a folder that the user names, in the local cache, or on Hugging Face."""
 
+import hashlib
 import io
 import os
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -19,7 +22,7 @@ REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 """The commit that is downloaded, so that indexes and trained labels from any day and machine fit each other."""
 DIGEST = "4a6b7c7cdf7e45fa"
-"""What `read_weights` gives for the file of `REVISION`."""
+"""What `digest_of` gives for the file of `REVISION`."""
 FILE = "model.safetensors"
 VARIABLE = "NAPARI_FLOCK_WEIGHTS"
 _STEP = "Downloading the image model"
@@ -50,7 +53,7 @@ def find_weights(folder: str | os.PathLike[str] | None, job: Job, digest: str | 
     pinned, latest = (Path(path) if isinstance(path, str) else None for path in found)
     if pinned and digest in (None, DIGEST):
         return pinned
-    if latest and read_weights(latest)[1] == (digest or DIGEST):
+    if latest and digest_of(latest) == (digest or DIGEST):
         return latest
     try:
         return pinned or _download(job)
@@ -60,14 +63,24 @@ def find_weights(folder: str | os.PathLike[str] | None, job: Job, digest: str | 
         return latest
 
 
-def read_weights(path: Path) -> tuple[Weights, str]:
-    """Return the float32 tensors of a weights file by name, and a digest of the file."""
+def digest_of(path: Path) -> str:
+    """Return what tells one weights file from another."""
+    with _reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+
+
+def read_weights(path: Path) -> Weights:
+    """Return the float32 tensors of a weights file by name."""
+    with _reading(path):
+        return {name: np.asarray(each, np.float32) for name, each in safetensors.numpy.load(path.read_bytes()).items()}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        data = path.read_bytes()
-        tensors = safetensors.numpy.load(data)
+        yield
     except (OSError, safetensors.SafetensorError, KeyError, TypeError) as error:
         raise WeightsUnavailable(f"Cannot read the weights in {path}: {error}. Fetch the file again.") from error
-    return {name: np.asarray(tensor, np.float32) for name, tensor in tensors.items()}, xxhash.xxh3_64_hexdigest(data)
 
 
 def _download(job: Job) -> Path:
