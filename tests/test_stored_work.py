@@ -18,7 +18,7 @@ def batches(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / "batch-v2", tmp_path / "moved"))
 
 
-@pytest.mark.parametrize("kind", ["plain", "corrected", "taught", "texture"])
+@pytest.mark.parametrize("kind", ["plain", "corrected", "faint", "taught", "texture"])
 def test_a_model_of_format_2_gives_the_labels_that_it_gave(kind):
     model, cases = PixelModel.load(FIXTURES / f"model-v2/{kind}.json"), np.load(FIXTURES / "model-v2/cases.npz")
     image = cases[f"{kind}_image"]
