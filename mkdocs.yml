@@ -31,6 +31,7 @@ nav:
       - Pixel classification: how-classify-works.md
       - Ranking: how-ranking-works.md
       - Measured figures: figures.md
+      - Benchmark data: benchmark-data.md
       - The thesis's experiments: thesis-experiments.md
       - Ranking experiments: ranking-experiments.md
   - Architecture: architecture.md

@@ -292,7 +292,7 @@ class Classification(LabelledImage[PixelModel]):
     ) -> list[tuple[int, ...]]:
         """Return up to ``n`` pixels at which an example would teach most, the best first.
 
-        Each is the middle of a patch about which the model is unsure. Of a large image, some blocks are searched.
+        Each is doubtful, like many others, and unlike the examples so far. Of a large image, some blocks are searched.
         """
         blocks = sampled_blocks(self.prepared, self.labeller.halo)
         return places_to_paint(self.labeller, blocks, self.examples, n, Job(progress, cancel, "threads"))

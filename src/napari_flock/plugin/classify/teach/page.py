@@ -82,7 +82,7 @@ class CorrectPage(QWidget):
             signal.connect(self._refresh)
 
     def go_next(self) -> None:
-        """Move the view to where the model is least sure; pressed again, to the next such place."""
+        """Move the view to where a stroke would teach most; pressed again, to the next such place."""
         if (session := self._editor.session) is None:
             return
         result, layer = session.result, self._editor.layer
