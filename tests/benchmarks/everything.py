@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 ON_MADE_DATA = ("classify_speed", "classify_widget", "formats", "scene", "cohort", "annotating", "measuring_at_size")
-ON_REAL_DATA = ("rounds", "deep_features", "shared_classes", "quality_control", "objects", "teaching")
+ON_MADE_DATA += ("killing",)
+ON_REAL_DATA = ("rounds", "rare_label", "deep_features", "shared_classes", "quality_control", "objects", "teaching")
 
 if __name__ == "__main__":
     data = sys.argv[1:2]

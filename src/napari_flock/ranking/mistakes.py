@@ -17,12 +17,12 @@ from napari_flock.ranking.linear import Floats, Rows
 # Leads are rounded to this many steps from 0 to 1, so that the cost does not grow with the folder.
 _STEPS = 40
 _DRAWS = 2000
-# The usual curve is expit(1 - 8 lead). It fitted best on the benchmark folders, over all rounds.
-_START, _FALL = 1.0, 8.0
+# The usual curve is expit(0.8 - 9 lead). It fitted best on the benchmark folders, over all rounds.
+_START, _FALL = 0.8, 9.0
 # A folder's own lies higher or lower in log odds, by a normal amount with about the spread that those showed.
-_SHIFTS, _SHIFT_SPREAD = np.linspace(-3, 3, 41), 0.8
+_SHIFTS, _SHIFT_SPREAD = np.linspace(-4.5, 4.5, 41), 1.0
 # It also has a floor, for images that look quite like another class. Each of these is as likely beforehand.
-_FLOORS = np.geomspace(2e-4, 0.9, 40)
+_FLOORS = np.geomspace(2e-5, 0.9, 40)
 
 
 class Verdicts(NamedTuple):
