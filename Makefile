@@ -27,7 +27,7 @@ screenshots: install
 	for script in classify annotate measuring; do $(XVFB) $(BIN)/python docs/scripts/$$script.py || exit 1; done
 
 benchmark: install
-	$(XVFB) $(BIN)/python tests/benchmarks/everything.py $(DATA)
+	$(XVFB) $(BIN)/python tests/benchmarks/everything.py $(DATA) $(TORCH_PYTHON)
 
 package-check: install
 	sh .ci/package-check $(BIN)/uv
