@@ -152,7 +152,9 @@ class TaughtLabeller:
         assert self.lesson.classifier is not None
         filters, long = self.lesson.description.filters, list(self.described.reader.grid)
         with one_blas_thread:
-            scores = scores_of(self.lesson.classifier, described, long, len(filters.variances), filters.edge)
+            scores = scores_of(
+                self.lesson.classifier, self.lesson.gives, described, long, len(filters.variances), filters.edge
+            )
         return np.multiply(scores, np.float32(-_NATS), out=scores)
 
 

@@ -62,24 +62,28 @@ def with_found_classes(
     targets = np.where(is_change, painted.codes, -painted.found.astype(int))
     others = -unpainted.found.astype(int)
     groups, gains, plain = others.copy(), np.zeros(len(others)), True
-    for number, rows in enumerate(_corrections(painted, is_change), 1):
-        (members,) = np.nonzero(unpainted.found == painted.found[rows[0]])
-        # Another class's stroke on the same found class shows how far this one does not reach.
-        is_rival = (painted.found == painted.found[rows[0]]) & (painted.codes != painted.codes[rows[0]])
-        rivals = [
-            places[is_rival & (painted.strokes == each)].mean(axis=0)
-            for each in np.unique(painted.strokes[is_rival])[:_MOST_CORRECTIONS]
-        ]
-        # One faint stroke would claim the whole tail of a class, so the others of its code count as a dab more of it.
-        alike = places[is_change & (painted.codes == painted.codes[rows[0]])].mean(axis=0)
-        stroke = (places[rows].sum(axis=0) + DAB * alike) / (len(rows) + DAB)
-        around = np.vstack([unpainted_places[members], *rivals])
-        if (gain := _across_a_gap(stroke, around, kinds)) is None:
-            gain, plain = _toward(stroke, around, _CLEAR + _CAUTION * max(np.log(DAB / len(rows)), 0)), False
-        gain = gain[: len(members)] / max(1, _BEYOND * gain[len(members) :].max(initial=0))
-        wins = members[gain > np.maximum(gains[members], 1)]
-        gains[members] = np.maximum(gains[members], gain)
-        others[wins], groups[wins] = painted.codes[rows[0]], painted.strokes.max() + number
+    corrections = _corrections(painted, is_change)
+    firsts = np.array([rows[0] for rows in corrections], int)
+    codes, sizes = painted.codes[firsts], np.array([len(rows) for rows in corrections])
+    # One faint stroke would claim the whole tail of a class, so the others of its code count as a dab more of it.
+    alike = {code: places[is_change & (painted.codes == code)].mean(axis=0) for code in np.unique(codes)}
+    sums = np.array([places[rows].sum(axis=0) + DAB * alike[painted.codes[rows[0]]] for rows in corrections])
+    for found in np.unique(painted.found[firsts]):
+        (own,), (members,) = np.nonzero(painted.found[firsts] == found), np.nonzero(unpainted.found == found)
+        if len(members) < 2:
+            continue
+        # Another class's stroke on the same found class shows how far a correction does not reach.
+        rivals, their_codes = _strokes_among(painted, places, painted.found == found)
+        strokes, points = sums[own] / (sizes[own, None] + DAB), np.vstack([unpainted_places[members], rivals])
+        gain = _across_a_gap(strokes, points, len(members), kinds)
+        if (is_open := np.isnan(gain[:, 0])).any():
+            clear = _CLEAR + _CAUTION * np.log(DAB / sizes[own[is_open]]).clip(0)
+            gain[is_open], plain = _toward(strokes[is_open], points, len(members), clear), False
+        reach = np.where(their_codes != codes[own, None], gain[:, len(members) :], 0).max(axis=1)
+        gain = gain[:, : len(members)] / np.maximum(1, _BEYOND * reach)[:, None]
+        gains[members] = gain.max(axis=0).clip(0)
+        best, wins = own[gain.argmax(axis=0)], gains[members] > 1
+        others[members[wins]], groups[members[wins]] = codes[best[wins]], painted.strokes.max() + 1 + best[wins]
     (claimed,) = np.nonzero(others > 0)  # None goes with a stroke if another example is more like it.
     nearest = squared_distances(unpainted_places[claimed], places).argmin(axis=1)
     lost = claimed[painted.codes[nearest] != others[claimed]]
@@ -103,57 +107,73 @@ def _corrections(painted: Rows, is_change: np.ndarray) -> list[np.ndarray]:
     return [rows[of_row.ravel() == at] for at in large]
 
 
-def _across_a_gap(stroke: np.ndarray, members: np.ndarray, kinds: np.ndarray) -> np.ndarray | None:
-    """Return what `_toward` does if a class falls in two, with the stroke in one part; and else None.
+def _strokes_among(painted: Rows, places: np.ndarray, is_wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean place and the code of the first strokes among some rows."""
+    strokes, firsts = (each[: 2 * _MOST_CORRECTIONS] for each in np.unique(painted.strokes[is_wanted], True))
+    return _means(painted.strokes[is_wanted] == strokes[:, None], places[is_wanted]), painted.codes[is_wanted][firsts]
+
+
+def _across_a_gap(strokes: np.ndarray, points: np.ndarray, n: int, kinds: np.ndarray) -> np.ndarray:
+    """Return what `_toward` does where a class falls in two with the stroke in one part, and else a row of NaN.
 
     A pixel's own value is tried first, for along another class every blurred one lies between the two.
     """
-    if len(members) < 2:
-        return np.zeros(len(members))
+    found = np.full((len(strokes), len(points)), np.nan)
     for chosen in (kinds == 0, _IS_VALUE[kinds], kinds >= 0):
-        own, some = stroke[chosen], members[:, chosen]
-        centred, (variances, axes) = some - some.mean(axis=0), _principal(some)
+        own, some = (each[:, chosen] - points[:n, chosen].mean(axis=0) for each in (strokes, points))
+        variances, axes = _principal(some[:n])
         inverse = axes / (variances + _RIDGE * variances.sum() + 1e-12) @ axes.T
         # A stroke on the larger of two things is near their mean, so only the main axis shows its side.
-        side = (centred @ axes[:, -1]) * ((own - some.mean(axis=0)) @ axes[:, -1]) > 0
+        side = np.outer(own @ axes[:, -1], some[:n] @ axes[:, -1]) > 0
         for start in (side, np.zeros_like(side)):
             gain, spread = _parted(own, some, inverse, start)
-            _, between, beyond = np.bincount(np.digitize(gain, [1 / 3, 2 / 3]), minlength=3)
-            is_tail = start is not side and between > _VALLEY * (beyond + 1)
-            if _APART * spread <= 1 and between < _MOST_BETWEEN * len(gain) and not is_tail:
-                return gain / 0.5
-    return None
+            between, beyond = _count(gain[:, :n], 1 / 3, 2 / 3), _count(gain[:, :n], 2 / 3, np.inf)
+            is_tail = (start is not side) & (between > _VALLEY * (beyond + 1))
+            is_apart = (_APART * spread <= 1) & (between < _MOST_BETWEEN * n) & ~is_tail & np.isnan(found[:, 0])
+            found[is_apart] = gain[is_apart] / 0.5
+    return found
 
 
-def _toward(stroke: np.ndarray, members: np.ndarray, clear: float) -> np.ndarray:
-    """Return how far each member of a class lies from the rest of it (0) toward a stroke; past 1 it goes with that.
+def _toward(strokes: np.ndarray, points: np.ndarray, n: int, clear: np.ndarray) -> np.ndarray:
+    """Return how far each point lies from a class (0) toward each stroke; past 1 it goes with that.
 
-    The border lies halfway if that is ``clear`` standard deviations from the class, and else farther out.
+    The first ``n`` points are the class. The border lies halfway if that is ``clear`` standard deviations from it, and
+    else farther out.
     """
-    variances, axes = _principal(members)
-    gain, spread = _parted(stroke, members, axes / (variances + _RIDGE) @ axes.T, np.zeros(len(members), bool))
-    before, around = np.histogram(gain, [0.25, 0.75, 1.25])[0]
-    is_tail = before > _STEEP * (around + 1)
-    return gain / np.clip(clear * spread, 1 if is_tail else 0.5, _FARTHEST)
+    variances, axes = _principal(points[:n])
+    gain, spread = _parted(strokes, points, axes / (variances + _RIDGE) @ axes.T, np.zeros((len(strokes), n), bool))
+    is_tail = _count(gain[:, :n], 0.25, 0.75) > _STEEP * (_count(gain[:, :n], 0.75, 1.25) + 1)
+    return gain / np.clip(clear * spread, np.where(is_tail, 1, 0.5), _FARTHEST)[:, None]
+
+
+def _parted(
+    strokes: np.ndarray, points: np.ndarray, inverse: np.ndarray, goes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return where points lie between the rest of a class (0) and each stroke (1), and the spread of that rest.
+
+    The direction is Fisher's. It is found anew from the members that lie past halfway, and at first from those for
+    which ``goes`` (n_strokes, n) is true; that rids it of what is peculiar to the one stroke.
+    """
+    members, gain = points[: goes.shape[1]], np.zeros((len(strokes), len(points)))
+    for _ in range(_STEPS):
+        rest = _means(~goes, members)
+        directions = ((3 * strokes + goes @ members) / (3 + goes.sum(axis=1))[:, None] - rest) @ inverse
+        directions /= np.maximum(((strokes - rest) * directions).sum(axis=1), 1e-9)[:, None]
+        has_rest = ~goes.all(axis=1)
+        gain[has_rest] = (directions @ points.T - (directions * rest).sum(axis=1)[:, None])[has_rest]
+        goes = gain[:, : len(members)] > 0.5
+    # The far side of the class shows its spread, untouched by what belongs with the stroke.
+    far = gain[:, : len(members)].clip(max=0)
+    return gain, np.sqrt((far**2).sum(axis=1) / np.maximum(np.count_nonzero(far, axis=1), 1))
 
 
 def _principal(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.linalg.eigh(np.atleast_2d(np.cov(points.T, bias=True)))
 
 
-def _parted(stroke: np.ndarray, members: np.ndarray, inverse: np.ndarray, goes: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return where members lie between the rest of their class (0) and a stroke (1), and the spread of that rest.
+def _means(is_member: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return is_member @ points / np.maximum(is_member.sum(axis=1), 1)[:, None]
 
-    The direction is Fisher's. It is found anew from the members that lie past halfway, and at first from those for
-    which ``goes`` is true; that rids it of what is peculiar to the one stroke.
-    """
-    gain = np.zeros(len(members))
-    for _ in range(_STEPS):
-        if goes.all():
-            break
-        rest = members[~goes].mean(axis=0)
-        direction = inverse @ (np.vstack([np.tile(stroke, (3, 1)), members[goes]]).mean(axis=0) - rest)
-        gain = (members - rest) @ direction / max((stroke - rest) @ direction, 1e-9)
-        goes = gain > 0.5
-    # The far side of the class shows its spread, untouched by what belongs with the stroke.
-    return gain, float(np.sqrt(np.mean(gain[gain <= 0] ** 2))) if (gain <= 0).any() else 0.0
+
+def _count(gains: np.ndarray, low: float, high: float) -> np.ndarray:
+    return ((low <= gains) & (gains < high)).sum(axis=1)

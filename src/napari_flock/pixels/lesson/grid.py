@@ -1,5 +1,7 @@
 """Scoring every other row and column of a block, and the pixels between them only where they could differ."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from napari_flock.compilation import kernel
@@ -12,10 +14,16 @@ _ODD = 9.0  # Times the usual squared step: a pixel that differs by more from th
 
 
 def scores_of(
-    classifier: KernelClassifier, block: DescribedBlock, long: list[int], n_values: int, edge: float
+    classifier: KernelClassifier,
+    gives: Sequence[int],
+    block: DescribedBlock,
+    long: list[int],
+    n_values: int,
+    edge: float,
 ) -> np.ndarray:
     """Return the (K, n_pixels) scores of a block, whose axes ``long`` have neighbours.
 
+    It does not matter which wins of the classes that ``gives`` the same label.
     The first ``n_values`` features are a pixel's own values, of which ``edge`` is the usual squared step. The grid is
     that of the whole image, so no score depends on where blocks are cut.
     """
@@ -24,25 +32,25 @@ def scores_of(
     flat, on_grid = features.reshape(len(features), -1), np.zeros_like(valid)
     on_grid[:, top::2, left::2] = valid[:, top::2, left::2]
     scores, pixels = np.zeros((len(classifier), valid.size), np.float32), np.flatnonzero(on_grid)
-    winners = np.zeros(valid.size, np.uint8)
-    _put(classifier.scores(flat, pixels), pixels, scores, winners)
+    winners, labels = np.zeros(valid.size, np.uint8), np.unique(gives, return_inverse=True)[1].astype(np.uint8) + 1
+    _put(classifier.scores(flat, pixels), pixels, labels, scores, winners)
     is_open, odd = valid & ~on_grid, np.float32(_ODD * edge * STEPS_PER_UNIT**2)
     _fill(flat[:n_values], winners, top, left, odd, scores, is_open)
     pixels = np.flatnonzero(is_open)
-    _put(classifier.scores(flat, pixels), pixels, scores, winners)
+    _put(classifier.scores(flat, pixels), pixels, labels, scores, winners)
     return scores
 
 
 @kernel
-def _put(found: np.ndarray, pixels: np.ndarray, scores: np.ndarray, winners: np.ndarray) -> None:
-    """Write the scores of some pixels, and the class from 1 of those at which one leads clearly."""
+def _put(found: np.ndarray, pixels: np.ndarray, labels: np.ndarray, scores: np.ndarray, winners: np.ndarray) -> None:
+    """Write the scores of some pixels, and the label from 1 of those at which one leads clearly."""
     for i in range(len(pixels)):
         best, first, second = 0, np.float32(-np.inf), np.float32(-np.inf)
         for k in range(len(found)):
             score = scores[k, pixels[i]] = found[k, i]
-            best = k if score > first else best
-            first, second = max(first, score), max(second, min(first, score))
-        winners[pixels[i]] = best + 1 if first - second > _CLEAR_LEAD else 0
+            second = second if labels[k] == best else max(second, min(first, score))
+            best, first = labels[k] if score > first else best, max(first, score)
+        winners[pixels[i]] = best if first - second > _CLEAR_LEAD else 0
 
 
 @kernel
