@@ -163,7 +163,7 @@ def _executor(scheduler: Any) -> Iterator[tuple[Executor, int]]:
 
 @cache
 def _keep_freed_memory() -> None:
-    """Spare each block the page faults of fresh memory, which are a quarter of its time.
+    """Spare each block the page faults of fresh memory.
 
     glibc gives freed arrays back to the system, but only those larger than any, up to 32 MB, that it has seen freed.
     """

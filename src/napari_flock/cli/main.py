@@ -46,11 +46,9 @@ for command in app.registered_commands:
 
 
 def _tune_interpreter() -> None:
-    # Imports make a million lasting objects. Searching those for garbage, then and at exit, is a quarter of a second.
+    # Imports make many lasting objects, which need no searching for garbage, then or at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # A thread that decodes a tile in 5 ms should not then wait as long for one that runs Python.
-    sys.setswitchinterval(0.0002)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -265,7 +265,7 @@ def _are_in_pairs(picks: np.ndarray) -> bool:
 
 
 def _doubled(part: np.ndarray) -> np.ndarray:
-    """Return each column twice, as both halves of a number twice as wide: five times as fast as picking them."""
+    """Return each column twice, as both halves of a number twice as wide, which vectorises as picking does not."""
     size = part.itemsize
     return np.multiply(part.view(f"u{size}"), 1 + 256**size, dtype=f"u{2 * size}", order="C").view(part.dtype)
 

@@ -14,7 +14,7 @@ def columns(array: np.ndarray, which: np.ndarray | slice) -> np.ndarray:
 
 
 def quantiles(values: np.ndarray, shares: float | Sequence[float]) -> np.ndarray:
-    """Do as ``np.quantile`` along the last axis, by a sort, which NumPy vectorises: five times as fast on a sample."""
+    """Do as ``np.quantile`` along the last axis, by a sort, which NumPy vectorises."""
     ordered = np.sort(values).T
     ranks = np.multiply(shares, len(ordered) - 1)
     low, high = ordered[np.floor(ranks).astype(int)], ordered[np.ceil(ranks).astype(int)]
@@ -24,7 +24,7 @@ def quantiles(values: np.ndarray, shares: float | Sequence[float]) -> np.ndarray
 def patches_at(values: np.ndarray, where: np.ndarray, axes: list[int], moves: np.ndarray) -> np.ndarray:
     """Return the patches of ``values`` (n_channels, ...) at the pixels ``where``. Only ``moves`` reach a neighbour.
 
-    They are taken by their places in memory, which is several times as fast as by an index along each axis.
+    They are taken by their places in memory, which is quicker than by an index along each axis.
     """
     if any(stride % values.itemsize for stride in values.strides):  # A field of a structured array.
         values = values.copy()
