@@ -115,7 +115,7 @@ def _run(
         for line in passed_over_lines(inputs.passed_over):
             say(line)
     else:
-        _run_many(inputs, output, _taught(inputs, rule, options), options, save_model, shared)
+        _run_many(inputs, output, rule, options, save_model, shared)
 
 
 def _measuring(options: dict[str, Any]) -> dict[str, Any]:
@@ -256,6 +256,7 @@ def _run_many(
             inputs,
             folder,
             suffix=options["format"],
+            field=options.get("field"),
             overwrite=options["overwrite"],
             save_model=save_model,
             **{name: options[name] for name in ("objects", "by", "also")},
@@ -263,7 +264,7 @@ def _run_many(
             scheduler=options["scheduler"],
             **chosen,
         )
-    if report.model is not None and isinstance(rule, Settings):
+    if report.model is not None and isinstance(rule, Settings) and not report.teaching:
         say(report.model.verdict)
     say(report.outcome())
     for line in report.failure_lines():

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from napari_flock import read_labels, synthetic_image
 from napari_flock.errors import Cancelled, InputError, StorageError
 from napari_flock.pixels.settings import Settings
 from napari_flock.workflows import single
@@ -208,3 +209,17 @@ def test_a_page_of_overlays_is_drawn_again_only_if_it_would_change(data, out, mo
     first = drawn(subjects(data)[:3])
     assert first == drawn(subjects(data)[:3]) != drawn(subjects(data))
     assert is_own_output(shutil.copy(out / "overlays.png", data / "copy.png"))
+
+
+def test_the_examples_of_the_inputs_teach_the_batch(tmp_path, out):
+    for name, seed in ("a", 0), ("b", 1):
+        image, truth = synthetic_image(2, shape=(64, 64), random_state=seed)
+        Image.fromarray((image * 8).astype(np.uint8)).save(tmp_path / f"{name}_image.png")
+    Image.fromarray(np.where(np.arange(64) % 8 == 0, truth + 4, 0).astype(np.uint8)).save(tmp_path / "b_marks.png")
+    inputs = find_inputs(tmp_path / "*_image.png", examples=tmp_path / "*_marks.png")
+    report = run_batch(inputs, out, settings=Settings(deep_features="off"))
+    assert set(report.table["class"]) == {5, 6}
+    assert (read_labels(report.written[1]).data == truth + 4).mean() > 0.95
+    assert "teaches by b_marks.png" in report.summary()
+    with pytest.raises(InputError, match="one model"):
+        run_batch(inputs, out, shared=False)

@@ -47,6 +47,8 @@ class BatchReport:
         The names of the images whose label files were changed by hand, and are counted as they now are.
     notes : dict
         What reading an image and its masks found, as a list of sentences, by the image's name.
+    teaching : list of str
+        If examples taught the model, a sentence on each.
     passed_over : dict
         The reason for each image file that was met and not used, by its path.
     set_aside : dict
@@ -72,6 +74,7 @@ class BatchReport:
     objects: pd.DataFrame = field(default_factory=pd.DataFrame)
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)
     rates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    teaching: list[str] = field(default_factory=list)
 
     def outcome(self) -> str:
         """Say what is in the folder now."""
@@ -97,7 +100,7 @@ class BatchReport:
             lines += [f"  {name}: {reason}" for name, reason in self.reasons.items()]
             if self.model is not None:
                 lines.append(_REFIT)
-        return "\n".join(lines)
+        return "\n".join([*self.teaching, *lines])
 
     def _note_lines(self) -> list[str]:
         images: dict[str, list[str]] = defaultdict(list)

@@ -21,6 +21,7 @@ from napari_flock.workflows.batch.recounting import up_to_date
 from napari_flock.workflows.batch.report import BatchReport
 from napari_flock.workflows.batch.resuming import Plan, PlannedImage
 from napari_flock.workflows.batch.tasks import LabellingTask, run_tasks
+from napari_flock.workflows.batch.teaching import teach_inputs
 from napari_flock.workflows.inputs.finding import Input, Inputs
 from napari_flock.workflows.outputs.class_tables import MODEL
 from napari_flock.workflows.outputs.extras import ObjectRule, checked_kinds
@@ -35,6 +36,7 @@ def run_batch(
     model: PixelModel | None = None,
     settings: Settings | None = None,
     shared: bool = True,
+    field: str | None = None,
     suffix: str | None = None,
     overwrite: bool = False,
     save_model: filenames.StrPath | None = None,
@@ -57,10 +59,12 @@ def run_batch(
     folder : path
         Made if need be.
     model : PixelModel, optional
-        The model to apply. Without one, classes are found with ``settings``.
+        The model to apply. Without one, the inputs' examples teach it, or else classes are found, with ``settings``.
     settings : Settings, optional
     shared : bool, default True
         Whether one model is fitted to all the inputs, so that a class means the same in each.
+    field : str, optional
+        The field that has the class, where the examples are shapes.
     suffix : str, optional
         The format of the labels, such as ``".ome.tif"``. By default it follows each input's.
     overwrite : bool, default False
@@ -84,6 +88,9 @@ def run_batch(
     """
     if save_model is not None and model is None and not shared:
         raise InputError("With --separate there is no one model to save. Leave out --separate or --save-model.")
+    teaches = model is None and any(each.examples is not None for each in inputs)
+    if teaches and not shared:
+        raise InputError("Examples teach one model for all the images. Leave out --separate or --examples.")
     settings, receipts, files_of = settings or Settings(), Receipts(Path(folder).absolute()), cache(source_files)
     entries = _entries(inputs, suffix, files_of)
     report = BatchReport(Path(folder), passed_over=inputs.passed_over if isinstance(inputs, Inputs) else {})
@@ -93,7 +100,10 @@ def run_batch(
     with receipts.locked(), connected(scheduler) as client:
         job, plan = Job(progress, cancel, client), Plan(entries, receipts)
         _refuse_replacing(plan, copy, wishes, files_of)
-        if model is None and shared:
+        if teaches:
+            model, report.teaching = teach_inputs(inputs, settings, field, job.part(0, 0.35))
+            job = job.part(0.35, 1)
+        elif model is None and shared:
             model = plan.earlier_model(settings, overwrite)
         key = rule_key(model or settings, receipts, plan.earlier) if model or not shared else None
         wishes = wishes.over(Wishes.remembered(plan.earlier, key))
