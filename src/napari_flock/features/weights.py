@@ -66,7 +66,7 @@ def find_weights(folder: str | os.PathLike[str] | None, job: Job, digest: str | 
 def digest_of(path: Path) -> str:
     """Return what tells one weights file from another."""
     with _reading(path), path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def read_weights(path: Path) -> Weights:
