@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_flock.analysis.taught import Teaching
+from napari_flock.analysis.taught import TaughtPixels
 from napari_flock.errors import InputError
 from napari_flock.io.image.areas import Areas
 from napari_flock.io.image.record import ImageRecord, Window, as_record
@@ -140,10 +140,10 @@ def as_class_map(labels: Any, like: ClassMap | None = None, *, field: str | None
 
 def of_file(classes: ClassMap, path: Path) -> ClassMap:
     """Return the classes of a label file with what its side file says of their making."""
-    return with_teaching(classes, Teaching.beside(path))
+    return with_teaching(classes, TaughtPixels.beside(path))
 
 
-def with_teaching(classes: ClassMap, teaching: Teaching | None) -> ClassMap:
+def with_teaching(classes: ClassMap, teaching: TaughtPixels | None) -> ClassMap:
     """Return a file's classes with the pixels that taught them. Found ones may say so only by their names."""
     taught, notes = teaching and teaching.pixels(classes.record.shape), classes.notes
     if teaching is not None and taught is None:

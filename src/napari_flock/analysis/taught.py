@@ -22,7 +22,7 @@ def taught_path(labels: Path) -> Path:
 
 
 @dataclass(frozen=True, eq=False)
-class Teaching:
+class TaughtPixels:
     """The content of the side file.
 
     Attributes
@@ -39,7 +39,7 @@ class Teaching:
     own_codes: bool
 
     @classmethod
-    def of(cls, result: Any) -> "Teaching | None":
+    def of(cls, result: Any) -> "TaughtPixels | None":
         """Return that of a `Classification`; None if its model was not taught."""
         if not result.model.is_taught:
             return None
@@ -48,7 +48,7 @@ class Teaching:
         return cls(runs, result.record.shape, result.model.found_by is None)
 
     @classmethod
-    def beside(cls, labels: Path) -> "Teaching | None":
+    def beside(cls, labels: Path) -> "TaughtPixels | None":
         """Return that of a label file; None if it has no side file."""
         if not (path := taught_path(labels)).is_file():
             return None
@@ -63,7 +63,7 @@ class Teaching:
         return Derived(shape, partial(_within, self.runs.T.ravel(), shape)) if ours == theirs else None
 
 
-def write_teaching(labels: Path, teaching: Teaching | None) -> None:
+def write_teaching(labels: Path, teaching: TaughtPixels | None) -> None:
     """Write the side file of a label file; or, if there is no ``teaching``, remove an older one."""
     if teaching is None:
         taught_path(labels).unlink(missing_ok=True)
@@ -74,7 +74,7 @@ def write_teaching(labels: Path, teaching: Teaching | None) -> None:
 
 def record_teaching(labels: Path, result: Any) -> None:
     """Do as `write_teaching` for the labels of a `Classification`."""
-    write_teaching(labels, Teaching.of(result))
+    write_teaching(labels, TaughtPixels.of(result))
 
 
 def _within(edges: np.ndarray, shape: tuple[int, ...], window: Window) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_flock.analysis.remembering import remembered
-from napari_flock.analysis.taught import Teaching
+from napari_flock.analysis.taught import TaughtPixels
 from napari_flock.execution import Job
 from napari_flock.pixels.editing.canvas import Canvas
 from napari_flock.pixels.editing.history import Step
@@ -213,7 +213,7 @@ class LayerSession(ClassLayer):
             "settings": asdict(model.settings),
             "model": model,
             "table_is_estimate": self.is_estimate,
-            MAKING_KEY: (model.found_by, Teaching.of(self.result)),
+            MAKING_KEY: (model.found_by, TaughtPixels.of(self.result)),
         }
 
 

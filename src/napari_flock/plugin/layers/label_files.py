@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from napari.layers import Image
 
-from napari_flock.analysis.taught import Teaching
+from napari_flock.analysis.taught import TaughtPixels
 from napari_flock.errors import InputError
 from napari_flock.io import filenames
 from napari_flock.io.image.grids import same_crs
@@ -100,5 +100,5 @@ def _on(image: Source | None, labels: LabelImage, name: str, path: Path | None) 
     data = np.ascontiguousarray(labels.data) if is_small else labels.data
     stored = StoredLabels(data, Legend(labels.names, labels.colors), source.record, image is not None, path)
     known = {part: getattr(labels, part) for part in ("found_by", "coverage", "is_drawn")}
-    stored = replace(stored, teaching=Teaching.beside(path) if path else None, **known)
+    stored = replace(stored, teaching=TaughtPixels.beside(path) if path else None, **known)
     return replace(source, name=name, files=files, notes=labels.notes), stored

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 
-from napari_flock.analysis.taught import Teaching, write_teaching
+from napari_flock.analysis.taught import TaughtPixels, write_teaching
 from napari_flock.errors import InputError
 from napari_flock.io.image.axes import guess_roles, role_of_name
 from napari_flock.io.sources import refuse_replacing
@@ -17,7 +17,7 @@ from napari_flock.plugin.layers.sources import LayerState, read_layers
 from napari_flock.workflows.work.stored_labels import MOST_ROWS
 
 MAKING_KEY = "napari_flock_making"
-"""The key of a layer's metadata that holds the ``found_by`` and the `Teaching` of its classes."""
+"""The key of a layer's metadata that holds the ``found_by`` and the `TaughtPixels` of its classes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class LabelsOnScreen:
     names: dict[int, str]
     colors: dict[int, str]
     found_by: str | None = None
-    teaching: Teaching | None = None
+    teaching: TaughtPixels | None = None
 
     @classmethod
     def of(cls, data: Any, options: dict[str, Any]) -> "LabelsOnScreen":

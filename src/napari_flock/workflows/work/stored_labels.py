@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_flock.analysis.taught import Teaching
+from napari_flock.analysis.taught import TaughtPixels
 from napari_flock.errors import InputError
 from napari_flock.execution import Job
 from napari_flock.io.image.record import ImageRecord
@@ -78,7 +78,7 @@ class StoredLabels:
         Whether ``record`` is an image.
     path : Path, optional
         Their file, if they are on its grid and so could take its place.
-    teaching : Teaching, optional
+    teaching : TaughtPixels, optional
         That of the file.
     found_by, coverage, is_drawn
         As for `LabelImage`.
@@ -89,7 +89,7 @@ class StoredLabels:
     record: ImageRecord
     has_image: bool
     path: Path | None = None
-    teaching: Teaching | None = None
+    teaching: TaughtPixels | None = None
     found_by: str | None = None
     coverage: Any = None
     is_drawn: bool = False

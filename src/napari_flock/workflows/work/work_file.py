@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, with_config
 
-from napari_flock.analysis.taught import Teaching
+from napari_flock.analysis.taught import TaughtPixels
 from napari_flock.errors import FlockError, InputError
 from napari_flock.execution import Job, Progress
 from napari_flock.io.atomic import replacing
@@ -78,7 +78,7 @@ class Work:
 class _Contents:
     """``work.json``. ``names`` and ``colors`` are those of the labels that are no class of the model.
 
-    The last three are for labels from a file, whose `Teaching` has its runs in ``taught.npy``.
+    The last three are for labels from a file, whose `TaughtPixels` has its runs in ``taught.npy``.
     """
 
     name: str
@@ -197,7 +197,7 @@ def open_work(
                 model = PixelModel.from_json(_member(archive, "model.json").read())
                 indices, painted = _pixels(archive, "painted.npy", record)
             saved_map, runs = _array(archive, "map.npy"), _array(archive, "taught.npy")
-            teaching = None if runs is None else Teaching(runs.reshape(2, -1), record.shape, contents.own_codes)
+            teaching = None if runs is None else TaughtPixels(runs.reshape(2, -1), record.shape, contents.own_codes)
             if any(
                 each.shape != record.shape or each.dtype.kind != "u" for each in (labels, saved_map) if each is not None
             ):
