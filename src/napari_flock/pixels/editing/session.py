@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_flock.errors import InputError
-from napari_flock.execution import Job, Progress
+from napari_flock.execution import Job, Progress, meanwhile
 from napari_flock.pixels.editing.canvas import Canvas, PaintedPixels
 from napari_flock.pixels.editing.class_list import ClassList
 from napari_flock.pixels.editing.history import History, Step
@@ -144,7 +144,10 @@ class Session:
 
     def warm_up(self, job: Job | None = None) -> None:
         """Do the slow part of the first stroke beforehand. It changes nothing, and so may run on another thread."""
-        self.canvas.result.warm_up(job or Job())
+        from napari_flock.pixels.warm_up import warm_up_teaching
+
+        with meanwhile(warm_up_teaching):
+            self.canvas.result.warm_up(job or Job())
 
     def where_next(self, n: int = 5) -> list[tuple[int, ...]]:
         """Return the pixels at which an example would teach most; see `Classification.where_next`."""
