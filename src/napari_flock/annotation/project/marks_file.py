@@ -47,7 +47,9 @@ class MarksFile:
                 make_folder(project)
                 self._create(seed if seed and (seed / MARKS_NAME).exists() else None)
             uri = f"{sqlite_uri(self.path)}?mode={'ro' if read_only else 'rw'}"
-            self._db = sqlite3.connect(uri, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+            self._db = sqlite3.connect(
+                uri, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
             try:
                 self._prepare()
             except BaseException:
