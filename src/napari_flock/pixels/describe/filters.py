@@ -48,7 +48,7 @@ class FilterBank:
     @classmethod
     def fit(cls, sample: Sample, space: FeatureSpace, record: ImageRecord) -> "FilterBank":
         """Return the filters for an image, from its sample on the model's scale."""
-        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(space.project(sample.denoised), bias=True)))
+        variances, axes = principal_axes(space.project(sample.denoised).T)
         rotation = axes.T[::-1] * np.where(axes.sum(axis=0)[::-1, None] < 0, -1, 1)
         before, after = (space.project(sample.patches[at % len(sample.patches), :, :4096]) for at in (-2, -1))
         edge = float(np.median(((after - before) ** 2).sum(axis=0))) + 1e-3
@@ -105,6 +105,11 @@ class FilterBank:
     def _levels(self, in_space: np.ndarray, valid: np.ndarray, scales: Scales) -> list[np.ndarray]:
         finite = np.where(valid, in_space, 0).clip(-_MOST_VALUE, _MOST_VALUE)
         return scales.levels(np.einsum("dc,c...->d...", self.rotation.astype(np.float32), finite), self.far)
+
+
+def principal_axes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the variances of (n, D) points along their principal axes, the weakest first, and the axes as columns."""
+    return np.linalg.eigh(np.atleast_2d(np.cov(points.T, bias=True)))
 
 
 def _textures(

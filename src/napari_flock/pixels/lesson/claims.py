@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_flock.pixels.describe.described import KINDS
+from napari_flock.pixels.describe.filters import principal_axes
 from napari_flock.pixels.lesson.rows import DAB, Rows, evenly
 from napari_flock.pixels.lesson.weighing import squared_distances
 
@@ -121,7 +122,7 @@ def _across_a_gap(strokes: np.ndarray, points: np.ndarray, n: int, kinds: np.nda
     found = np.full((len(strokes), len(points)), np.nan)
     for chosen in (kinds == 0, _IS_VALUE[kinds], kinds >= 0):
         own, some = (each[:, chosen] - points[:n, chosen].mean(axis=0) for each in (strokes, points))
-        variances, axes = _principal(some[:n])
+        variances, axes = principal_axes(some[:n])
         inverse = axes / (variances + _RIDGE * variances.sum() + 1e-12) @ axes.T
         # A stroke on the larger of two things is near their mean, so only the main axis shows its side.
         side = np.outer(own @ axes[:, -1], some[:n] @ axes[:, -1]) > 0
@@ -131,6 +132,8 @@ def _across_a_gap(strokes: np.ndarray, points: np.ndarray, n: int, kinds: np.nda
             is_tail = (start is not side) & (between > _VALLEY * (beyond + 1))
             is_apart = (_APART * spread <= 1) & (between < _MOST_BETWEEN * n) & ~is_tail & np.isnan(found[:, 0])
             found[is_apart] = gain[is_apart] / 0.5
+            if not np.isnan(found[:, 0]).any():
+                return found
     return found
 
 
@@ -140,7 +143,7 @@ def _toward(strokes: np.ndarray, points: np.ndarray, n: int, clear: np.ndarray) 
     The first ``n`` points are the class. The border lies halfway if that is ``clear`` standard deviations from it, and
     else farther out.
     """
-    variances, axes = _principal(points[:n])
+    variances, axes = principal_axes(points[:n])
     gain, spread = _parted(strokes, points, axes / (variances + _RIDGE) @ axes.T, np.zeros((len(strokes), n), bool))
     is_tail = _count(gain[:, :n], 0.25, 0.75) > _STEEP * (_count(gain[:, :n], 0.75, 1.25) + 1)
     return gain / np.clip(clear * spread, np.where(is_tail, 1, 0.5), _FARTHEST)[:, None]
@@ -165,10 +168,6 @@ def _parted(
     # The far side of the class shows its spread, untouched by what belongs with the stroke.
     far = gain[:, : len(members)].clip(max=0)
     return gain, np.sqrt((far**2).sum(axis=1) / np.maximum(np.count_nonzero(far, axis=1), 1))
-
-
-def _principal(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.linalg.eigh(np.atleast_2d(np.cov(points.T, bias=True)))
 
 
 def _means(is_member: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_flock.execution import one_blas_thread
 from napari_flock.pixels.describe.described import KINDS
+from napari_flock.pixels.describe.filters import principal_axes
 from napari_flock.pixels.lesson import weighing
 from napari_flock.pixels.lesson.claims import Claims, with_found_classes
 from napari_flock.pixels.lesson.kernel import KernelClassifier
@@ -60,15 +61,15 @@ def learn(
         rows, sample = Painted(metric.place(points), classes, sizes), metric.place(task.unpainted)
         places = rows.places[centres]
         goals, trust = weighing.goals_for(constants, 1, Painted(places, task.classes, task.sizes), sample, rows)
-        fitted = [rows.places, goals, counts * trust]
         if claims is None:
-            coefficients = _regressed(constants, places, *fitted)
+            coefficients = _regressed(constants, places, rows.places, goals, counts * trust)
             alike = likeness(squared_distances(sample, places))
             offsets = weighing.offsets_for(constants, task.classes, coefficients, alike)
         else:
-            rest, (more, nearest) = metric.place(others), _presumed(claims, outputs)
-            places = np.concatenate([places, rest[nearest]])
-            coefficients = _regressed(constants, places, *map(np.concatenate, zip(fitted, (rest, *more), strict=True)))
+            rest, (their_goals, their_say, nearest) = metric.place(others), _presumed(claims, outputs)
+            places, every = np.concatenate([places, rest[nearest]]), np.concatenate([rows.places, rest])
+            goals, say = np.concatenate([goals, their_goals]), np.concatenate([counts * trust, their_say])
+            coefficients = _regressed(constants, places, every, goals, say)
             offsets = np.exp(constants["level"]) * coefficients.sum(axis=0)
     metric = Metric(*(each if each is None else np.asarray(each, np.float32) for each in metric))
     single = (np.asarray(each, np.float32) for each in (places, coefficients, offsets))
@@ -82,7 +83,7 @@ def _with_small_differences(metric: Metric, others: np.ndarray, stretch: np.ndar
     """
     gentle = stretch**_PRIOR_POWER * (stretch > 0)
     gentle /= np.linalg.norm(gentle)
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((others * gentle).T, bias=True)))
+    variances, axes = principal_axes(others * gentle)
     whitening = gentle[:, None] * axes / (variances + _WHITENING_RIDGE) ** 0.25
     spread = (others @ whitening).var(axis=0).sum() + 1e-9
     added = whitening @ whitening.T * (_WHITENED * metric.weights @ metric.weights / spread)
@@ -91,7 +92,7 @@ def _with_small_differences(metric: Metric, others: np.ndarray, stretch: np.ndar
     return metric._replace(weights=weights, mixing=whole / weights[:, None])
 
 
-def _presumed(claims: Claims, outputs: np.ndarray) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray]:
+def _presumed(claims: Claims, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the goals and weights of the unpainted pixels, and some that nearly went with a correction.
 
     Those have no say, being in doubt, but as centres they let the border bend there.
@@ -99,7 +100,7 @@ def _presumed(claims: Claims, outputs: np.ndarray) -> tuple[tuple[np.ndarray, np
     (left,) = np.nonzero(claims.presumed < 0)
     has_say = (claims.presumed > 0) | ((claims.presumed < 0) & (claims.gains <= _DOUBTFUL))
     nearest = left[np.argsort(-claims.gains[left], kind="stable")[: 4 * _CENTRES_IN_DOUBT : 4]]
-    return ((claims.presumed[:, None] == outputs) - 1 / len(outputs), _PRESUMED * has_say), nearest
+    return (claims.presumed[:, None] == outputs) - 1 / len(outputs), _PRESUMED * has_say, nearest
 
 
 def standardised(

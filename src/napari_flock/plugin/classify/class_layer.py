@@ -40,10 +40,10 @@ class ClassLayer:
         Whether the labels are read or computed as they are looked at, and so cannot be painted.
     changes : int
         Goes up with all that a person does to the layer.
-    has_uncounted : bool
-        Whether a stroke has been noted that the table may not show yet.
     has_strokes : bool
         Whether that includes painting.
+    has_uncounted : bool
+        Whether a stroke has been noted that the table may not show yet.
     saved : (Path, int) or None
         The work file that it was last saved in or opened from, and `changes` then.
     key : str
